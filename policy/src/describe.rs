@@ -1,0 +1,56 @@
+//! A layer in plain words, for the user who is asked to trust it.
+
+use std::fmt::Display;
+
+use crate::error::printable;
+use crate::layer::Network;
+use crate::{Entry, Env, Files, Layer, SecretRule, Source, Unlisted};
+
+impl Layer {
+    /// One line for each thing that the layer does: secrets, then what widens, then what tightens.
+    pub fn describe(&self) -> Vec<String> {
+        // Every field is named, so that no new key can be trusted unseen.
+        let Self {
+            network: Network { allow, deny, quiet, unlisted },
+            secrets,
+            files: Files { writable, read_only, hidden, etc, seed },
+            env: Env { pass, strip, set },
+            commands,
+        } = self;
+        let mut lines: Vec<String> = secrets.iter().map(secret).collect();
+        lines.extend(each(pass, |name| format!("show the real value of ${name} in the jail")));
+        lines.extend(each(writable, |path| format!("let the jail change {path} on this machine")));
+        lines.extend(each(allow, |host| format!("allow connections to {host}")));
+        lines.extend(each(set, |(name, value)| format!("set ${name} in the jail to: {value}")));
+        lines.extend(each(etc, |file| format!("give the jail its own {}: {}", file.path, file.text)));
+        lines.extend(each(seed, |seed| format!("merge into the jail's {}: {}", seed.path, seed.json)));
+        lines.extend(each(quiet, |host| format!("refuse {host} without telling you")));
+        lines.extend(commands.iter().map(|command| format!("be the profile of the command {command}")));
+        lines.extend(each(unlisted.as_slice(), |unlisted| match unlisted {
+            Unlisted::Ask => "ask about hosts that are not listed".into(),
+            Unlisted::Deny => "refuse hosts that are not listed".into(),
+        }));
+        lines.extend(each(deny, |host| format!("refuse connections to {host}")));
+        lines.extend(each(read_only, |path| format!("make {path} read-only")));
+        lines.extend(each(hidden, |path| format!("hide {path}")));
+        lines.extend(each(strip, |name| format!("remove ${name} from the jail")));
+        lines.iter().map(|line| printable(line)).collect()
+    }
+}
+
+fn each<T>(entries: &[Entry<T>], say: impl Fn(&T) -> String) -> impl Iterator<Item = String> {
+    entries.iter().map(move |entry| say(&entry.value))
+}
+
+fn secret(rule: &SecretRule) -> String {
+    let Source::Env(variable) = &rule.from;
+    let paths = if rule.paths.is_empty() { "any path".into() } else { joined(&rule.paths) };
+    let (hosts, header, name) = (joined(&rule.hosts), &rule.header, &rule.name);
+    format!(
+        "send your secret ${variable} to {hosts}, in the {header} header, on {paths} (placeholder: ${name})"
+    )
+}
+
+fn joined(items: &[impl Display]) -> String {
+    items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+}

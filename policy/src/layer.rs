@@ -1,0 +1,138 @@
+//! One source of policy: a file, a profile or the command line.
+
+use crate::{Entry, Error, HostPattern, Origin, SecretRule};
+
+#[derive(Clone, Debug, Default)]
+pub struct Layer {
+    pub(crate) network: Network,
+    pub(crate) secrets: Vec<SecretRule>,
+    pub(crate) files: Files,
+    pub(crate) env: Env,
+    pub(crate) commands: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Network {
+    pub allow: Vec<Entry<HostPattern>>,
+    pub deny: Vec<Entry<HostPattern>>,
+    pub quiet: Vec<Entry<HostPattern>>,
+    pub unlisted: Option<Entry<Unlisted>>,
+}
+
+/// What happens to a host that no list names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unlisted {
+    Ask,
+    Deny,
+}
+
+/// `[files]`. Paths are as written: the caller expands `~` and relative ones.
+#[derive(Clone, Debug, Default)]
+pub struct Files {
+    pub writable: Vec<Entry<String>>,
+    pub read_only: Vec<Entry<String>>,
+    pub hidden: Vec<Entry<String>>,
+    pub etc: Vec<Entry<EtcFile>>,
+    pub seed: Vec<Entry<Seed>>,
+}
+
+/// A file that only the jail sees.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EtcFile {
+    /// Absolute, below `/etc`, with no `.` or `..` in it.
+    pub path: String,
+    pub text: String,
+}
+
+/// Keys to merge into a JSON file of the jail's home.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Seed {
+    /// Starts with `~/`, and has no `.` or `..` in it.
+    pub path: String,
+    /// The text of a JSON object.
+    pub json: String,
+}
+
+/// `[env]`.
+#[derive(Clone, Debug, Default)]
+pub struct Env {
+    pub pass: Vec<Entry<String>>,
+    pub strip: Vec<Entry<String>>,
+    /// Name and value.
+    pub set: Vec<Entry<(String, String)>>,
+}
+
+/// The command line's part of the policy.
+#[derive(Clone, Debug, Default)]
+pub struct Flags {
+    pub allow: Vec<String>,
+    pub deny: Vec<String>,
+    pub writable: Vec<String>,
+    pub read_only: Vec<String>,
+    pub hidden: Vec<String>,
+}
+
+impl Layer {
+    pub fn from_flags(flags: Flags) -> Result<Self, Error> {
+        let mut layer = Self::default();
+        layer.network.allow = flag("--allow", &flags.allow, host_entry)?;
+        layer.network.deny = flag("--deny", &flags.deny, host_entry)?;
+        layer.files.writable = flag("--rw", &flags.writable, path_entry)?;
+        layer.files.read_only = flag("--ro", &flags.read_only, path_entry)?;
+        layer.files.hidden = flag("--hide", &flags.hidden, path_entry)?;
+        Ok(layer)
+    }
+
+    /// The commands for which this layer is the profile.
+    pub fn commands(&self) -> &[String] {
+        &self.commands
+    }
+
+    /// The part that can only take away, and so needs no trust.
+    pub fn tightening(&self) -> Self {
+        let mut tight = Self::default();
+        tight.network.deny = self.network.deny.clone();
+        tight.network.unlisted = self.network.unlisted.clone().filter(|entry| entry.value == Unlisted::Deny);
+        tight.files.read_only = self.files.read_only.clone();
+        tight.files.hidden = self.files.hidden.clone();
+        tight.env.strip = self.env.strip.clone();
+        tight
+    }
+
+    /// Whether [`Self::tightening`] leaves anything out.
+    pub fn widens(&self) -> bool {
+        // Every field is named, so that a new key does not compile until it is classed.
+        let Self {
+            network: Network { allow, deny: _, quiet, unlisted },
+            secrets,
+            files: Files { writable, read_only: _, hidden: _, etc, seed },
+            env: Env { pass, strip: _, set },
+            commands,
+        } = self;
+        let network = allow.len() + quiet.len() + secrets.len();
+        let local = writable.len() + etc.len() + seed.len() + pass.len() + set.len() + commands.len();
+        network + local > 0 || unlisted.as_ref().is_some_and(|entry| entry.value == Unlisted::Ask)
+    }
+}
+
+/// Turns one string of a list into its value, or says what is wrong with it.
+pub(crate) type ReadEntry<T> = fn(&str) -> Result<T, String>;
+
+fn flag<T>(name: &str, texts: &[String], read: ReadEntry<T>) -> Result<Vec<Entry<T>>, Error> {
+    let entry = |text: &String| match read(text) {
+        Ok(value) => Ok(Entry { value, origin: Origin::named(name) }),
+        Err(message) => Err(Error::new(Origin::named(name), message)),
+    };
+    texts.iter().map(entry).collect()
+}
+
+pub(crate) fn host_entry(text: &str) -> Result<HostPattern, String> {
+    HostPattern::parse(text).map_err(|error| format!("`{text}` is not a host: {error}"))
+}
+
+pub(crate) fn path_entry(text: &str) -> Result<String, String> {
+    if text.trim().is_empty() || text.contains('\0') {
+        return Err("a path cannot be empty or hold a NUL; write `.` for the project".into());
+    }
+    Ok(text.into())
+}

@@ -1,0 +1,121 @@
+//! Walks a TOML document while remembering where each value was written.
+
+use toml::de::DeValue;
+
+use crate::layer::ReadEntry;
+use crate::{Entry, Error, Origin};
+
+pub(crate) struct File<'a> {
+    origin: Origin,
+    text: &'a str,
+    newlines: Vec<usize>,
+}
+
+impl<'a> File<'a> {
+    pub fn new(origin: Origin, text: &'a str) -> Self {
+        Self { origin, text, newlines: text.match_indices('\n').map(|(at, _)| at).collect() }
+    }
+
+    fn lines_before(&self, at: usize) -> usize {
+        self.newlines.partition_point(|&newline| newline < at)
+    }
+
+    pub fn origin(&self, at: usize) -> Origin {
+        self.origin.at(self.lines_before(at) + 1)
+    }
+
+    pub fn error(&self, at: usize, message: String) -> Error {
+        let line = self.text.lines().nth(self.lines_before(at)).map(str::to_owned);
+        Error { origin: self.origin(at), line, message }
+    }
+}
+
+/// A key's value. A key that is absent reads as an empty table or list.
+#[derive(Clone, Copy)]
+pub(crate) struct Node<'a> {
+    pub file: &'a File<'a>,
+    pub key: &'a str,
+    /// The offset in the file; for an absent key, its table's.
+    pub at: usize,
+    pub value: Option<&'a DeValue<'a>>,
+}
+
+impl<'a> Node<'a> {
+    pub fn error(self, message: impl Into<String>) -> Error {
+        self.file.error(self.at, message.into())
+    }
+
+    pub fn expected(self, what: &str) -> Error {
+        self.error(format!("`{}` must be {what}", self.key))
+    }
+
+    /// The members of a table whose keys the user chooses, in the order of the file.
+    pub fn members(self) -> Result<Vec<Self>, Error> {
+        let table = match self.value {
+            None => return Ok(Vec::new()),
+            Some(DeValue::Table(table)) => table,
+            Some(_) => return Err(self.expected("a table: a [section], or { key = value }")),
+        };
+        let mut members: Vec<_> = table
+            .iter()
+            .map(|(key, value)| Self {
+                key: key.get_ref(),
+                at: key.span().start,
+                value: Some(value.get_ref()),
+                ..self
+            })
+            .collect();
+        members.sort_by_key(|member| member.at);
+        Ok(members)
+    }
+
+    /// The named members of a table that may have no others.
+    pub fn fields<const N: usize>(self, keys: [&'static str; N]) -> Result<[Self; N], Error> {
+        let mut fields = keys.map(|key| Self { key, value: None, ..self });
+        for member in self.members()? {
+            match fields.iter_mut().find(|field| field.key == member.key) {
+                Some(field) => *field = member,
+                None => return Err(member.unknown(&keys)),
+            }
+        }
+        Ok(fields)
+    }
+
+    fn unknown(self, keys: &[&str]) -> Error {
+        let typed = self.key.to_lowercase();
+        let distances = keys.iter().map(|key| (strsim::osa_distance(&typed, key), key));
+        let guess = match distances.min() {
+            Some((distance, key)) if distance <= typed.len().div_ceil(2) => format!("did you mean `{key}`? "),
+            _ => String::new(),
+        };
+        self.error(format!("unknown key `{}`; {guess}(the keys here: {})", self.key, keys.join(", ")))
+    }
+
+    /// The items of a list. A lone value is a list of one.
+    pub fn items(self) -> Vec<Self> {
+        match self.value {
+            None => Vec::new(),
+            Some(DeValue::Array(items)) => items
+                .iter()
+                .map(|item| Self { at: item.span().start, value: Some(item.get_ref()), ..self })
+                .collect(),
+            Some(_) => vec![self],
+        }
+    }
+
+    pub fn string<T>(self, read: impl FnOnce(&str) -> Result<T, String>) -> Result<Entry<T>, Error> {
+        let Some(DeValue::String(text)) = self.value else {
+            return Err(self.expected("given as text, in quotes"));
+        };
+        let value = read(text).map_err(|message| self.error(message))?;
+        Ok(Entry { value, origin: self.file.origin(self.at) })
+    }
+
+    pub fn optional<T>(self, read: ReadEntry<T>) -> Result<Option<Entry<T>>, Error> {
+        self.value.map(|_| self.string(read)).transpose()
+    }
+
+    pub fn list<T>(self, read: ReadEntry<T>) -> Result<Vec<Entry<T>>, Error> {
+        self.items().into_iter().map(|item| item.string(read)).collect()
+    }
+}

@@ -1,0 +1,171 @@
+//! From TOML to a [`Layer`]. Every key is named here, and any other is an error.
+
+use toml::de::{DeTable, DeValue};
+
+use crate::host_set::HostSet;
+use crate::layer::{Network, host_entry, path_entry};
+use crate::node::{File, Node};
+use crate::{Entry, Env, Error, EtcFile, Files, Layer, Origin, PathGlob, SecretRule, Seed, Source, Unlisted};
+
+/// Room for some 100,000 hosts.
+pub const MAX_POLICY_BYTES: usize = 4 << 20;
+
+/// These route or frame a request, so a key in one would change its meaning.
+const STRUCTURAL_HEADERS: [&str; 6] =
+    ["host", "content-length", "transfer-encoding", "connection", "upgrade", "te"];
+
+impl Layer {
+    /// `source_name` is how errors and verdicts will name the text.
+    pub fn parse(source_name: &str, text: &str) -> Result<Self, Error> {
+        let origin = Origin::named(source_name);
+        if text.len() > MAX_POLICY_BYTES {
+            let limit = MAX_POLICY_BYTES >> 20;
+            return Err(Error::new(origin, format!("larger than {limit} MiB; use wildcards to shorten it")));
+        }
+        let text = text.trim_start_matches('\u{feff}');
+        let file = File::new(origin, text);
+        let table = DeTable::parse(text).map_err(|error| {
+            let at = error.span().map_or(0, |span| span.start);
+            file.error(at, format!("not valid TOML: {}", error.message()))
+        })?;
+        let root = DeValue::Table(table.into_inner());
+        layer(Node { file: &file, key: "", at: 0, value: Some(&root) })
+    }
+}
+
+fn layer(root: Node) -> Result<Layer, Error> {
+    // A newer file has keys that are unknown here, and its version is the better explanation.
+    if let Some(version) = root.members()?.into_iter().find(|member| member.key == "version")
+        && !matches!(version.value, Some(DeValue::Integer(number)) if number.as_str() == "1")
+    {
+        return Err(version.error("this egressjail reads `version = 1`; write that, or upgrade"));
+    }
+    let [_, net, secrets, paths, variables, profile] =
+        root.fields(["version", "network", "secret", "files", "env", "profile"])?;
+    let [commands] = profile.fields(["commands"])?;
+    Ok(Layer {
+        network: network(net)?,
+        secrets: secrets.members()?.into_iter().map(secret).collect::<Result<_, _>>()?,
+        files: files(paths)?,
+        env: env(variables)?,
+        commands: values(commands.list(|text| Ok(text.trim().to_owned()))?),
+    })
+}
+
+fn network(table: Node) -> Result<Network, Error> {
+    let [allow, deny, quiet, unlisted] = table.fields(["allow", "deny", "quiet", "unlisted"])?;
+    Ok(Network {
+        allow: allow.list(host_entry)?,
+        deny: deny.list(host_entry)?,
+        quiet: quiet.list(host_entry)?,
+        unlisted: unlisted.optional(|text| match &*text.trim().to_ascii_lowercase() {
+            "ask" => Ok(Unlisted::Ask),
+            "deny" => Ok(Unlisted::Deny),
+            _ => Err(r#"`unlisted` is "ask" or "deny""#.into()),
+        })?,
+    })
+}
+
+fn secret(table: Node) -> Result<SecretRule, Error> {
+    let [from, hosts, paths, header, optional] =
+        table.fields(["from", "hosts", "paths", "header", "optional"])?;
+    let name = variable(table.key).map_err(|message| table.error(message))?;
+    let [from_env] = from.fields(["env"])?;
+    let entries = hosts.list(host_entry)?;
+    if entries.is_empty() {
+        return Err(hosts.error(format!(r#"{name} is bound to no host; add hosts = ["api.example.com"]"#)));
+    }
+    let globs = values(paths.list(PathGlob::parse)?);
+    if globs.is_empty() && paths.value.is_some() {
+        return Err(paths.error("`paths` is empty; list some, or remove the key to mean every path"));
+    }
+    let mut index = HostSet::default();
+    index.extend(entries.clone());
+    Ok(SecretRule {
+        from: Source::Env(from_env.optional(variable)?.map_or_else(|| name.clone(), |entry| entry.value)),
+        header: header.optional(header_name)?.map_or_else(|| "authorization".into(), |entry| entry.value),
+        optional: match optional.value {
+            None => false,
+            Some(DeValue::Boolean(value)) => *value,
+            Some(_) => return Err(optional.expected("true or false, without quotes")),
+        },
+        origin: table.file.origin(table.at),
+        hosts: values(entries),
+        paths: globs,
+        index,
+        name,
+    })
+}
+
+fn files(table: Node) -> Result<Files, Error> {
+    let [writable, read_only, hidden, etc, seed] =
+        table.fields(["writable", "read_only", "hidden", "etc", "seed"])?;
+    Ok(Files {
+        writable: writable.list(path_entry)?,
+        read_only: read_only.list(path_entry)?,
+        hidden: hidden.list(path_entry)?,
+        etc: etc.members()?.into_iter().map(etc_file).collect::<Result<_, _>>()?,
+        seed: seed.items().into_iter().map(seed_file).collect::<Result<_, _>>()?,
+    })
+}
+
+fn etc_file(member: Node) -> Result<Entry<EtcFile>, Error> {
+    let below = member.key.strip_prefix("/etc/").unwrap_or(member.key);
+    if !stays_below(below) {
+        return Err(member.error(r#"name a file below /etc, such as "/etc/tool/settings.json""#));
+    }
+    member.string(|text| Ok(EtcFile { path: format!("/etc/{below}"), text: text.into() }))
+}
+
+fn seed_file(table: Node) -> Result<Entry<Seed>, Error> {
+    let [path, json] = table.fields(["path", "json"])?;
+    let path = path.string(|text| match text.strip_prefix("~/") {
+        Some(below) if stays_below(below) => Ok(text.to_owned()),
+        _ => Err(r#"name a file below home, such as "~/.tool.json""#.into()),
+    })?;
+    json.string(|text| match serde_json::from_str::<serde_json::Map<_, _>>(text) {
+        Ok(_) => Ok(Seed { path: path.value, json: text.into() }),
+        Err(error) => Err(format!("`json` must hold a JSON object: {error}")),
+    })
+}
+
+fn stays_below(path: &str) -> bool {
+    !path.contains('\0') && path.split('/').all(|part| !matches!(part, "" | "." | ".."))
+}
+
+fn env(table: Node) -> Result<Env, Error> {
+    let [pass, strip, set] = table.fields(["pass", "strip", "set"])?;
+    let assignment = |member: Node| {
+        member.string(|text| match text.contains('\0') {
+            true => Err("a variable cannot hold a NUL; remove it".into()),
+            false => Ok((variable(member.key)?, text.to_owned())),
+        })
+    };
+    Ok(Env {
+        pass: pass.list(variable)?,
+        strip: strip.list(variable)?,
+        set: set.members()?.into_iter().map(assignment).collect::<Result<_, _>>()?,
+    })
+}
+
+fn variable(text: &str) -> Result<String, String> {
+    let name = text.trim();
+    let legal = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    if !legal || name.bytes().next().is_none_or(|first| first.is_ascii_digit()) {
+        return Err(format!("`{name}` is not a variable's name; use letters, digits and _, as in API_KEY"));
+    }
+    Ok(name.into())
+}
+
+fn header_name(text: &str) -> Result<String, String> {
+    let name = text.trim().to_ascii_lowercase();
+    let legal = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    if !legal || name.is_empty() || STRUCTURAL_HEADERS.contains(&&*name) {
+        return Err(format!("`{name}` cannot carry a secret; give a header's name alone, such as x-api-key"));
+    }
+    Ok(name)
+}
+
+fn values<T>(entries: Vec<Entry<T>>) -> Vec<T> {
+    entries.into_iter().map(|entry| entry.value).collect()
+}

@@ -1,0 +1,55 @@
+//! Where a secret comes from and where it may go. The value itself never enters this crate.
+
+use crate::host_set::{HostSet, Portless};
+use crate::{Host, HostPattern, Origin, PathGlob, Permit, path};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// A variable of the supervisor's environment.
+    Env(String),
+}
+
+/// One `[secret.NAME]` table.
+#[derive(Clone, Debug)]
+pub struct SecretRule {
+    /// The variable that holds the placeholder in the jail.
+    pub name: String,
+    pub from: Source,
+    /// In lower case.
+    pub header: String,
+    /// Whether the run goes on without the secret when its source is unset.
+    pub optional: bool,
+    pub origin: Origin,
+    pub(crate) hosts: Vec<HostPattern>,
+    pub(crate) index: HostSet,
+    /// Empty: every path.
+    pub(crate) paths: Vec<PathGlob>,
+}
+
+/// Proof that one request may carry one secret.
+#[derive(Debug)]
+pub struct SecretPermit<'a>(&'a SecretRule);
+
+impl SecretPermit<'_> {
+    pub fn rule(&self) -> &SecretRule {
+        self.0
+    }
+}
+
+impl SecretRule {
+    pub fn binds(&self, host: &Host, port: u16) -> bool {
+        self.index.find(host, port, Portless::Web).is_some()
+    }
+
+    /// Whether an allowed request may carry this secret. `path` is as it was sent, without the query.
+    #[must_use]
+    pub fn permit(&self, to: &Permit, tls: bool, method: &str, path: &str) -> Option<SecretPermit<'_>> {
+        // These methods ask the server to echo the request.
+        let echoes = ["TRACE", "TRACK"].iter().any(|echo| method.eq_ignore_ascii_case(echo));
+        let on_path = || {
+            self.paths.is_empty()
+                || path::normalise(path).is_some_and(|path| self.paths.iter().any(|glob| glob.matches(&path)))
+        };
+        (tls && !echoes && self.binds(to.host(), to.port()) && on_path()).then_some(SecretPermit(self))
+    }
+}
