@@ -1,7 +1,16 @@
 //! Tests of the shipped binary, each in a world of its own. docs/testing.md describes the world.
 
-#![allow(dead_code, unused_imports)]
-
 mod world;
 
+mod claude;
+mod credentials;
+mod fail_closed;
+mod files;
 mod fixtures;
+mod homes;
+mod http;
+mod network;
+mod policy;
+mod process;
+mod side_doors;
+mod terminal;

@@ -47,7 +47,7 @@ pub fn rerun_this_test() {
         .args(["--pdeathsig=KILL", "unshare"])
         .args((!real_root).then_some("--map-root-user"))
         .args(["--mount", "--net", "--uts", "--ipc", "--pid", "--kill-child", "--mount-proc"])
-        .args(["setsid", "sh", "-c", "umask 022; \"$@\"; exit", "world"])
+        .args(["env", "--default-signal", "setsid", "sh", "-c", "umask 022; \"$@\"; exit", "world"])
         .arg(env::current_exe().expect("the test binary has a path"))
         .args(["--exact", &name, "--nocapture", "--quiet"])
         .env(SCRATCH, &scratch)

@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-pub use command::{Cmd, Output};
+pub use command::Cmd;
 pub use origin::{Reply, Request};
 pub use rustix::process::Signal;
 pub use terminal::Terminal;

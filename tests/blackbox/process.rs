@@ -1,0 +1,165 @@
+//! The jailed command behaves as the bare one would, and does not outlive its supervisor.
+
+use crate::world::*;
+
+#[test]
+fn a_quiet_run_adds_nothing_to_the_streams() {
+    world(|w| {
+        let out = w.jail(&[], "echo out; echo err >&2");
+        assert_eq!((out.code, out.stdout.as_str(), out.stderr.as_str()), (0, "out\n", "err\n"));
+    });
+}
+
+#[test]
+fn the_exit_status_is_the_commands() {
+    world(|w| {
+        for code in [1, 7, 255] {
+            assert_eq!(w.jail(&[], &format!("exit {code}")).code, code);
+        }
+        assert_eq!(w.jail(&[], "kill -KILL $$").code, 128 + 9);
+        assert_eq!(w.jail(&[], "kill -TERM $$; sleep 30").code, 128 + 15);
+    });
+}
+
+#[test]
+fn a_command_that_cannot_start_gives_127_or_126() {
+    world(|w| {
+        for (program, code) in [("no-such-program", 127), ("./file.txt", 126), ("/usr", 126)] {
+            let out = w.egressjail(&[program]).run();
+            assert_eq!(out.code, code, "{out:?}");
+            assert_has(&out.stderr, program);
+        }
+    });
+}
+
+#[test]
+fn an_unknown_option_gives_125() {
+    world(|w| w.egressjail(&["--alow", "example.com", "true"]).run().assert_refused(&["--alow"]));
+}
+
+#[test]
+fn options_stop_at_the_command_and_arguments_arrive_unchanged() {
+    use std::os::unix::ffi::OsStrExt;
+    world(|w| {
+        let words = ["printf", "[%s]", "--allow", "", "a b\n", "--", "--help"];
+        assert_eq!(w.egressjail(&words).run().success(), "[--allow][][a b\n][--][--help]");
+        let odd = [std::ffi::OsStr::from_bytes(b"\xff\xfe")];
+        assert_eq!(w.jailed(&[], "printf %s \"$0\" | od -An -tx1").args(&odd).run().success(), " ff fe\n");
+    });
+}
+
+#[test]
+fn a_subcommand_wins_over_a_program_unless_dashes_say_otherwise() {
+    world(|w| {
+        w.write("/opt/world/bin/trust", "#!/bin/sh\necho the program\n");
+        w.chmod("/opt/world/bin/trust", 0o755);
+        assert_lacks(&w.egressjail(&["trust"]).run().stdout, "the program");
+        assert_eq!(w.egressjail(&["--", "trust"]).run().success(), "the program\n");
+        assert_eq!(w.egressjail(&["run", "--", "trust"]).run().success(), "the program\n");
+    });
+}
+
+#[test]
+fn with_no_command_the_users_shell_starts() {
+    world(|w| assert_eq!(w.egressjail(&[]).stdin("echo ${BASH_VERSION:+bash}").run().success(), "bash\n"));
+}
+
+#[test]
+fn pipes_carry_any_bytes_and_end() {
+    world(|w| {
+        w.outside("head -c 5000000 /dev/urandom > /tmp/in; cat /tmp/in | egressjail cat | cmp - /tmp/in");
+        assert_eq!(w.outside("egressjail yes | head -1; echo ${PIPESTATUS[0]}"), "y\n141\n");
+    });
+}
+
+#[test]
+fn input_that_the_command_does_not_read_is_left_for_the_next() {
+    world(|w| assert_eq!(w.outside("echo left | { egressjail true; cat; }"), "left\n"));
+}
+
+#[test]
+fn redirected_files_work_by_their_dev_names() {
+    world(|w| {
+        let script = "egressjail sh -c 'cat /dev/stdin > /dev/stdout' < file.txt > /tmp/out; cat /tmp/out";
+        assert_eq!(w.outside(script), "one\n");
+        assert_eq!(w.jail(&[], "cat <(echo substituted)").success(), "substituted\n");
+    });
+}
+
+#[test]
+fn the_folder_umask_and_signal_dispositions_are_the_callers() {
+    world(|w| {
+        w.mkdir("sub");
+        w.cd("sub");
+        let report = "sh -c 'pwd; umask; exec grep -E \"^Sig(Ign|Blk)\" /proc/self/status'";
+        assert_eq!(
+            w.outside(&format!("umask 027; egressjail {report}")),
+            w.outside(&format!("umask 027; {report}"))
+        );
+    });
+}
+
+#[test]
+fn signals_to_egressjail_reach_the_command() {
+    world(|w| {
+        for (signal, name) in [(Signal::TERM, "TERM"), (Signal::INT, "INT"), (Signal::HUP, "HUP")] {
+            let script = format!("trap 'echo caught; exit 3' {name}; echo ready; sleep 100 & wait");
+            let run = w.jailed(&[], &script).start();
+            run.wait_for("ready");
+            run.signal(signal);
+            let out = run.finish();
+            assert_eq!((out.code, out.stdout.as_str()), (3, "ready\ncaught\n"), "{name}");
+        }
+    });
+}
+
+#[test]
+fn a_signal_that_the_command_does_not_catch_gives_128_plus_its_number() {
+    world(|w| {
+        let run = w.jailed(&[], "echo ready; exec sleep 100").start();
+        run.wait_for("ready");
+        run.signal(Signal::TERM);
+        assert_eq!(run.finish().code, 143);
+    });
+}
+
+#[test]
+fn the_jail_dies_with_its_supervisor() {
+    world(|w| {
+        let run = w.jailed(&[], "trap '' TERM HUP; setsid sleep 101 & sleep 101").start();
+        wait_until("both sleepers run", || w.processes("sleep 101").len() == 2);
+        run.signal(Signal::KILL);
+        wait_until("both sleepers are gone", || w.processes("sleep 101").is_empty());
+    });
+}
+
+#[test]
+fn daemons_end_with_the_command() {
+    world(|w| {
+        let run = w.jailed(&[], "setsid sleep 102 >/dev/null 2>&1 & read -r").start();
+        wait_until("the daemon runs", || w.processes("sleep 102").len() == 1);
+        run.finish();
+        wait_until("the daemon is gone", || w.processes("sleep 102").is_empty());
+    });
+}
+
+#[test]
+fn orphans_are_reaped() {
+    // A zombie keeps its entry in /proc, so this loop ends only if init waits for it.
+    let script = "orphan=$(sleep 0.1 >/dev/null & echo $!); while [ -e /proc/$orphan ]; do sleep 0.02; done";
+    world(|w| assert_eq!(w.jail(&[], script).code, 0));
+}
+
+#[test]
+fn the_idle_supervisor_holds_under_20_mib_of_its_own() {
+    world(|w| {
+        let run =
+            w.jailed(&["--allow", "www.example.com"], "curl -s https://www.example.com/; read -r").start();
+        run.wait_for("hello");
+        // The mapped code of a development build says nothing about a release.
+        let status = w.read(format!("/proc/{}/status", run.pid()));
+        let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+        let kib: u32 = line.trim_end_matches("kB").trim().parse().unwrap();
+        assert!(kib < 20 * 1024, "{kib} KiB");
+    });
+}
