@@ -41,6 +41,14 @@ pub fn reserved_range(address: IpAddr) -> Option<Range> {
     }
 }
 
+/// Nothing real is served from these ranges, so they are public even on this machine's own interfaces.
+pub(crate) fn is_documentation(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(address) => address.is_documentation(),
+        IpAddr::V6(address) => matches!(address.segments(), [0x2001, 0xdb8, ..] | [0x3fff, 0..=0xfff, ..]),
+    }
+}
+
 /// The IPv4 address that a mapped, NAT64 or 6to4 address leads to; any other address as it is.
 pub(crate) fn carried(address: IpAddr) -> IpAddr {
     let IpAddr::V6(v6) = address else { return address };

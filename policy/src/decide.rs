@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
-use crate::address::{carried, reserved_range};
+use crate::address::{carried, is_documentation, reserved_range};
 use crate::host_set::{HostSet, Portless};
 use crate::{Entry, Env, Error, Files, Host, Layer, Origin, Range, SecretRule, Source, Unlisted};
 
@@ -152,7 +152,7 @@ impl Policy {
         {
             return Err(Blocked::Denied(rule.clone()));
         }
-        let is_own = spellings.iter().any(|ip| own.contains(ip));
+        let is_own = spellings.iter().any(|ip| own.contains(ip)) && !is_documentation(address);
         match reserved_range(address).or(is_own.then_some(Range::Own)) {
             Some(range) if self.allow.find(&address.into(), port, Portless::Web).is_none() => {
                 Err(Blocked::NotPublic(range))

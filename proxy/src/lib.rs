@@ -1,1 +1,92 @@
+//! The jail's only way out. It is handed listeners, a policy, secrets and a log, and knows nothing of
+//! namespaces.
+//!
+//! A request flows one way, and the modules follow it:
+//!
+//! | Step | Module |
+//! |---|---|
+//! | give each name an address, asking nobody | `dns` |
+//! | accept, and name the destination | `listen`, `connection`, `tls` |
+//! | decide | `exchange`, `request`, `refusal` |
+//! | resolve, guard and dial | `resolve`, `dial` |
+//! | substitute | `secret`, `placeholder` |
+//! | send | `upstream`, `tunnel` |
+//! | scrub the reply | `reply`, `scrub`, `gzip` |
+//! | log | `log` |
 
+mod connection;
+mod dial;
+mod dns;
+mod exchange;
+mod gzip;
+mod limits;
+mod listen;
+mod log;
+mod placeholder;
+mod refusal;
+mod reply;
+mod request;
+mod resolve;
+mod scrub;
+mod secret;
+mod tls;
+mod tunnel;
+mod upstream;
+
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use certs::Authority;
+use policy::Policy;
+
+pub use listen::Listeners;
+pub use log::{Event, Kind, Log, Outcome};
+pub use secret::{Secret, SecretError};
+
+pub struct Config {
+    pub policy: Arc<Policy>,
+    pub authority: Arc<Authority>,
+    pub secrets: Vec<Secret>,
+    pub log: Arc<dyn Log>,
+}
+
+pub struct Proxy {
+    policy: Arc<Policy>,
+    secrets: Vec<Secret>,
+    log: Arc<dyn Log>,
+    names: dns::Names,
+    tls: tls::Tls,
+    resolver: resolve::Resolver,
+    idle: upstream::Pool,
+    scrubbers: OnceLock<Result<scrub::Scrubbers, aho_corasick::BuildError>>,
+}
+
+impl Proxy {
+    /// Reads and computes nothing: each part is set up when a request first needs it.
+    pub fn new(Config { policy, authority, secrets, log }: Config) -> Arc<Self> {
+        Arc::new(Self {
+            policy,
+            secrets,
+            log,
+            names: Default::default(),
+            tls: tls::Tls::new(authority),
+            resolver: Default::default(),
+            idle: Default::default(),
+            scrubbers: OnceLock::new(),
+        })
+    }
+
+    fn scrubbers(&self) -> Result<&scrub::Scrubbers, refusal::Refusal> {
+        let built = self.scrubbers.get_or_init(|| scrub::Scrubbers::new(&self.secrets));
+        built.as_ref().map_err(|error| refusal::Refusal::upstream("cannot scrub replies", error))
+    }
+
+    /// Whether any secret may be sent to this destination.
+    fn binds(&self, host: &policy::Host, port: u16) -> bool {
+        self.secrets.iter().any(|secret| secret.rule().binds(host, port))
+    }
+}
+
+/// Every lock here guards a cache that is whole between statements, so poison means nothing.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

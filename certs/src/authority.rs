@@ -1,0 +1,105 @@
+//! The authority of one run. Its key is never written anywhere, and dies with the process.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::SystemTime;
+
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
+    KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, SerialNumber,
+};
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::sign::{CertifiedKey, SigningKey};
+use time::{Duration, OffsetDateTime};
+
+use crate::Error;
+
+/// Covers a clock that is set back during the run.
+const BACKDATE: Duration = Duration::days(2);
+/// With the back-dating, under the 398 days that browsers accept.
+const LIFETIME: Duration = Duration::days(390);
+/// The jail chooses the names, so the cache needs an end.
+const MAX_CACHED_LEAVES: usize = 1024;
+/// X.509's limit on a common name.
+const MAX_COMMON_NAME_BYTES: usize = 64;
+
+pub struct Authority {
+    issuer: Issuer<'static, KeyPair>,
+    pem: String,
+    leaves: Mutex<Option<Leaves>>,
+}
+
+/// All leaves share one key, made at the first handshake.
+struct Leaves {
+    key: KeyPair,
+    signer: Arc<dyn SigningKey>,
+    by_host: HashMap<String, Arc<CertifiedKey>>,
+}
+
+impl Authority {
+    pub fn new() -> Result<Self, Error> {
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
+        // Trust stores look up by name, so no two runs may share one.
+        let run = u64::from_be_bytes(random()?);
+        let mut params = params(Vec::new(), &format!("egressjail run {run:016x}"))?;
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        let pem = params.self_signed(&key)?.pem();
+        Ok(Self { issuer: Issuer::new(params, key), pem, leaves: Mutex::new(None) })
+    }
+
+    /// The certificate, without the key.
+    pub fn pem(&self) -> &str {
+        &self.pem
+    }
+
+    /// A server's certificate and key for an ASCII name or an address.
+    pub fn leaf(&self, host: &str) -> Result<Arc<CertifiedKey>, Error> {
+        let mut leaves = self.leaves.lock().unwrap_or_else(PoisonError::into_inner);
+        let leaves = match &mut *leaves {
+            Some(leaves) => leaves,
+            none => none.insert(Leaves::new()?),
+        };
+        if let Some(leaf) = leaves.by_host.get(host) {
+            return Ok(leaf.clone());
+        }
+        let common_name = if host.len() <= MAX_COMMON_NAME_BYTES { host } else { "egressjail" };
+        let mut params = params(vec![host.into()], common_name)?;
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        params.use_authority_key_identifier_extension = true;
+        let certificate = params.signed_by(&leaves.key, &self.issuer)?;
+        let leaf = Arc::new(CertifiedKey::new(vec![certificate.into()], leaves.signer.clone()));
+        if leaves.by_host.len() >= MAX_CACHED_LEAVES {
+            leaves.by_host.clear();
+        }
+        leaves.by_host.insert(host.into(), leaf.clone());
+        Ok(leaf)
+    }
+}
+
+impl Leaves {
+    fn new() -> Result<Self, Error> {
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
+        let der = PrivatePkcs8KeyDer::from(key.serialized_der()).into();
+        let signer = rustls::crypto::ring::sign::any_ecdsa_type(&der)?;
+        Ok(Self { key, signer, by_host: HashMap::new() })
+    }
+}
+
+fn params(hosts: Vec<String>, common_name: &str) -> Result<CertificateParams, Error> {
+    let mut params = CertificateParams::new(hosts)?;
+    let now = OffsetDateTime::from(SystemTime::now());
+    (params.not_before, params.not_after) = (now - BACKDATE, now + LIFETIME);
+    // The default is derived from the key, which the leaves share; NSS rejects a repeated serial.
+    params.serial_number = Some(SerialNumber::from_slice(&random::<16>()?));
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    Ok(params)
+}
+
+fn random<const N: usize>() -> Result<[u8; N], Error> {
+    let bytes = ring::rand::generate(&ring::rand::SystemRandom::new()).map_err(|_| Error::Random)?;
+    Ok(bytes.expose())
+}

@@ -1,0 +1,100 @@
+//! Verifies upstream servers against the host's roots. The checks are rustls's own; this adds the issuer's
+//! name to a failure, which is how a user recognises a company's TLS inspection.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use rustls::client::WebPkiServerVerifier;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::{DigitallySignedStruct, RootCertStore, SignatureScheme};
+
+use crate::{Error, provider};
+
+const SYSTEM_FOLDER: &str = "/etc/ssl/certs";
+/// The server chooses the issuer's name, and it ends up in a message.
+const MAX_ISSUER_CHARS: usize = 200;
+
+#[derive(Debug)]
+pub struct UpstreamVerifier(Arc<WebPkiServerVerifier>);
+
+impl UpstreamVerifier {
+    /// Reads the roots as OpenSSL would. It takes milliseconds, so call it at first use.
+    pub fn from_system() -> Result<Self, Error> {
+        let mut found = rustls_native_certs::load_native_certs();
+        // SSL_CERT_FILE replaces the system's bundle, but only SSL_CERT_DIR replaces its folder.
+        if std::env::var_os("SSL_CERT_FILE").is_some() && std::env::var_os("SSL_CERT_DIR").is_none() {
+            let folder = rustls_native_certs::load_certs_from_paths(None, Some(Path::new(SYSTEM_FOLDER)));
+            found.certs.extend(folder.certs);
+        }
+        let cause = found.errors.first().map(|error| format!(" ({error})")).unwrap_or_default();
+        Self::new(found.certs).map_err(|_| Error::NoRoots(cause))
+    }
+
+    pub fn new(certificates: Vec<CertificateDer<'static>>) -> Result<Self, Error> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(certificates);
+        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build();
+        verifier.map(Self).map_err(|_| Error::NoRoots(String::new()))
+    }
+}
+
+impl ServerCertVerifier for UpstreamVerifier {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer,
+        chain: &[CertificateDer],
+        name: &ServerName,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        self.0.verify_server_cert(leaf, chain, name, ocsp, now).map_err(|error| {
+            let issuer = issuer(leaf).unwrap_or_else(|| "unreadable".into());
+            rustls::Error::General(format!("{error} (issuer: {issuer:?})"))
+        })
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.0.verify_tls12_signature(message, leaf, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.0.verify_tls13_signature(message, leaf, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_verify_schemes()
+    }
+}
+
+/// The values of the issuer's name, which is a list of `SET { SEQUENCE { type, value } }`.
+fn issuer(leaf: &CertificateDer) -> Option<String> {
+    let certificate = webpki::EndEntityCert::try_from(leaf).ok()?;
+    let (mut rest, mut values) = (certificate.issuer(), Vec::new());
+    while let Some((set, after)) = element(rest) {
+        let (_type, value) = element(element(set)?.0)?;
+        values.push(String::from_utf8_lossy(element(value)?.0));
+        rest = after;
+    }
+    Some(values.join(", ").chars().take(MAX_ISSUER_CHARS).collect())
+}
+
+/// The contents of the first DER element, and what follows it.
+fn element(der: &[u8]) -> Option<(&[u8], &[u8])> {
+    match der {
+        [_, length @ 0..=0x7f, rest @ ..] | [_, 0x81, length, rest @ ..] => {
+            rest.split_at_checked((*length).into())
+        }
+        _ => None,
+    }
+}

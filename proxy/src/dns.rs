@@ -1,0 +1,119 @@
+//! The jail's resolver. It asks nobody: a name gets a made-up address, which later tells the proxy
+//! which name a connection is for.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::Ipv4Addr;
+use std::sync::Mutex;
+
+use hickory_proto::op::{Message, MessageType, OpCode, Query, ResponseCode};
+use hickory_proto::rr::{DNSClass, RData, Record, RecordType};
+use policy::Host;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpStream, UdpSocket};
+use tokio::time::{sleep, timeout};
+
+use crate::limits::{DNS_IDLE, ERROR_PAUSE, MAX_DNS_QUESTION_BYTES, MAX_NAMES};
+use crate::lock;
+
+/// 198.18.0.1 is the jail's own address.
+const FIRST: u32 = Ipv4Addr::new(198, 18, 0, 2).to_bits();
+const LAST: u32 = Ipv4Addr::new(198, 19, 255, 254).to_bits();
+const _: () = assert!(MAX_NAMES <= (LAST - FIRST) as usize);
+const TTL_SECONDS: u32 = 3600;
+
+#[derive(Default)]
+pub struct Names(Mutex<Table>);
+
+#[derive(Default)]
+struct Table {
+    hosts: Vec<Host>,
+    addresses: HashMap<Host, Ipv4Addr>,
+}
+
+impl Names {
+    /// The name that was given this address; else the address itself.
+    pub fn host_at(&self, address: Ipv4Addr) -> Host {
+        let index = address.to_bits().wrapping_sub(FIRST) as usize;
+        lock(&self.0).hosts.get(index).cloned().unwrap_or_else(|| Host::from(std::net::IpAddr::V4(address)))
+    }
+
+    fn address_of(&self, host: Host) -> Option<Ipv4Addr> {
+        let mut table = lock(&self.0);
+        if let Some(&address) = table.addresses.get(&host) {
+            return Some(address);
+        }
+        if table.hosts.len() >= MAX_NAMES {
+            return None;
+        }
+        let address = Ipv4Addr::from_bits(FIRST + table.hosts.len() as u32);
+        table.hosts.push(host.clone());
+        table.addresses.insert(host, address);
+        Some(address)
+    }
+
+    pub async fn serve_udp(&self, socket: UdpSocket) {
+        let mut buffer = vec![0; MAX_DNS_QUESTION_BYTES];
+        loop {
+            let Ok((length, client)) = socket.recv_from(&mut buffer).await else {
+                sleep(ERROR_PAUSE).await;
+                continue;
+            };
+            if let Some(reply) = self.reply(&buffer[..length]) {
+                // A client that misses a datagram asks again.
+                let _ = socket.send_to(&reply, client).await;
+            }
+        }
+    }
+
+    pub async fn serve_tcp(&self, mut client: TcpStream) {
+        while let Ok(Ok(())) = timeout(DNS_IDLE, self.exchange(&mut client)).await {}
+    }
+
+    async fn exchange(&self, client: &mut TcpStream) -> io::Result<()> {
+        let mut question = vec![0; client.read_u16().await?.into()];
+        client.read_exact(&mut question).await?;
+        let reply = self.reply(&question).ok_or(io::ErrorKind::InvalidData)?;
+        client.write_all(&[&(reply.len() as u16).to_be_bytes(), &reply[..]].concat()).await
+    }
+
+    fn reply(&self, question: &[u8]) -> Option<Vec<u8>> {
+        if question.len() > MAX_DNS_QUESTION_BYTES {
+            return None;
+        }
+        let question = Message::from_vec(question).ok()?;
+        if question.metadata.message_type != MessageType::Query {
+            return None;
+        }
+        let mut reply = Message::response(question.metadata.id, question.metadata.op_code);
+        reply.metadata.recursion_desired = question.metadata.recursion_desired;
+        reply.metadata.recursion_available = true;
+        let answer = match (question.metadata.op_code, &question.queries[..]) {
+            (OpCode::Query, [query]) => {
+                reply.queries.push(query.clone());
+                self.answer(query)
+            }
+            (OpCode::Query, _) => Err(ResponseCode::FormErr),
+            _ => Err(ResponseCode::NotImp),
+        };
+        match answer {
+            Ok(record) => reply.answers.extend(record),
+            Err(code) => reply.metadata.response_code = code,
+        }
+        reply.to_vec().ok()
+    }
+
+    fn answer(&self, query: &Query) -> Result<Option<Record>, ResponseCode> {
+        if (query.query_type, query.query_class) != (RecordType::A, DNSClass::IN) {
+            return Ok(None);
+        }
+        // Odd bytes, a dot within a label among them, come out escaped and so fail to parse.
+        let host = Host::parse(&query.name.to_ascii()).map_err(|_| ResponseCode::NXDomain)?;
+        let name = host.name().ok_or(ResponseCode::NXDomain)?;
+        let address = match name.rsplit('.').next() {
+            Some("localhost") => Ipv4Addr::LOCALHOST,
+            _ => self.address_of(host).ok_or(ResponseCode::ServFail)?,
+        };
+        Ok(Some(Record::from_rdata(query.name.clone(), TTL_SECONDS, RData::A(address.into()))))
+    }
+}

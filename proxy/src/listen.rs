@@ -1,0 +1,102 @@
+//! Accepts what the jail sends, a bounded number at a time.
+
+use std::convert::Infallible;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::sync::Arc;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::socket::{getsockopt, sockopt};
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+
+use crate::limits::{ERROR_PAUSE, MAX_CONNECTIONS, MAX_DNS_CONNECTIONS, SPARE_DESCRIPTORS};
+use crate::{Proxy, connection};
+
+/// Sockets that were made inside the jail.
+pub struct Listeners {
+    /// One that all TCP is redirected to or, on a kernel without NAT, one for each port.
+    pub tcp: Vec<std::net::TcpListener>,
+    pub dns_udp: std::net::UdpSocket,
+    pub dns_tcp: std::net::TcpListener,
+}
+
+impl Proxy {
+    /// Serves until it is dropped. Raises this process's soft limit on descriptors.
+    pub async fn serve(self: Arc<Self>, listeners: Listeners) -> io::Result<Infallible> {
+        let mut loops = JoinSet::new();
+        let slots = Arc::new(Semaphore::new(connection_budget()?));
+        for listener in listeners.tcp {
+            loops.spawn(accept(
+                self.clone(),
+                register(listener)?,
+                slots.clone(),
+                |proxy, client| async move {
+                    if let Some(to) = destination(&client) {
+                        let host = proxy.names.host_at(*to.ip());
+                        connection::serve(proxy, client, host, to.port()).await;
+                    }
+                },
+            ));
+        }
+        let slots = Arc::new(Semaphore::new(MAX_DNS_CONNECTIONS));
+        loops.spawn(accept(self.clone(), register(listeners.dns_tcp)?, slots, |proxy, client| async move {
+            proxy.names.serve_tcp(client).await;
+        }));
+        listeners.dns_udp.set_nonblocking(true)?;
+        let socket = UdpSocket::from_std(listeners.dns_udp)?;
+        loops.spawn(async move { self.names.serve_udp(socket).await });
+        loops.join_next().await.transpose()?;
+        Err(io::Error::other("a listener of the proxy stopped"))
+    }
+}
+
+fn register(listener: std::net::TcpListener) -> io::Result<TcpListener> {
+    listener.set_nonblocking(true)?;
+    TcpListener::from_std(listener)
+}
+
+/// How many connections fit, at two descriptors each, without starving the supervisor.
+fn connection_budget() -> io::Result<usize> {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    let limit = setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard);
+    let budget = (limit.saturating_sub(SPARE_DESCRIPTORS) / 2).max(limit / 4);
+    Ok(budget.clamp(1, MAX_CONNECTIONS as u64) as usize)
+}
+
+async fn accept<F>(
+    proxy: Arc<Proxy>,
+    listener: TcpListener,
+    slots: Arc<Semaphore>,
+    serve: fn(Arc<Proxy>, TcpStream) -> F,
+) where
+    F: Future<Output = ()> + Send + 'static,
+{
+    loop {
+        let Ok((client, _)) = listener.accept().await else {
+            tokio::time::sleep(ERROR_PAUSE).await;
+            continue;
+        };
+        let Ok(slot) = slots.clone().acquire_owned().await else { return };
+        let proxy = proxy.clone();
+        tokio::spawn(async move {
+            // It fails only on a socket that is already dead.
+            let _ = client.set_nodelay(true);
+            serve(proxy, client).await;
+            drop(slot);
+        });
+    }
+}
+
+/// Where the client meant to connect, before the redirect.
+fn destination(client: &TcpStream) -> Option<SocketAddrV4> {
+    if let Ok(original) = getsockopt(client, sockopt::OriginalDst) {
+        let address = Ipv4Addr::from_bits(u32::from_be(original.sin_addr.s_addr));
+        return Some(SocketAddrV4::new(address, u16::from_be(original.sin_port)));
+    }
+    match client.local_addr().ok()? {
+        SocketAddr::V4(local) => Some(local),
+        SocketAddr::V6(local) => Some(SocketAddrV4::new(local.ip().to_ipv4_mapped()?, local.port())),
+    }
+}

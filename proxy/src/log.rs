@@ -1,0 +1,116 @@
+//! What the proxy records. Keeping the record and telling the user are the caller's job.
+
+use std::borrow::Cow;
+
+use hyper::{Method, StatusCode, Uri};
+use policy::{Host, Origin};
+use serde::Serialize;
+
+use crate::Proxy;
+use crate::limits::MAX_LOGGED_BYTES;
+use crate::refusal::Refusal;
+
+pub trait Log: Send + Sync {
+    /// Called on the proxy's thread, so it must not wait.
+    fn record(&self, event: &Event);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Http,
+    Tcp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Allow,
+    Deny,
+}
+
+/// One request, or one connection that carried none.
+#[derive(Debug, Serialize)]
+pub struct Event<'a> {
+    pub kind: Kind,
+    pub verdict: Outcome,
+    pub host: &'a Host,
+    pub port: u16,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<&'a Origin>,
+    /// One word: `unlisted`, `denied`, `address`, `mismatch` or `protocol`; `upstream` for an allowed
+    /// request that failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<&'static str>,
+    /// The reason as a clause, safe to print.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<&'a str>,
+    /// Without the query.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<&'a str>,
+    /// Absent if the client left before the reply.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
+    /// The names of the secrets that were put in, joined by commas.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret: Option<&'a str>,
+    /// The policy asks that the user not be told.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub quiet: bool,
+}
+
+/// An event in the making. It is logged when dropped, so a cancelled request is logged too.
+pub(crate) struct Record<'a> {
+    proxy: &'a Proxy,
+    host: &'a Host,
+    port: u16,
+    pub request: Option<(Method, Uri)>,
+    pub allowed_by: Option<Origin>,
+    pub refusal: Option<Refusal>,
+    pub status: Option<StatusCode>,
+    pub secret: Option<Cow<'a, str>>,
+}
+
+impl<'a> Record<'a> {
+    pub fn new(proxy: &'a Proxy, host: &'a Host, port: u16) -> Self {
+        Self { proxy, host, port, request: None, allowed_by: None, refusal: None, status: None, secret: None }
+    }
+
+    /// Text from the jail or an upstream, with no real value in it and of bounded length.
+    fn clean<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        let Ok(scrubbers) = self.proxy.scrubbers() else { return Cow::Borrowed("") };
+        let end = |text: &str| (0..=MAX_LOGGED_BYTES).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
+        match scrubbers.on(true).and_then(|scrubber| scrubber.replace(text.as_bytes())) {
+            None if text.len() <= MAX_LOGGED_BYTES => Cow::Borrowed(text),
+            None => Cow::Borrowed(&text[..end(text)]),
+            Some(scrubbed) => {
+                let text = String::from_utf8_lossy(&scrubbed);
+                Cow::Owned(text[..end(&text)].to_owned())
+            }
+        }
+    }
+}
+
+impl Drop for Record<'_> {
+    fn drop(&mut self) {
+        let refusal = self.refusal.as_ref();
+        let denial = refusal.filter(|refusal| refusal.is_denial());
+        let request = self.request.as_ref();
+        self.proxy.log.record(&Event {
+            kind: if request.is_some() { Kind::Http } else { Kind::Tcp },
+            verdict: if denial.is_some() { Outcome::Deny } else { Outcome::Allow },
+            host: self.host,
+            port: self.port,
+            rule: denial.map_or(self.allowed_by.as_ref(), |denial| denial.rule.as_ref()),
+            reason: refusal.map(|refusal| refusal.reason.word()),
+            detail: refusal.map(|refusal| self.clean(&refusal.detail)).as_deref(),
+            method: request.map(|(method, _)| self.clean(method.as_str())).as_deref(),
+            path: request.map(|(_, target)| self.clean(target.path())).as_deref(),
+            status: self.status.map(|status| status.as_u16()),
+            secret: self.secret.as_deref(),
+            quiet: refusal.is_some_and(|refusal| refusal.quiet),
+        });
+    }
+}

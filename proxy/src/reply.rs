@@ -1,0 +1,191 @@
+//! The way back: an upstream's reply, streamed to the jail with no real value in it.
+
+use std::error::Error;
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
+use hyper::ext::ReasonPhrase;
+use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, HeaderMap, TRANSFER_ENCODING};
+use hyper::http::response::Parts;
+use hyper::{Response, StatusCode, Version};
+
+use crate::gzip::{Inflater, Wrapper};
+use crate::refusal::{Reason, Refusal};
+use crate::request::{remove_headers, tokens};
+use crate::scrub::Scrubber;
+
+/// How near the upstream has been to a real value.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Exposure {
+    /// It is never sent one, so compressed bodies pass byte for byte.
+    Unbound,
+    /// It may have been sent one before, so gzip is opened.
+    Bound,
+    /// This request carried one, so a body that cannot be read does not pass.
+    Sent,
+}
+
+enum Coding {
+    Identity,
+    Gzip,
+    Unreadable,
+}
+
+fn coding(head: &Parts) -> Coding {
+    let is = |token: &[u8], name: &str| token.eq_ignore_ascii_case(name.as_bytes());
+    if !tokens(&head.headers, &TRANSFER_ENCODING).all(|token| is(token, "chunked")) {
+        return Coding::Unreadable;
+    }
+    let mut codings = tokens(&head.headers, &CONTENT_ENCODING).filter(|token| !is(token, "identity"));
+    let whole = head.status != StatusCode::PARTIAL_CONTENT;
+    match (codings.next(), codings.next()) {
+        (None, _) => Coding::Identity,
+        (Some(token), None) if whole && (is(token, "gzip") || is(token, "x-gzip")) => Coding::Gzip,
+        _ => Coding::Unreadable,
+    }
+}
+
+pub fn scrubbed(
+    response: Response<Incoming>,
+    scrubber: Option<&Arc<Scrubber>>,
+    exposure: Exposure,
+) -> Result<Response<ReplyBody>, Refusal> {
+    let (mut head, source) = response.into_parts();
+    if head.status == StatusCode::SWITCHING_PROTOCOLS {
+        return Err(Refusal::new(Reason::Upstream, "it switched protocols unasked"));
+    }
+    // So that a body of unknown length goes out chunked, where a cut shows.
+    head.version = Version::HTTP_11;
+    let mut body = ReplyBody {
+        ends_by_close: source.size_hint().exact().is_none() && !head.headers.contains_key(TRANSFER_ENCODING),
+        ended: source.is_end_stream(),
+        source,
+        scrubber: scrubber.cloned(),
+        held: Vec::new(),
+        gzip: None,
+        trailers: None,
+    };
+    let Some(scrubber) = scrubber else { return Ok(Response::from_parts(head, body)) };
+    scrubber.headers(&mut head.headers);
+    if head
+        .extensions
+        .get::<ReasonPhrase>()
+        .is_some_and(|phrase| scrubber.replace(phrase.as_bytes()).is_some())
+    {
+        head.extensions.remove::<ReasonPhrase>();
+    }
+    match (coding(&head), exposure) {
+        _ if body.ended => {}
+        (Coding::Gzip, Exposure::Bound | Exposure::Sent) => {
+            remove_headers(&mut head.headers, |name| name == CONTENT_LENGTH);
+            body.gzip = Some(Box::default());
+        }
+        (Coding::Unreadable, Exposure::Sent) => {
+            let detail =
+                "its reply is in an encoding that was not asked for and cannot be checked for the key";
+            return Err(Refusal::new(Reason::Upstream, detail));
+        }
+        _ => {}
+    }
+    Ok(Response::from_parts(head, body))
+}
+
+/// An error in it ends the client's connection, so a cut body never looks whole.
+pub struct ReplyBody {
+    source: Incoming,
+    ends_by_close: bool,
+    scrubber: Option<Arc<Scrubber>>,
+    held: Vec<u8>,
+    gzip: Option<Box<(Inflater, Wrapper)>>,
+    /// All data has been passed on; only `trailers` may be left.
+    ended: bool,
+    trailers: Option<HeaderMap>,
+}
+
+impl ReplyBody {
+    /// The next piece of the body, decoded, or `None` at its end.
+    fn poll_plain(&mut self, context: &mut Context) -> Poll<io::Result<Option<Bytes>>> {
+        loop {
+            if let Some(gzip) = &mut self.gzip
+                && let Some(plain) = gzip.0.step()?
+            {
+                return Poll::Ready(Ok(Some(plain)));
+            }
+            let frame = match ready!(Pin::new(&mut self.source).poll_frame(context)) {
+                Some(Ok(frame)) => frame,
+                Some(Err(error)) if !(self.ends_by_close && is_bare_close(&error)) => {
+                    return Poll::Ready(Err(io::Error::other(error)));
+                }
+                _ => return Poll::Ready(Ok(None)),
+            };
+            match (frame.into_data(), &mut self.gzip) {
+                (Ok(data), Some(gzip)) => gzip.0.feed(data),
+                (Ok(data), None) => return Poll::Ready(Ok(Some(data))),
+                (Err(frame), _) => self.trailers = frame.into_trailers().ok(),
+            }
+        }
+    }
+
+    fn pass(&mut self, plain: Bytes) -> Bytes {
+        let clean = match &self.scrubber {
+            Some(scrubber) => scrubber.piece(&mut self.held, plain),
+            None => plain,
+        };
+        match &mut self.gzip {
+            Some(gzip) => gzip.1.wrap(&clean, false),
+            None => clean,
+        }
+    }
+
+    /// What was held back, now that nothing can follow it.
+    fn finish(&mut self) -> io::Result<Bytes> {
+        self.ended = true;
+        let mut rest = std::mem::take(&mut self.held);
+        if let Some(scrubber) = &self.scrubber {
+            rest = scrubber.replace(&rest).unwrap_or(rest);
+            self.trailers.iter_mut().for_each(|trailers| scrubber.headers(trailers));
+        }
+        match &mut self.gzip {
+            Some(gzip) => gzip.0.finish().map(|()| gzip.1.wrap(&rest, true)),
+            None => Ok(rest.into()),
+        }
+    }
+}
+
+/// Many servers end such a body without TLS's closing message, and clients accept that.
+fn is_bare_close(error: &hyper::Error) -> bool {
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
+    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::UnexpectedEof)
+}
+
+impl Body for ReplyBody {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        while !self.ended {
+            let data = match ready!(self.poll_plain(context))? {
+                Some(plain) => self.pass(plain),
+                None => self.finish()?,
+            };
+            if !data.is_empty() {
+                return Poll::Ready(Some(Ok(Frame::data(data))));
+            }
+        }
+        Poll::Ready(self.trailers.take().map(|trailers| Ok(Frame::trailers(trailers))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.ended && self.trailers.is_none()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self.source.size_hint().exact() {
+            Some(left) if self.gzip.is_none() => SizeHint::with_exact(left + self.held.len() as u64),
+            _ => SizeHint::default(),
+        }
+    }
+}

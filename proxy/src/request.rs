@@ -1,0 +1,88 @@
+//! What a request's head must satisfy, and the few edits that it gets.
+
+use hyper::Method;
+use hyper::header::{ACCEPT_ENCODING, HOST, HeaderMap, HeaderName, HeaderValue};
+use hyper::http::request::Parts;
+use policy::Host;
+
+use crate::connection::Connection;
+use crate::refusal::{Reason, Refusal};
+
+/// Every place that names a host must name the one that was dialled and judged. Otherwise a server
+/// that hosts many sites would carry the request to one that is not allowed.
+pub fn check_names(connection: &Connection, head: &Parts) -> Result<(), Refusal> {
+    let Connection { host, port, tls, sni, .. } = connection;
+    let agrees = |text: &str| {
+        Host::parse_with_port(text)
+            .is_ok_and(|named| named.0 == *host && named.1.is_none_or(|named| named == *port))
+    };
+    let mismatch = |detail| Err(Refusal::new(Reason::Mismatch, detail));
+    if head.method == Method::CONNECT {
+        return Err(Refusal::new(Reason::Protocol, "CONNECT would open a tunnel to another host"));
+    }
+    if sni.as_ref().is_some_and(|sni| sni != host) {
+        return mismatch("the TLS server name is another host's");
+    }
+    let mut headers = head.headers.get_all(HOST).iter();
+    let (Some(header), None) = (headers.next(), headers.next()) else {
+        return mismatch("a request needs exactly one Host header");
+    };
+    if !header.to_str().is_ok_and(agrees) {
+        return mismatch("the Host header names another host or port");
+    }
+    if let Some(authority) = head.uri.authority()
+        && !(agrees(authority.as_str()) && head.uri.scheme_str() == Some(if *tls { "https" } else { "http" }))
+    {
+        return mismatch("the request's target names another host, port or scheme");
+    }
+    Ok(())
+}
+
+/// Asks only for codings that the scrub can read.
+pub fn narrow_encodings(headers: &mut HeaderMap) {
+    let offered = || tokens(headers, &ACCEPT_ENCODING);
+    let readable = |offer: &&[u8]| {
+        let coding = offer.split(|&byte| byte == b';').next().unwrap_or_default().trim_ascii();
+        coding.eq_ignore_ascii_case(b"gzip") || coding.eq_ignore_ascii_case(b"identity")
+    };
+    if offered().all(|offer| readable(&offer)) {
+        return;
+    }
+    let kept = offered().filter(readable).collect::<Vec<_>>().join(&b", "[..]);
+    let kept = HeaderValue::from_bytes(&kept).ok().filter(|kept| !kept.is_empty());
+    headers.insert(ACCEPT_ENCODING, kept.unwrap_or(HeaderValue::from_static("identity")));
+}
+
+/// The items of a comma-separated header, over all its lines.
+pub fn tokens<'a>(headers: &'a HeaderMap, name: &HeaderName) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    let items =
+        headers.get_all(name).into_iter().flat_map(|line| line.as_bytes().split(|&byte| byte == b','));
+    items.map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
+}
+
+/// Removes headers and keeps the order of the rest, which `HeaderMap::remove` does not.
+pub fn remove_headers(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool) {
+    if headers.keys().any(&unwanted) {
+        let kept = headers.iter().filter(|(name, _)| !unwanted(name));
+        *headers = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_readable_codings_are_asked_for() {
+        for (offered, sent) in [
+            ("gzip, deflate, br, zstd", "gzip"),
+            ("br;q=1.0, GZIP;q=0.5, *;q=0.1", "GZIP;q=0.5"),
+            ("br", "identity"),
+            ("gzip,identity", "gzip,identity"),
+        ] {
+            let mut headers = HeaderMap::from_iter([(ACCEPT_ENCODING, HeaderValue::from_static(offered))]);
+            narrow_encodings(&mut headers);
+            assert_eq!(headers[ACCEPT_ENCODING], sent);
+        }
+    }
+}

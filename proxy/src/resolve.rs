@@ -1,0 +1,68 @@
+//! The real lookup. It takes a permit, so no question leaves for a name that is not allowed.
+
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
+
+use hickory_proto::op::Query;
+use hickory_proto::rr::{Name, RecordType};
+use hickory_resolver::config::{LookupIpStrategy, ResolveHosts};
+use hickory_resolver::net::NetError;
+use hickory_resolver::{Hosts, TokioResolver};
+use policy::Permit;
+use tokio::time::timeout;
+
+use crate::limits::DIAL_WAIT;
+use crate::lock;
+use crate::refusal::{Reason, Refusal};
+
+#[derive(Default)]
+pub struct Resolver(Mutex<Option<Arc<System>>>);
+
+/// /etc/hosts and /etc/resolv.conf, as they were when read.
+struct System {
+    hosts: Hosts,
+    dns: Result<TokioResolver, NetError>,
+}
+
+impl Resolver {
+    pub async fn lookup(&self, permit: &Permit) -> Result<Vec<IpAddr>, Refusal> {
+        let Some(name) = permit.host().name() else { return Ok(permit.host().ip().into_iter().collect()) };
+        let system = lock(&self.0).get_or_insert_with(|| Arc::new(System::read())).clone();
+        let found = timeout(DIAL_WAIT, system.lookup(name)).await.unwrap_or(Err(NetError::Timeout));
+        found.map_err(|error| {
+            // A laptop may have moved to another network, so the next lookup reads the files again.
+            *lock(&self.0) = None;
+            match error.is_no_records_found() {
+                true => Refusal::new(Reason::Upstream, "DNS has no address for this name"),
+                false => Refusal::upstream("the DNS lookup failed", &error),
+            }
+        })
+    }
+}
+
+impl System {
+    fn read() -> Self {
+        let dns = TokioResolver::builder_tokio().and_then(|mut builder| {
+            builder.options_mut().ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
+            builder.options_mut().use_hosts_file = ResolveHosts::Never;
+            builder.build()
+        });
+        Self { hosts: Hosts::from_system().unwrap_or_default(), dns }
+    }
+
+    async fn lookup(&self, name: &str) -> Result<Vec<IpAddr>, NetError> {
+        // The final dot keeps search domains out: name.corp.example was never allowed.
+        let name = Name::from_ascii(format!("{name}."))?;
+        // As in libc, a name in /etc/hosts is never asked of DNS, not even for the other family.
+        let mut listed = Vec::new();
+        for family in [RecordType::A, RecordType::AAAA] {
+            if let Some(lookup) = self.hosts.lookup_static_host(&Query::query(name.clone(), family)) {
+                listed.extend(lookup.answers().iter().filter_map(|record| record.data.ip_addr()));
+            }
+        }
+        if !listed.is_empty() {
+            return Ok(listed);
+        }
+        Ok(self.dns.as_ref().map_err(NetError::clone)?.lookup_ip(name).await?.iter().collect())
+    }
+}

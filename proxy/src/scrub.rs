@@ -1,0 +1,138 @@
+//! Turns real values back into placeholders. Both have one length, so framing never changes.
+
+use std::sync::Arc;
+
+use aho_corasick::{AhoCorasick, BuildError, MatchKind};
+use bytes::Bytes;
+use hyper::header::{HeaderMap, HeaderValue};
+
+use crate::Secret;
+use crate::limits::DISTINCT_SECRET_BYTES;
+use crate::request::remove_headers;
+
+pub struct Scrubbers {
+    all: Option<Arc<Scrubber>>,
+    distinct: Option<Arc<Scrubber>>,
+}
+
+impl Scrubbers {
+    pub fn new(secrets: &[Secret]) -> Result<Self, BuildError> {
+        let is_distinct = |secret: &&Secret| secret.placeholder().len() >= DISTINCT_SECRET_BYTES;
+        let all = Scrubber::new(secrets.iter())?;
+        let distinct = match secrets.iter().all(|secret| is_distinct(&secret)) {
+            true => all.clone(),
+            false => Scrubber::new(secrets.iter().filter(is_distinct))?,
+        };
+        Ok(Self { all, distinct })
+    }
+
+    /// The scrubber for a host that is bound to some secret, or to none.
+    pub fn on(&self, bound: bool) -> Option<&Arc<Scrubber>> {
+        if bound { self.all.as_ref() } else { self.distinct.as_ref() }
+    }
+}
+
+pub struct Scrubber {
+    finder: AhoCorasick,
+    forms: Vec<Form>,
+    longest: usize,
+    /// The bytes that a value might hold.
+    plausible: [bool; 256],
+}
+
+struct Form {
+    real: Vec<u8>,
+    placeholder: Vec<u8>,
+    /// How many leading bytes decide whether text is held back: the public prefix, or else one.
+    telling: usize,
+}
+
+impl Scrubber {
+    fn new<'a>(secrets: impl Iterator<Item = &'a Secret>) -> Result<Option<Arc<Self>>, BuildError> {
+        let form = |(real, placeholder): (Vec<u8>, Vec<u8>)| {
+            let shared = real.iter().zip(&placeholder).take_while(|(real, shown)| real == shown).count();
+            Form { real, placeholder, telling: shared.max(1) }
+        };
+        let forms: Vec<Form> = secrets.flat_map(Secret::forms).map(form).collect();
+        let Some(longest) = forms.iter().map(|form| form.real.len()).max() else { return Ok(None) };
+        let reals = || forms.iter().map(|form| &form.real);
+        let mut plausible = std::array::from_fn(|byte| (byte as u8).is_ascii_alphanumeric());
+        for &byte in reals().flatten().chain(b"-_+/") {
+            plausible[usize::from(byte)] = true;
+        }
+        let finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(reals())?;
+        Ok(Some(Arc::new(Self { finder, forms, longest, plausible })))
+    }
+
+    /// A whole text, scrubbed; `None` if it holds no value.
+    pub fn replace(&self, text: &[u8]) -> Option<Vec<u8>> {
+        self.replace_before(text, text.len()).0
+    }
+
+    pub fn headers(&self, headers: &mut HeaderMap) {
+        for value in headers.values_mut() {
+            if let Some(scrubbed) = self.replace(value.as_bytes()) {
+                *value = HeaderValue::try_from(scrubbed).unwrap_or(HeaderValue::from_static(""));
+            }
+        }
+        // Names are seen here in lower case, but go out as they came.
+        remove_headers(headers, |name| {
+            let name = name.as_str().as_bytes();
+            self.forms
+                .iter()
+                .any(|form| name.windows(form.real.len()).any(|part| part.eq_ignore_ascii_case(&form.real)))
+        });
+    }
+
+    /// Scrubs the next piece of a stream. An end that could begin a value stays in `held`.
+    pub fn piece(&self, held: &mut Vec<u8>, mut piece: Bytes) -> Bytes {
+        if !held.is_empty() {
+            held.extend_from_slice(&piece);
+            piece = std::mem::take(held).into();
+        }
+        let (scrubbed, settled) = self.replace_before(&piece, self.unsettled(&piece, 0));
+        held.extend_from_slice(&piece[settled..]);
+        let mut piece = scrubbed.map_or(piece, Bytes::from);
+        piece.truncate(settled);
+        piece
+    }
+
+    /// Replaces the values that start before `settled`, and moves that mark past any that crosses it.
+    fn replace_before(&self, text: &[u8], mut settled: usize) -> (Option<Vec<u8>>, usize) {
+        let mut copy = None;
+        for found in self.finder.find_iter(text) {
+            if found.start() >= settled {
+                break;
+            }
+            let placeholder = &self.forms[found.pattern().as_usize()].placeholder;
+            copy.get_or_insert_with(|| text.to_vec())[found.range()].copy_from_slice(placeholder);
+            if found.end() > settled {
+                settled = self.unsettled(text, found.end());
+            }
+        }
+        (copy, settled)
+    }
+
+    /// The first place, at or after `from`, where a value could start and run past the end of `text`.
+    ///
+    /// It judges by shape, not by the hidden bytes. If it compared those, a server and a client that work
+    /// together could learn a key byte by byte, by seeing which guesses are held back.
+    fn unsettled(&self, text: &[u8], from: usize) -> usize {
+        let run = text[from..]
+            .iter()
+            .rev()
+            .take(self.longest)
+            .take_while(|&&byte| self.plausible[usize::from(byte)]);
+        let could_begin = |tail: &[u8]| {
+            self.forms.iter().any(|form| {
+                let telling = form.telling.min(tail.len());
+                tail.len() < form.real.len()
+                    && tail[0] == form.real[0]
+                    && tail[..telling] == form.real[..telling]
+            })
+        };
+        (text.len() - run.count()..text.len())
+            .find(|&start| could_begin(&text[start..]))
+            .unwrap_or(text.len())
+    }
+}

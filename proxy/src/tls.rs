@@ -1,0 +1,98 @@
+//! TLS with the jail, under the run's authority, and with upstreams, under the host's roots.
+
+use std::io;
+use std::sync::{Arc, OnceLock};
+
+use certs::{Authority, UpstreamVerifier};
+use policy::Host;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::rustls::pki_types::ServerName;
+use tokio_rustls::rustls::server::{Acceptor, ResolvesServerCert};
+use tokio_rustls::rustls::sign::SingleCertAndKey;
+use tokio_rustls::rustls::{self, ClientConfig, ServerConfig};
+use tokio_rustls::{LazyConfigAcceptor, TlsConnector, client, server};
+
+use crate::limits::{CLIENT_IDLE, DIAL_WAIT};
+use crate::refusal::{Reason, Refusal};
+
+pub struct Tls {
+    authority: Arc<Authority>,
+    server: OnceLock<Result<ServerConfig, rustls::Error>>,
+    pub client: OnceLock<Result<TlsConnector, certs::Error>>,
+}
+
+impl Tls {
+    pub fn new(authority: Arc<Authority>) -> Self {
+        Self { authority, server: OnceLock::new(), client: OnceLock::new() }
+    }
+
+    /// Completes the handshake for whatever name the client asks for, so that a refusal can be read.
+    /// Returns that name, which the caller must compare with `dialled`.
+    pub async fn accept(
+        &self,
+        client: TcpStream,
+        dialled: &Host,
+    ) -> io::Result<(server::TlsStream<TcpStream>, Option<Host>)> {
+        let handshake = async {
+            let start = LazyConfigAcceptor::new(Acceptor::default(), client).await?;
+            let sni =
+                start.client_hello().server_name().map(Host::parse).transpose().map_err(io::Error::other)?;
+            let config = self.server_config(sni.as_ref().unwrap_or(dialled))?;
+            Ok((start.into_stream(config).await?, sni))
+        };
+        timeout(CLIENT_IDLE, handshake).await?
+    }
+
+    fn server_config(&self, host: &Host) -> io::Result<Arc<ServerConfig>> {
+        let leaf = self.authority.leaf(&server_name(host)?.to_str()).map_err(io::Error::other)?;
+        let leaf: Arc<dyn ResolvesServerCert> = Arc::new(SingleCertAndKey::from(leaf));
+        // Clones share one session cache, so clients can resume.
+        let shared = self.server.get_or_init(|| {
+            let builder = ServerConfig::builder_with_provider(certs::provider());
+            let builder = builder.with_safe_default_protocol_versions()?;
+            let mut config = builder.with_no_client_auth().with_cert_resolver(leaf.clone());
+            config.alpn_protocols = vec![b"http/1.1".into(), b"http/1.0".into()];
+            Ok(config)
+        });
+        let mut config = shared.clone().map_err(io::Error::other)?;
+        config.cert_resolver = leaf;
+        Ok(Arc::new(config))
+    }
+
+    pub async fn connect(
+        &self,
+        stream: TcpStream,
+        host: &Host,
+    ) -> Result<client::TlsStream<TcpStream>, Refusal> {
+        let connector = self.client.get_or_init(|| connector(UpstreamVerifier::from_system()?)).as_ref();
+        let connector = connector.map_err(|error| Refusal::upstream("cannot verify it", error))?;
+        let handshake = async { timeout(DIAL_WAIT, connector.connect(server_name(host)?, stream)).await? };
+        handshake.await.map_err(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+            Some(rustls::Error::General(verdict)) => Refusal::new(
+                Reason::Upstream,
+                format!(
+                    "{verdict}; nothing was sent. The user can trust an issuer by naming it in SSL_CERT_FILE"
+                ),
+            ),
+            _ => Refusal::upstream("the TLS handshake failed", &error),
+        })
+    }
+}
+
+pub fn connector(verifier: UpstreamVerifier) -> Result<TlsConnector, certs::Error> {
+    let mut config = ClientConfig::builder_with_provider(certs::provider())
+        .with_safe_default_protocol_versions()?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier))
+        .with_no_client_auth();
+    config.alpn_protocols = vec![b"http/1.1".into()];
+    Ok(Arc::new(config).into())
+}
+
+fn server_name(host: &Host) -> io::Result<ServerName<'static>> {
+    match host.ip() {
+        Some(address) => Ok(address.into()),
+        None => ServerName::try_from(host.to_string()).map_err(io::Error::other),
+    }
+}

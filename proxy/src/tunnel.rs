@@ -1,0 +1,31 @@
+//! Opaque TCP, for allowed ports that need not speak HTTP.
+
+use policy::Permit;
+use tokio::io::copy_bidirectional_with_sizes;
+use tokio::net::TcpStream;
+
+use crate::Proxy;
+use crate::dial::dial;
+use crate::limits::TUNNEL_BUFFER_BYTES;
+use crate::log::Record;
+
+/// Dials without waiting for the client, since the server may speak first.
+pub async fn serve(proxy: &Proxy, mut client: TcpStream, permit: &Permit) {
+    let mut record = Record::new(proxy, permit.host(), permit.port());
+    record.allowed_by = Some(permit.rule().clone());
+    let dialled = Box::pin(dial(proxy, permit)).await;
+    record.refusal = dialled.as_ref().err().cloned();
+    drop(record);
+    let Ok(mut server) = dialled else { return reset(client) };
+    let size = TUNNEL_BUFFER_BYTES;
+    if copy_bidirectional_with_sizes(&mut client, &mut server, size, size).await.is_err() {
+        reset(client);
+        reset(server);
+    }
+}
+
+/// Closes so that the peer sees an error, not an orderly end.
+pub fn reset(stream: TcpStream) {
+    // It fails only on a socket that is already dead.
+    let _ = stream.set_zero_linger();
+}
