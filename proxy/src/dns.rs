@@ -117,3 +117,44 @@ impl Names {
         Ok(Some(Record::from_rdata(query.name.clone(), TTL_SECONDS, RData::A(address.into()))))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use hickory_proto::rr::Name;
+
+    use super::*;
+
+    fn ask(names: &Names, labels: &[&str], kind: RecordType) -> (ResponseCode, Option<String>) {
+        let name = Name::from_labels(labels.iter().map(|label| label.as_bytes())).unwrap();
+        let mut question = Message::query();
+        question.add_query(Query::query(name, kind));
+        let reply = Message::from_vec(&names.reply(&question.to_vec().unwrap()).unwrap()).unwrap();
+        (reply.metadata.response_code, reply.answers.first().map(|record| record.data.to_string()))
+    }
+
+    #[test]
+    fn each_name_has_one_address_that_leads_back_to_it() {
+        let names = Names::default();
+        let a = |labels| ask(&names, labels, RecordType::A).1.unwrap();
+        assert_eq!(
+            [a(&["a", "test"]), a(&["_b", "test"]), a(&["A", "Test"])],
+            ["198.18.0.2", "198.18.0.3", "198.18.0.2"]
+        );
+        assert_eq!(a(&["app", "localhost"]), "127.0.0.1");
+        let hosts = [1, 3, 4].map(|last| names.host_at(Ipv4Addr::new(198, 18, 0, last)).to_string());
+        assert_eq!(hosts, ["198.18.0.1", "_b.test", "198.18.0.4"]);
+        assert_eq!(ask(&names, &["a", "test"], RecordType::AAAA), (ResponseCode::NoError, None));
+        assert_eq!(ask(&names, &["a.b", "test"], RecordType::A), (ResponseCode::NXDomain, None));
+        assert_eq!(names.reply(b"junk"), None);
+    }
+
+    #[test]
+    fn a_full_pool_keeps_its_names() {
+        let names = Names::default();
+        for n in 0..MAX_NAMES {
+            names.address_of(Host::parse(&format!("n{n}")).unwrap()).unwrap();
+        }
+        assert_eq!(ask(&names, &["new"], RecordType::A), (ResponseCode::ServFail, None));
+        assert_eq!(ask(&names, &["n0"], RecordType::A).1.unwrap(), "198.18.0.2");
+    }
+}

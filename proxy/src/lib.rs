@@ -29,6 +29,8 @@ mod request;
 mod resolve;
 mod scrub;
 mod secret;
+#[cfg(test)]
+mod tests;
 mod tls;
 mod tunnel;
 mod upstream;

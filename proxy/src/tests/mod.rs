@@ -1,0 +1,20 @@
+//! The proxy between curl and a scripted server, all on loopback.
+
+mod listening;
+mod requests;
+mod rig;
+mod scrubbing;
+
+use policy::{Layer, Policy};
+
+use crate::Secret;
+
+const KEY: &str = "sk-ant-api03-Real0Value1That2Stays3Outside";
+
+fn policy(text: &str) -> Policy {
+    Policy::new(vec![Layer::parse("policy.toml", text).unwrap()]).unwrap()
+}
+
+fn secret(policy: &Policy, value: &str) -> Secret {
+    Secret::new(policy.secrets()[0].clone(), value.into(), b"salt").unwrap()
+}

@@ -1,0 +1,46 @@
+use bytes::Bytes;
+
+use super::{KEY, policy, secret};
+use crate::Secret;
+use crate::scrub::Scrubbers;
+
+fn secrets<const N: usize>(values: [&str; N]) -> [Secret; N] {
+    values.map(|value| secret(&policy(&format!("secret.K{}.hosts = 'a'", value.len())), value))
+}
+
+#[test]
+fn no_split_lets_a_value_through() {
+    let longer = format!("{KEY}AndMore");
+    let held = secrets([KEY, &longer, "pass word!"]);
+    let scrubbers = Scrubbers::new(&held).unwrap();
+    let text = |[a, b, c]: [&str; 3]| format!("sk-{a}{b} sk-ant {c}{a}\n");
+    let (real, shown) = (text([KEY, &longer, "pass word!"]), text(held.each_ref().map(Secret::placeholder)));
+    for size in 1..real.len() {
+        let mut carry = Vec::new();
+        let pass = |piece| scrubbers.on(true).unwrap().piece(&mut carry, Bytes::copy_from_slice(piece));
+        assert_eq!(
+            real.as_bytes().chunks(size).flat_map(pass).collect::<Vec<_>>(),
+            shown.as_bytes(),
+            "{size}"
+        );
+    }
+    assert_eq!(scrubbers.on(false).unwrap().replace(b"pass word!"), None);
+}
+
+#[test]
+fn what_is_held_back_tells_nothing_of_the_value() {
+    let scrubbers = Scrubbers::new(&secrets([KEY])).unwrap();
+    let passed = |text: &'static str| scrubbers.on(true).unwrap().piece(&mut Vec::new(), text.into());
+    assert_eq!(passed("data: sk-ant-api03-Re\n\n"), "data: sk-ant-api03-Re\n\n");
+    assert_eq!(passed("data: tick"), "data: tick");
+    assert_eq!([passed("a sk-ant-api03-Re"), passed("a sk-ant-api03-Xy")], ["a ", "a "]);
+}
+
+#[test]
+fn an_unusable_value_is_named_but_not_shown() {
+    for value in [" \n", "xyz", "first\nsecond"] {
+        let rule = policy("secret.TOKEN.hosts = 'a'").secrets()[0].clone();
+        let error = Secret::new(rule, value.into(), b"").err().unwrap().to_string();
+        assert!(error.contains("TOKEN") && !error.contains(value), "{error}");
+    }
+}
