@@ -10,7 +10,10 @@ fn verifies(trusted: &Authority, leaf: &[u8], check: &str, host: &str) -> bool {
     let script = r#"openssl x509 -inform der |
         openssl verify -x509_strict -auth_level 2 -purpose sslserver -CAfile <(echo "$1") "$2" "$3""#;
     let mut bash = Command::new("bash");
-    bash.args(["-c", script, "-", trusted.pem(), check, host]).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+    bash.args(["-c", script, "-", trusted.pem(), check, host])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
     let mut child = bash.spawn().unwrap();
     child.stdin.take().unwrap().write_all(leaf).expect("this test needs openssl");
     let status = child.wait().unwrap();

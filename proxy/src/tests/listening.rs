@@ -13,9 +13,11 @@ const QUESTION: &[u8] = b"id\x01\0\0\x01\0\0\0\0\0\0\x01a\x04test\0\0\x01\0\x01"
 async fn every_listener_answers() {
     let [tcp, dns_tcp] = [(); 2].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap());
     let dns_udp = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
-    let [web, stream, datagram] = [tcp.local_addr(), dns_tcp.local_addr(), dns_udp.local_addr()].map(Result::unwrap);
+    let [web, stream, datagram] =
+        [tcp.local_addr(), dns_tcp.local_addr(), dns_udp.local_addr()].map(Result::unwrap);
     let (authority, log) = (certs::Authority::new().unwrap().into(), Arc::new(Lines::default()));
-    let proxy = Proxy::new(Config { policy: policy("").into(), authority, secrets: Vec::new(), log: log.clone() });
+    let proxy =
+        Proxy::new(Config { policy: policy("").into(), authority, secrets: Vec::new(), log: log.clone() });
     tokio::spawn(proxy.serve(Listeners { tcp: vec![tcp], dns_udp, dns_tcp }));
 
     let (client, mut reply) = (UdpSocket::bind("127.0.0.1:0").await.unwrap(), vec![0; 512]);
