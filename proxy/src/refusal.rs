@@ -72,7 +72,7 @@ impl Refusal {
                 Self { rule: Some(rule), ..Self::new(Reason::Denied, detail) }
             }
             Blocked::NotPublic(range) => {
-                let detail = format!("it resolves to {address}, which is {range}");
+                let detail = format!("it resolves to {address}, {range}, and private networks are closed");
                 Self { entry: Some(address.into()), ..Self::new(Reason::Address, detail) }
             }
         }
