@@ -1,1 +1,30 @@
+//! A [`Plan`] goes in and a running jail comes out.
+//!
+//! The caller (the supervisor) forks init with [`Init::fork`] before it reads any secret, and later sends
+//! it the plan. `init.rs` is the list of what then happens, in order; each step has a file of its own.
 
+mod beneath;
+mod channel;
+mod command;
+mod error;
+mod handle;
+mod init;
+mod landlock;
+mod mounts;
+mod namespaces;
+mod netlink;
+mod network;
+mod plan;
+mod redirect;
+mod seccomp;
+mod signals;
+#[allow(unsafe_code)]
+mod sys;
+
+pub use error::Error;
+pub use handle::{Change, Init, Jail, Sockets};
+pub use landlock::guards_unix_sockets;
+pub use network::OWN_ADDRESS;
+pub use nix::sys::signal::Signal;
+pub use plan::{Command, Entry, Mount, Node, Plan, Source, Terminal, Upper};
+pub use signals::Signals;

@@ -1,0 +1,105 @@
+//! The supervisor's hold on a jail.
+
+use std::io;
+use std::net::{TcpListener, UdpSocket};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::channel::{Channel, Order, Report};
+use crate::error::{During, Step};
+use crate::{Error, Plan, init, namespaces, sys};
+
+/// An init that waits for its plan. Dropping it kills it, and with it everything in the jail.
+pub struct Init {
+    pid: Pid,
+    channel: Channel,
+}
+
+/// A jail whose command has started. Readable when [`Jail::change`] has news.
+pub struct Jail(Init);
+
+/// The supervisor's ends of the jail's only ways out.
+pub struct Sockets {
+    pub tcp: Vec<TcpListener>,
+    pub dns_udp: UdpSocket,
+    pub dns_tcp: TcpListener,
+    pub pty: Option<OwnedFd>,
+}
+
+pub enum Change {
+    Stopped(Signal),
+    /// The command's status, or 128+N after signal N. No process is left in the jail.
+    Exited(u8),
+}
+
+impl Init {
+    /// Call this before starting a thread and before reading a secret or a variable: init begins as a copy of
+    /// this process with its environment wiped. It builds the network while the caller makes the plan.
+    pub fn fork() -> Result<Self, Error> {
+        let (ours, theirs) = Channel::pair().during(|| Step::Init)?;
+        let identity = namespaces::Identity::current();
+        let Some(pid) = namespaces::fork()? else { sys::exit(init::main(&theirs, identity)) };
+        let init = Self { pid, channel: ours };
+        // No core dump, and no debugger or /proc reader that runs as this user, gets at the secrets.
+        nix::sys::prctl::set_dumpable(false).during(|| Step::Privileges)?;
+        Ok(init)
+    }
+
+    pub fn start(self, plan: Plan) -> Result<(Jail, Sockets), Error> {
+        // If init has failed already the order cannot be sent, and its report says why.
+        let sent = self.channel.send(&Order::Start(plan), &[]);
+        let (report, descriptors) = self.channel.receive().or_else(|error| sent.and(Err(error))).during(|| Step::Init)?;
+        let mut descriptors = descriptors.into_iter();
+        match (report, descriptors.next(), descriptors.next()) {
+            (Report::Failed(error), ..) => Err(error),
+            (Report::Started { pty }, Some(udp), Some(tcp)) => {
+                let pty = if pty { descriptors.next() } else { None };
+                let listeners = descriptors.map(TcpListener::from).collect();
+                Ok((Jail(self), Sockets { tcp: listeners, dns_udp: udp.into(), dns_tcp: tcp.into(), pty }))
+            }
+            _ => Err(io::Error::other("its sockets did not arrive")).during(|| Step::Init),
+        }
+    }
+}
+
+impl Drop for Init {
+    fn drop(&mut self) {
+        // Init is never reaped here, so the id is still its own. Waiting would only add the time that the
+        // kernel takes to tear the namespaces down.
+        let _ = kill(self.pid, Signal::SIGKILL);
+    }
+}
+
+impl Jail {
+    /// Signals the command, or its whole process group as a terminal does.
+    pub fn signal(&self, signal: Signal, group: bool) {
+        self.order(&Order::Signal { number: signal as i32, group });
+    }
+
+    pub fn resume(&self, foreground: bool) {
+        self.order(&Order::Resume { foreground });
+    }
+
+    fn order(&self, order: &Order) {
+        // This fails only once init has ended, which `change` reports.
+        let _ = self.0.channel.send(order, &[]);
+    }
+
+    /// Waits for the command to stop or end.
+    pub fn change(&self) -> Result<Change, Error> {
+        match self.0.channel.receive().during(|| Step::Init)?.0 {
+            Report::Stopped(number) => Ok(Change::Stopped(Signal::try_from(number).unwrap_or(Signal::SIGTSTP))),
+            Report::Exited(status) => Ok(Change::Exited(status)),
+            Report::Failed(error) => Err(error),
+            Report::Started { .. } => Err(io::Error::other("it started twice")).during(|| Step::Init),
+        }
+    }
+}
+
+impl AsFd for Jail {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.channel.as_fd()
+    }
+}

@@ -1,0 +1,187 @@
+//! Builds the jail's file tree and moves into it.
+
+use std::io::{self, Write};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY};
+use rustix::fs::{Mode, OFlags};
+use rustix::mount::{
+    self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
+};
+use rustix::process::{Resource, Rlimit, fchdir, getrlimit, pivot_root, setrlimit, umask};
+
+use crate::error::{During, Step};
+use crate::{Entry, Error, Mount, Source, Upper, beneath, sys};
+
+/// Where the tree is put together: a folder that every kernel has and that no mount is taken from.
+const STAGE: &str = "/proc/fs";
+const INERT: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
+
+/// Returns the places that the jail may write to.
+pub fn build(mounts: &[Mount]) -> Result<Vec<OwnedFd>, Error> {
+    // Planned modes are exact, and each mount holds a descriptor. The command gets the user's settings back.
+    let (mask, limit) = (umask(Mode::empty()), getrlimit(Resource::Nofile));
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).during(|| Step::Root)?;
+    let stage = Stage::new().during(|| Step::Root)?;
+
+    // Children first: the kernel objects to an upper folder that lies inside one already in use.
+    let mut made = Vec::new();
+    for (number, mount) in mounts.iter().enumerate().rev() {
+        made.push(stage.make(number, mount).during(|| step_of(mount))?);
+    }
+    let root = made.pop().flatten().ok_or_else(|| io::Error::other("the plan has none")).during(|| Step::Root)?;
+    stage.folder("root").and_then(|place| attach(&root, place)).during(|| Step::Root)?;
+
+    let (mut writable, mut to_seal) = (Vec::new(), Vec::new());
+    for (mount, made) in mounts.iter().skip(1).zip(made.into_iter().rev()) {
+        let Some(placed) = place(&root, &mount.at, made).during(|| Step::Mount(mount.at.clone()))? else { continue };
+        match mount.source {
+            Source::Private { writable: false, .. } => to_seal.push(placed),
+            Source::Private { .. }
+            | Source::Host { writable: true }
+            | Source::Proc { writable: true }
+            | Source::Layered { upper: Some(_), .. } => writable.push(placed),
+            _ => {}
+        }
+    }
+    // These stayed writable until now for the sake of the mount points in them.
+    for mount in to_seal {
+        sys::restrict_mount(mount.as_fd(), MOUNT_ATTR_RDONLY, false).during(|| Step::Root)?;
+    }
+    enter(&root).during(|| Step::Root)?;
+    umask(mask);
+    setrlimit(Resource::Nofile, limit).during(|| Step::Root)?;
+    Ok(writable)
+}
+
+fn step_of(mount: &Mount) -> Step {
+    match mount.source {
+        Source::Proc { .. } => Step::Proc,
+        Source::Layered { .. } => Step::Overlay(mount.at.clone()),
+        _ => Step::Mount(mount.at.clone()),
+    }
+}
+
+/// A tmpfs for masks and generated files.
+struct Stage(OwnedFd);
+
+impl Stage {
+    fn new() -> io::Result<Self> {
+        // Otherwise what the host mounts later would appear in the jail, writable.
+        mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+        let stage = new_file_system("tmpfs", &[], INERT)?;
+        attach(&stage, beneath::open_on_host(Path::new(STAGE), OFlags::PATH)?)?;
+        Ok(Self(stage))
+    }
+
+    fn folder(&self, name: &str) -> io::Result<OwnedFd> {
+        beneath::open_or_create(&self.0, Path::new(name), true)
+    }
+
+    /// A mount that is not yet attached, or `None` if it is to be taken from the jail's own tree.
+    fn make(&self, number: usize, Mount { at, source }: &Mount) -> io::Result<Option<OwnedFd>> {
+        let from_host = |flags| copy_tree(beneath::open_on_host(at, OFlags::PATH)?, flags);
+        let sealed_unless = |writable: &bool| if *writable { INERT } else { INERT | MOUNT_ATTR_RDONLY };
+        let made = match source {
+            Source::Host { writable } => from_host(sealed_unless(writable))?,
+            // Read-only stops a change of the node's mode or times; the device itself can still be written.
+            Source::Device => from_host(MOUNT_ATTR_NOSUID | MOUNT_ATTR_RDONLY)?,
+            Source::Private { mode, entries, .. } => {
+                let tmpfs = new_file_system("tmpfs", &[("mode", &format!("{mode:o}"))], INERT)?;
+                beneath::populate(&tmpfs, at, entries)?;
+                tmpfs
+            }
+            Source::Layered { upper, mask, host, or_read_only } => {
+                match self.overlay(number, at, upper.as_ref(), mask, *host) {
+                    Err(_) if *or_read_only && mask.is_empty() => from_host(INERT | MOUNT_ATTR_RDONLY)?,
+                    other => other?,
+                }
+            }
+            Source::File(contents) => {
+                let name = PathBuf::from(number.to_string());
+                beneath::create(&self.0, &name, 0o644)?.write_all(contents)?;
+                copy_tree(beneath::open(&self.0, &name)?, INERT | MOUNT_ATTR_RDONLY)?
+            }
+            Source::Proc { writable } => new_file_system("proc", &[], sealed_unless(writable))?,
+            Source::Ptys => new_file_system("devpts", &[("ptmxmode", "666"), ("mode", "620")], MOUNT_ATTR_NOSUID)?,
+            Source::ReadOnly => return Ok(None),
+        };
+        Ok(Some(made))
+    }
+
+    fn overlay(&self, number: usize, at: &Path, upper: Option<&Upper>, mask: &[Entry], host: bool) -> io::Result<OwnedFd> {
+        let on_host = |path: &Path| beneath::open_on_host(path, OFlags::PATH | OFlags::DIRECTORY);
+        let mask_layer = self.folder(&number.to_string())?;
+        beneath::populate(&mask_layer, at, mask)?;
+        let mut lower = Vec::from_iter(upper.and_then(|upper| on_host(upper.below.as_ref()?.as_ref()).ok()));
+        lower.push(mask_layer);
+        if host {
+            lower.push(on_host(at)?);
+        }
+        // Naming layers by descriptor leaves no character to escape and no path to race.
+        let name = |layer: &OwnedFd| format!("/proc/self/fd/{}", layer.as_raw_fd());
+        let lower_names = lower.iter().map(name).collect::<Vec<_>>().join(":");
+        let Some(upper) = upper else {
+            return new_file_system("overlay", &[("lowerdir", &lower_names), ("userxattr", "")], INERT);
+        };
+        // `volatile` skips a sync of the whole disk at exit, and leaves this mark against being mounted again.
+        let _ = std::fs::remove_dir_all(upper.work.join("work/incompat"));
+        let host_root = on_host(Path::new("/"))?;
+        let folder = beneath::open_or_create(&host_root, &upper.folder, true)?;
+        let work = beneath::open_or_create(&host_root, &upper.work, true)?;
+        let (folder_name, work_name) = (name(&folder), name(&work));
+        let layers = [("lowerdir", &*lower_names), ("upperdir", &folder_name), ("workdir", &work_name)];
+        new_file_system("overlay", &[&layers[..], &[("userxattr", ""), ("volatile", "")]].concat(), INERT)
+    }
+}
+
+/// An option with an empty value is a flag.
+fn new_file_system(kind: &str, options: &[(&str, &str)], flags: u64) -> io::Result<OwnedFd> {
+    let context = mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+    for (key, value) in [("source", kind)].iter().chain(options) {
+        match *value {
+            "" => mount::fsconfig_set_flag(&context, *key)?,
+            value => mount::fsconfig_set_string(&context, *key, value)?,
+        }
+    }
+    mount::fsconfig_create(&context)?;
+    Ok(mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::from_bits_retain(flags as u32))?)
+}
+
+/// A user namespace may not part a mount from those below it, so the copy and its flags are recursive.
+fn copy_tree(of: OwnedFd, flags: u64) -> io::Result<OwnedFd> {
+    let how = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_RECURSIVE
+        | OpenTreeFlags::AT_EMPTY_PATH;
+    let copy = mount::open_tree(of, "", how)?;
+    sys::restrict_mount(copy.as_fd(), flags, true)?;
+    Ok(copy)
+}
+
+fn attach(mount: impl AsFd, place: OwnedFd) -> io::Result<()> {
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    Ok(mount::move_mount(mount, "", place, "", flags)?)
+}
+
+/// Attaches `made` at `at`. With nothing made, makes what is there read-only, if anything is.
+fn place(root: &OwnedFd, at: &Path, made: Option<OwnedFd>) -> io::Result<Option<OwnedFd>> {
+    let mount = match made {
+        Some(made) => made,
+        None => match beneath::open(root, at) {
+            Err(missing) if missing.kind() == io::ErrorKind::NotFound => return Ok(None),
+            found => copy_tree(found?, MOUNT_ATTR_RDONLY)?,
+        },
+    };
+    attach(&mount, beneath::open_or_create(root, at, beneath::is_folder(&mount)?)?)?;
+    Ok(Some(mount))
+}
+
+/// Unlike chroot, this leaves the host's tree nowhere in the namespace.
+fn enter(root: &OwnedFd) -> io::Result<()> {
+    fchdir(root)?;
+    pivot_root(".", ".")?;
+    mount::unmount(".", UnmountFlags::DETACH)?;
+    std::env::set_current_dir("/")
+}

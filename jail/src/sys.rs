@@ -1,0 +1,135 @@
+//! Every `unsafe` block of the project: the calls that no library offers in a safe form.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::sync::atomic::{AtomicI32, Ordering};
+
+use nix::errno::Errno;
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+use nix::unistd::Pid;
+
+fn checked(result: libc::c_long) -> io::Result<libc::c_long> {
+    Ok(Errno::result(result)?)
+}
+
+/// Forks into new namespaces. The parent gets the child's id, and the child `None` and a wiped environment.
+pub fn fork_into(namespaces: libc::c_int) -> io::Result<Option<Pid>> {
+    if std::fs::read_dir("/proc/self/task")?.count() != 1 {
+        return Err(io::Error::other("init must be forked before any thread starts"));
+    }
+    // SAFETY: with no stack given, clone returns twice as fork does. There is one thread, checked above, so
+    // the child inherits no lock that another thread holds.
+    let child = checked(unsafe { libc::syscall(libc::SYS_clone, namespaces | libc::SIGCHLD, 0, 0, 0, 0) })?;
+    if child != 0 {
+        return Ok(Some(Pid::from_raw(child as libc::pid_t)));
+    }
+    unsafe extern "C" {
+        static environ: *const *mut libc::c_char;
+    }
+    // SAFETY: `environ` is null or a null-ended array of writable C strings, and no other thread reads it.
+    // Rust hands out only copies of variables, so nothing borrows the bytes that are zeroed.
+    unsafe {
+        let mut variable = environ;
+        while !variable.is_null() && !(*variable).is_null() {
+            std::ptr::write_bytes(*variable, 0, libc::strlen(*variable));
+            variable = variable.add(1);
+        }
+        libc::clearenv();
+    }
+    Ok(None)
+}
+
+/// Closes every descriptor above 2 but `keep`. Only for a forked child that never returns to its caller.
+pub fn close_all_but(keep: BorrowedFd) -> io::Result<()> {
+    let keep = keep.as_raw_fd().unsigned_abs();
+    for (first, last) in [(3, keep.saturating_sub(1)), (keep + 1, u32::MAX)] {
+        if first <= last {
+            // SAFETY: the owners of these descriptors are in stack frames that the child never returns to.
+            checked(unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) })?;
+        }
+    }
+    Ok(())
+}
+
+/// Ends the process without running the exit handlers that it inherited.
+pub fn exit(status: i32) -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(status) }
+}
+
+/// Adds `MOUNT_ATTR_*` flags to a mount, and to those below it if `recursive`.
+pub fn restrict_mount(mount: BorrowedFd, flags: u64, recursive: bool) -> io::Result<()> {
+    let change = libc::mount_attr { attr_set: flags, attr_clr: 0, propagation: 0, userns_fd: 0 };
+    let how = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
+    // SAFETY: the kernel only reads the string and the struct, whose size is passed and which outlive the call.
+    checked(unsafe {
+        libc::syscall(libc::SYS_mount_setattr, mount.as_raw_fd(), c"".as_ptr(), how, &raw const change, size_of_val(&change))
+    })
+    .map(drop)
+}
+
+/// Installs a seccomp filter on this process and all that it starts.
+pub fn install_filter(program: &[libc::sock_filter]) -> io::Result<()> {
+    let len = u16::try_from(program.len()).map_err(io::Error::other)?;
+    let program = libc::sock_fprog { len, filter: program.as_ptr().cast_mut() };
+    // SAFETY: the kernel copies `len` instructions from a slice of that length, and writes to none.
+    checked(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &raw const program) }).map(drop)
+}
+
+/// The version of Landlock that the kernel offers.
+pub fn landlock_abi() -> io::Result<i32> {
+    const ASK_FOR_VERSION: u32 = 1;
+    // SAFETY: with this flag the kernel reads no memory, and requires the null pointer.
+    checked(unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, std::ptr::null::<u8>(), 0usize, ASK_FOR_VERSION) })
+        .map(|version| version as i32)
+}
+
+/// Has `command` start with no signal blocked, and in the foreground of `terminal` if one is given.
+pub fn prepare(command: &mut std::process::Command, terminal: Option<OwnedFd>) {
+    let in_child = move || {
+        if let Some(terminal) = &terminal {
+            rustix::termios::tcsetpgrp(terminal, rustix::process::getpid())?;
+        }
+        Ok(SigSet::empty().thread_set_mask()?)
+    };
+    // SAFETY: the closure makes three system calls, and neither allocates nor takes a lock.
+    unsafe { command.pre_exec(in_child) };
+}
+
+static SIGNAL_PIPE: AtomicI32 = AtomicI32::new(-1);
+
+extern "C" fn write_to_pipe(signal: libc::c_int) {
+    let (errno, number) = (Errno::last_raw(), signal as u8);
+    // SAFETY: `write` is async-signal-safe and reads one live byte. The pipe is never closed.
+    unsafe { libc::write(SIGNAL_PIPE.load(Ordering::Relaxed), (&raw const number).cast(), 1) };
+    Errno::set_raw(errno);
+}
+
+/// Names the pipe that gets a byte for each signal set to [`Handling::Pipe`].
+pub fn set_signal_pipe(pipe: OwnedFd) {
+    SIGNAL_PIPE.store(pipe.into_raw_fd(), Ordering::Relaxed);
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Handling {
+    Default,
+    Ignore,
+    Pipe,
+}
+
+/// Sets what a signal does, and returns what it did.
+pub fn handle(signal: Signal, handling: Handling) -> io::Result<Handling> {
+    let handler = match handling {
+        Handling::Default => SigHandler::SigDfl,
+        Handling::Ignore => SigHandler::SigIgn,
+        Handling::Pipe => SigHandler::Handler(write_to_pipe),
+    };
+    // SAFETY: the one handler is async-signal-safe, and the old handler is never called.
+    let old = unsafe { sigaction(signal, &SigAction::new(handler, SaFlags::SA_RESTART, SigSet::empty())) }?;
+    Ok(match old.handler() {
+        SigHandler::SigDfl => Handling::Default,
+        SigHandler::SigIgn => Handling::Ignore,
+        _ => Handling::Pipe,
+    })
+}
