@@ -1,1 +1,49 @@
-fn main() {}
+//! The supervisor: reads the policy, holds the secrets, and wires the jail to the proxy.
+
+mod cli;
+mod environment;
+mod layers;
+mod notices;
+mod places;
+mod profiles;
+mod project;
+mod proxy_thread;
+mod record;
+mod run;
+mod secrets;
+mod sensitive;
+mod store;
+mod terminal;
+mod trust;
+mod view;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use cli::{Cli, Subcommand};
+
+/// egressjail's own failure, as `env` and `timeout` report theirs.
+const FAILED: u8 = 125;
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(message) => {
+            let _ = message.print();
+            return ExitCode::from(if message.use_stderr() { FAILED } else { 0 });
+        }
+    };
+    let status = match cli.subcommand.unwrap_or(Subcommand::Run(Box::new(cli.run))) {
+        Subcommand::Run(options) => run::run(&options),
+        Subcommand::Trust => trust::command(),
+    };
+    ExitCode::from(status.unwrap_or_else(|error| {
+        notices::say(format_args!("{error:#}"));
+        match error.downcast_ref() {
+            Some(jail::Error::NotFound(_)) => 127,
+            Some(jail::Error::NotRunnable(..)) => 126,
+            _ => FAILED,
+        }
+    }))
+}

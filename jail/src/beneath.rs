@@ -59,7 +59,9 @@ pub fn populate(root: impl AsFd, shown_at: &Path, entries: &[Entry]) -> io::Resu
             Node::Whiteout => fs::mknodat(&root, path, FileType::CharacterDevice, Mode::empty(), 0)?,
             Node::Copy => {
                 // A file that has gone, or that the user cannot read, is not missed.
-                let Ok(real) = open_on_host(&shown_at.join(path), OFlags::RDONLY | OFlags::NONBLOCK) else { continue };
+                let Ok(real) = open_on_host(&shown_at.join(path), OFlags::RDONLY | OFlags::NONBLOCK) else {
+                    continue;
+                };
                 let mut real = File::from(real);
                 let mut copy = create(&root, path, fs::fstat(&real)?.st_mode)?;
                 io::copy(&mut real, &mut copy)?;

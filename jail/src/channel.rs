@@ -7,8 +7,8 @@ use std::os::unix::net::UnixStream;
 
 use rustix::io::retry_on_intr;
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
-    recvmsg, sendmsg,
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
+    SendFlags, recvmsg, sendmsg,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -24,9 +24,14 @@ const MAX_MESSAGE_BYTES: usize = 256 << 20;
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     Start(Plan),
-    Signal { number: i32, group: bool },
+    Signal {
+        number: i32,
+        group: bool,
+    },
     /// Continue the stopped command, in the foreground of its pty if asked.
-    Resume { foreground: bool },
+    Resume {
+        foreground: bool,
+    },
 }
 
 /// From init.
@@ -34,7 +39,9 @@ pub enum Order {
 pub enum Report {
     Failed(Error),
     /// Comes with the resolver's UDP and TCP sockets, the pty if there is one, and then the listeners.
-    Started { pty: bool },
+    Started {
+        pty: bool,
+    },
     Stopped(i32),
     Exited(u8),
 }
@@ -63,7 +70,8 @@ impl Channel {
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let mut length = [0; size_of::<usize>()];
         let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::WAITALL;
-        let got = retry_on_intr(|| recvmsg(&self.0, &mut [IoSliceMut::new(&mut length)], &mut control, flags))?;
+        let got =
+            retry_on_intr(|| recvmsg(&self.0, &mut [IoSliceMut::new(&mut length)], &mut control, flags))?;
         if got.bytes != length.len() {
             return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it has ended"));
         }

@@ -91,7 +91,8 @@ const CONTAINER: &str = "A container's default seccomp and AppArmor profiles for
 
 fn advice(step: &Step, errno: i32, machine: &Machine) -> String {
     let refused = matches!(errno, libc::EPERM | libc::EACCES);
-    let needs_capabilities = matches!(step, Step::Namespace(_) | Step::Identity | Step::Network(_) | Step::Root);
+    let needs_capabilities =
+        matches!(step, Step::Namespace(_) | Step::Identity | Step::Network(_) | Step::Root);
     match step {
         Step::Namespace(kind) if errno == libc::ENOSPC => {
             let short = match *kind {

@@ -50,7 +50,8 @@ impl Init {
     pub fn start(self, plan: Plan) -> Result<(Jail, Sockets), Error> {
         // If init has failed already the order cannot be sent, and its report says why.
         let sent = self.channel.send(&Order::Start(plan), &[]);
-        let (report, descriptors) = self.channel.receive().or_else(|error| sent.and(Err(error))).during(|| Step::Init)?;
+        let (report, descriptors) =
+            self.channel.receive().or_else(|error| sent.and(Err(error))).during(|| Step::Init)?;
         let mut descriptors = descriptors.into_iter();
         match (report, descriptors.next(), descriptors.next()) {
             (Report::Failed(error), ..) => Err(error),
@@ -90,7 +91,9 @@ impl Jail {
     /// Waits for the command to stop or end.
     pub fn change(&self) -> Result<Change, Error> {
         match self.0.channel.receive().during(|| Step::Init)?.0 {
-            Report::Stopped(number) => Ok(Change::Stopped(Signal::try_from(number).unwrap_or(Signal::SIGTSTP))),
+            Report::Stopped(number) => {
+                Ok(Change::Stopped(Signal::try_from(number).unwrap_or(Signal::SIGTSTP)))
+            }
             Report::Exited(status) => Ok(Change::Exited(status)),
             Report::Failed(error) => Err(error),
             Report::Started { .. } => Err(io::Error::other("it started twice")).during(|| Step::Init),

@@ -29,7 +29,9 @@ pub fn restrict(writable: Vec<OwnedFd>, nesting: bool) -> io::Result<()> {
         Ok(version) if nesting && version >= FIRST_WITH_SCOPES => scopes_only().map_err(io::Error::other),
         _ if nesting => Ok(()),
         Ok(version) if version >= OLDEST_USABLE => files(&writable, version).map_err(io::Error::other),
-        Ok(version) => Err(io::Error::other(format!("version {version} would break moving files between folders"))),
+        Ok(version) => {
+            Err(io::Error::other(format!("version {version} would break moving files between folders")))
+        }
         Err(cause) => Err(cause),
     }
 }
@@ -55,9 +57,11 @@ fn files(writable: &[OwnedFd], version: i32) -> Result<(), RulesetError> {
         ruleset = ruleset.scope(Scope::from_all(ABI::V6))?;
     }
     let mut rules = ruleset.create()?;
-    let is_folder = |place| fstat(place).is_ok_and(|s| FileType::from_raw_mode(s.st_mode) == FileType::Directory);
+    let is_folder =
+        |place| fstat(place).is_ok_and(|s| FileType::from_raw_mode(s.st_mode) == FileType::Directory);
     for place in writable.iter().map(AsFd::as_fd) {
-        rules = rules.add_rule(PathBeneath::new(place, if is_folder(place) { in_folders } else { on_files }))?;
+        rules =
+            rules.add_rule(PathBeneath::new(place, if is_folder(place) { in_folders } else { on_files }))?;
     }
     // `> /dev/stdout` opens the stream again, and it may be a file anywhere on the host. Pipes and sockets need
     // no rule and the kernel takes none for them, hence the ignored result.

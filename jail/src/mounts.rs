@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY};
 use rustix::fs::{Mode, OFlags};
 use rustix::mount::{
-    self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
+    self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags,
+    UnmountFlags,
 };
 use rustix::process::{Resource, Rlimit, fchdir, getrlimit, pivot_root, setrlimit, umask};
 
@@ -30,12 +31,15 @@ pub fn build(mounts: &[Mount]) -> Result<Vec<OwnedFd>, Error> {
     for (number, mount) in mounts.iter().enumerate().rev() {
         made.push(stage.make(number, mount).during(|| step_of(mount))?);
     }
-    let root = made.pop().flatten().ok_or_else(|| io::Error::other("the plan has none")).during(|| Step::Root)?;
+    let root =
+        made.pop().flatten().ok_or_else(|| io::Error::other("the plan has none")).during(|| Step::Root)?;
     stage.folder("root").and_then(|place| attach(&root, place)).during(|| Step::Root)?;
 
     let (mut writable, mut to_seal) = (Vec::new(), Vec::new());
     for (mount, made) in mounts.iter().skip(1).zip(made.into_iter().rev()) {
-        let Some(placed) = place(&root, &mount.at, made).during(|| Step::Mount(mount.at.clone()))? else { continue };
+        let Some(placed) = place(&root, &mount.at, made).during(|| Step::Mount(mount.at.clone()))? else {
+            continue;
+        };
         match mount.source {
             Source::Private { writable: false, .. } => to_seal.push(placed),
             Source::Private { .. }
@@ -104,13 +108,22 @@ impl Stage {
                 copy_tree(beneath::open(&self.0, &name)?, INERT | MOUNT_ATTR_RDONLY)?
             }
             Source::Proc { writable } => new_file_system("proc", &[], sealed_unless(writable))?,
-            Source::Ptys => new_file_system("devpts", &[("ptmxmode", "666"), ("mode", "620")], MOUNT_ATTR_NOSUID)?,
+            Source::Ptys => {
+                new_file_system("devpts", &[("ptmxmode", "666"), ("mode", "620")], MOUNT_ATTR_NOSUID)?
+            }
             Source::ReadOnly => return Ok(None),
         };
         Ok(Some(made))
     }
 
-    fn overlay(&self, number: usize, at: &Path, upper: Option<&Upper>, mask: &[Entry], host: bool) -> io::Result<OwnedFd> {
+    fn overlay(
+        &self,
+        number: usize,
+        at: &Path,
+        upper: Option<&Upper>,
+        mask: &[Entry],
+        host: bool,
+    ) -> io::Result<OwnedFd> {
         let on_host = |path: &Path| beneath::open_on_host(path, OFlags::PATH | OFlags::DIRECTORY);
         let mask_layer = self.folder(&number.to_string())?;
         beneath::populate(&mask_layer, at, mask)?;
@@ -146,7 +159,11 @@ fn new_file_system(kind: &str, options: &[(&str, &str)], flags: u64) -> io::Resu
         }
     }
     mount::fsconfig_create(&context)?;
-    Ok(mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::from_bits_retain(flags as u32))?)
+    Ok(mount::fsmount(
+        &context,
+        FsMountFlags::FSMOUNT_CLOEXEC,
+        MountAttrFlags::from_bits_retain(flags as u32),
+    )?)
 }
 
 /// A user namespace may not part a mount from those below it, so the copy and its flags are recursive.

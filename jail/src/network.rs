@@ -80,10 +80,24 @@ fn make_every_address_local() -> io::Result<()> {
     // struct ifinfomsg: family and type, index, flags, flags to change.
     let link = [[0; 4], LOOPBACK_INDEX, up, up].concat();
     // struct ifaddrmsg: family, prefix length, flags, scope, index.
-    let address = [&[inet, 32, 0, libc::RT_SCOPE_UNIVERSE], &LOOPBACK_INDEX, &attribute(libc::IFA_LOCAL, &own)[..]];
+    let address =
+        [&[inet, 32, 0, libc::RT_SCOPE_UNIVERSE], &LOOPBACK_INDEX, &attribute(libc::IFA_LOCAL, &own)[..]];
     // struct rtmsg: family, two prefix lengths, service, table, protocol, scope, type, flags.
     let route = [
-        &[inet, 0, 0, 0, libc::RT_TABLE_LOCAL, libc::RTPROT_BOOT, libc::RT_SCOPE_HOST, libc::RTN_LOCAL, 0, 0, 0, 0],
+        &[
+            inet,
+            0,
+            0,
+            0,
+            libc::RT_TABLE_LOCAL,
+            libc::RTPROT_BOOT,
+            libc::RT_SCOPE_HOST,
+            libc::RTN_LOCAL,
+            0,
+            0,
+            0,
+            0,
+        ],
         &attribute(libc::RTA_OIF, &LOOPBACK_INDEX)[..],
         &attribute(libc::RTA_PREFSRC, &own),
     ];

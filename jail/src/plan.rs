@@ -44,11 +44,17 @@ pub struct Mount {
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Source {
     /// What the host has at the same path, with the mounts below it.
-    Host { writable: bool },
+    Host {
+        writable: bool,
+    },
     /// The host's device at the same path.
     Device,
     /// A new tmpfs.
-    Private { mode: u32, writable: bool, entries: Vec<Entry> },
+    Private {
+        mode: u32,
+        writable: bool,
+        entries: Vec<Entry>,
+    },
     /// An overlay: `upper` over `mask` over the host's folder. Without `upper` it is read-only.
     Layered {
         upper: Option<Upper>,
@@ -62,7 +68,9 @@ pub enum Source {
     File(#[serde(with = "serde_bytes")] Vec<u8>),
     /// What the jail already has at this path, made read-only.
     ReadOnly,
-    Proc { writable: bool },
+    Proc {
+        writable: bool,
+    },
     Ptys,
 }
 
@@ -89,8 +97,14 @@ pub struct Entry {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Node {
-    Folder { mode: u32 },
-    File { mode: u32, #[serde(with = "serde_bytes")] contents: Vec<u8> },
+    Folder {
+        mode: u32,
+    },
+    File {
+        mode: u32,
+        #[serde(with = "serde_bytes")]
+        contents: Vec<u8>,
+    },
     /// A copy of the host's file at the same path.
     Copy,
     Symlink(OsString),

@@ -41,7 +41,10 @@ pub fn install(ports: &Ports) -> io::Result<Netlink> {
     socket.perform(&[
         batch(libc::NFNL_MSG_BATCH_BEGIN),
         create(libc::NFT_MSG_NEWTABLE, &[attribute(1, TABLE)]),
-        create(libc::NFT_MSG_NEWCHAIN, &[attribute(1, TABLE), attribute(3, CHAIN), hook, attribute(7, b"nat\0")]),
+        create(
+            libc::NFT_MSG_NEWCHAIN,
+            &[attribute(1, TABLE), attribute(3, CHAIN), hook, attribute(7, b"nat\0")],
+        ),
         rule([not_loopback(), protocol(libc::IPPROTO_UDP), dns()], ports.dns_udp),
         rule([destination(NFT_CMP_EQ, &own), protocol(libc::IPPROTO_TCP), dns()], ports.dns_tcp),
         rule([not_loopback(), destination(NFT_CMP_NEQ, &own), protocol(libc::IPPROTO_TCP)], ports.tcp),
@@ -52,7 +55,10 @@ pub fn install(ports: &Ports) -> io::Result<Netlink> {
 
 /// Whether the error means that the kernel lacks nftables, NAT or one of the expressions.
 pub fn unsupported(error: &io::Error) -> bool {
-    matches!(error.raw_os_error(), Some(libc::EPROTONOSUPPORT | libc::EOPNOTSUPP | libc::ENOENT | libc::EAFNOSUPPORT))
+    matches!(
+        error.raw_os_error(),
+        Some(libc::EPROTONOSUPPORT | libc::EOPNOTSUPP | libc::ENOENT | libc::EAFNOSUPPORT)
+    )
 }
 
 fn batch(edge: i32) -> Request {

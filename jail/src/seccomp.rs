@@ -51,7 +51,9 @@ pub fn restrict() -> io::Result<()> {
     socket.extend(fail(libc::EAFNOSUPPORT));
 
     let mut ioctl = vec![load(SECOND_ARGUMENT)];
-    ioctl.extend(TYPING_IOCTLS.into_iter().flat_map(|request| when(BPF_JEQ, request as u32, fail(libc::EPERM))));
+    ioctl.extend(
+        TYPING_IOCTLS.into_iter().flat_map(|request| when(BPF_JEQ, request as u32, fail(libc::EPERM))),
+    );
     ioctl.extend(allow());
 
     let mut native = vec![load(NUMBER)];
@@ -80,5 +82,6 @@ fn answer(action: u32) -> sock_filter {
 /// Runs `then`, which must end in an answer, if the loaded word compares so with `value`.
 fn when(comparison: u32, value: u32, then: Vec<sock_filter>) -> Vec<sock_filter> {
     let skip = u8::try_from(then.len()).expect("the filter's branches are fixed, and short");
-    [vec![sock_filter { code: (BPF_JMP | comparison | BPF_K) as u16, jt: 0, jf: skip, k: value }], then].concat()
+    [vec![sock_filter { code: (BPF_JMP | comparison | BPF_K) as u16, jt: 0, jf: skip, k: value }], then]
+        .concat()
 }

@@ -10,7 +10,8 @@ use nix::unistd::Pid;
 
 use crate::sys::{self, Handling};
 
-const CAUGHT: [Signal; 10] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGTSTP, SIGCONT, SIGWINCH];
+const CAUGHT: [Signal; 10] =
+    [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGTSTP, SIGCONT, SIGWINCH];
 
 pub struct Signals(UnixStream);
 

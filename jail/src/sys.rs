@@ -64,7 +64,14 @@ pub fn restrict_mount(mount: BorrowedFd, flags: u64, recursive: bool) -> io::Res
     let how = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
     // SAFETY: the kernel only reads the string and the struct, whose size is passed and which outlive the call.
     checked(unsafe {
-        libc::syscall(libc::SYS_mount_setattr, mount.as_raw_fd(), c"".as_ptr(), how, &raw const change, size_of_val(&change))
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            mount.as_raw_fd(),
+            c"".as_ptr(),
+            how,
+            &raw const change,
+            size_of_val(&change),
+        )
     })
     .map(drop)
 }
@@ -74,15 +81,18 @@ pub fn install_filter(program: &[libc::sock_filter]) -> io::Result<()> {
     let len = u16::try_from(program.len()).map_err(io::Error::other)?;
     let program = libc::sock_fprog { len, filter: program.as_ptr().cast_mut() };
     // SAFETY: the kernel copies `len` instructions from a slice of that length, and writes to none.
-    checked(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &raw const program) }).map(drop)
+    checked(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &raw const program) })
+        .map(drop)
 }
 
 /// The version of Landlock that the kernel offers.
 pub fn landlock_abi() -> io::Result<i32> {
     const ASK_FOR_VERSION: u32 = 1;
     // SAFETY: with this flag the kernel reads no memory, and requires the null pointer.
-    checked(unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, std::ptr::null::<u8>(), 0usize, ASK_FOR_VERSION) })
-        .map(|version| version as i32)
+    checked(unsafe {
+        libc::syscall(libc::SYS_landlock_create_ruleset, std::ptr::null::<u8>(), 0usize, ASK_FOR_VERSION)
+    })
+    .map(|version| version as i32)
 }
 
 /// Has `command` start with no signal blocked, and in the foreground of `terminal` if one is given.

@@ -16,6 +16,7 @@ pub struct Policy {
     secrets: Vec<SecretRule>,
     files: Files,
     env: Env,
+    nesting: bool,
 }
 
 #[must_use]
@@ -79,7 +80,8 @@ impl Policy {
     /// Merges layers, weakest first.
     pub fn new(layers: Vec<Layer>) -> Result<Self, Error> {
         let mut policy = Self::default();
-        for Layer { network, secrets, files, env, commands: _ } in layers {
+        for Layer { network, secrets, files, env, commands: _, nesting } in layers {
+            policy.nesting = nesting.unwrap_or(policy.nesting);
             policy.allow.extend(network.allow);
             policy.deny.extend(network.deny);
             policy.quiet.extend(network.quiet);
@@ -102,6 +104,11 @@ impl Policy {
             }
         }
         Ok(policy)
+    }
+
+    /// Whether sandboxes may nest, at the price of Landlock's file rules.
+    pub fn nesting(&self) -> bool {
+        self.nesting
     }
 
     pub fn files(&self) -> &Files {

@@ -16,10 +16,15 @@ impl Layer {
             files: Files { writable, read_only, hidden, etc, seed },
             env: Env { pass, strip, set },
             commands,
+            nesting,
         } = self;
         let mut lines: Vec<String> = secrets.iter().map(secret).collect();
         lines.extend(each(pass, |name| format!("show the real value of ${name} in the jail")));
         lines.extend(each(writable, |path| format!("let the jail change {path} on this machine")));
+        lines.extend(nesting.map(|nesting| match nesting {
+            true => "drop Landlock's file rules, so that sandboxes can nest".into(),
+            false => "keep Landlock's file rules".into(),
+        }));
         lines.extend(each(allow, |host| format!("allow connections to {host}")));
         lines.extend(each(set, |(name, value)| format!("set ${name} in the jail to: {value}")));
         lines.extend(each(etc, |file| format!("give the jail its own {}: {}", file.path, file.text)));

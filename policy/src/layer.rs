@@ -9,6 +9,7 @@ pub struct Layer {
     pub(crate) files: Files,
     pub(crate) env: Env,
     pub(crate) commands: Vec<String>,
+    pub(crate) nesting: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -96,6 +97,7 @@ impl Layer {
         tight.files.read_only = self.files.read_only.clone();
         tight.files.hidden = self.files.hidden.clone();
         tight.env.strip = self.env.strip.clone();
+        tight.nesting = self.nesting.filter(|nesting| !nesting);
         tight
     }
 
@@ -108,10 +110,13 @@ impl Layer {
             files: Files { writable, read_only: _, hidden: _, etc, seed },
             env: Env { pass, strip: _, set },
             commands,
+            nesting,
         } = self;
         let network = allow.len() + quiet.len() + secrets.len();
         let local = writable.len() + etc.len() + seed.len() + pass.len() + set.len() + commands.len();
-        network + local > 0 || unlisted.as_ref().is_some_and(|entry| entry.value == Unlisted::Ask)
+        network + local > 0
+            || *nesting == Some(true)
+            || unlisted.as_ref().is_some_and(|entry| entry.value == Unlisted::Ask)
     }
 }
 

@@ -40,14 +40,16 @@ fn layer(root: Node) -> Result<Layer, Error> {
     {
         return Err(version.error("this egressjail reads `version = 1`; write that, or upgrade"));
     }
-    let [_, net, secrets, paths, variables, profile] =
-        root.fields(["version", "network", "secret", "files", "env", "profile"])?;
+    let [_, net, secrets, paths, variables, profile, jail] =
+        root.fields(["version", "network", "secret", "files", "env", "profile", "jail"])?;
+    let [nesting] = jail.fields(["nesting"])?;
     let [commands] = profile.fields(["commands"])?;
     Ok(Layer {
         network: network(net)?,
         secrets: secrets.members()?.into_iter().map(secret).collect::<Result<_, _>>()?,
         files: files(paths)?,
         env: env(variables)?,
+        nesting: boolean(&nesting)?,
         commands: values(commands.list(|text| Ok(text.trim().to_owned()))?),
     })
 }
@@ -84,11 +86,7 @@ fn secret(table: Node) -> Result<SecretRule, Error> {
     Ok(SecretRule {
         from: Source::Env(from_env.optional(variable)?.map_or_else(|| name.clone(), |entry| entry.value)),
         header: header.optional(header_name)?.map_or_else(|| "authorization".into(), |entry| entry.value),
-        optional: match optional.value {
-            None => false,
-            Some(DeValue::Boolean(value)) => *value,
-            Some(_) => return Err(optional.expected("true or false, without quotes")),
-        },
+        optional: boolean(&optional)?.unwrap_or(false),
         origin: table.file.origin(table.at),
         hosts: values(entries),
         paths: globs,
@@ -168,4 +166,12 @@ fn header_name(text: &str) -> Result<String, String> {
 
 fn values<T>(entries: Vec<Entry<T>>) -> Vec<T> {
     entries.into_iter().map(|entry| entry.value).collect()
+}
+
+fn boolean(node: &Node) -> Result<Option<bool>, Error> {
+    match node.value {
+        None => Ok(None),
+        Some(DeValue::Boolean(value)) => Ok(Some(*value)),
+        Some(_) => Err(node.expected("true or false, without quotes")),
+    }
 }

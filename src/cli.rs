@@ -1,0 +1,64 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+/// Runs a command in a jail whose only way out is a proxy that holds the keys.
+#[derive(clap::Parser)]
+#[command(version, args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
+#[command(subcommand_value_name = "SUBCOMMAND", subcommand_help_heading = "Subcommands")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub subcommand: Option<Subcommand>,
+    #[command(flatten)]
+    pub run: RunOptions,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Subcommand {
+    /// Run a command in the jail (the default)
+    Run(Box<RunOptions>),
+    /// Show the project's .egressjail.toml and accept it as it now is
+    Trust,
+}
+
+#[derive(clap::Args)]
+pub struct RunOptions {
+    #[command(flatten)]
+    pub policy: PolicyOptions,
+    /// Pass a variable that would be stripped, or set one
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    pub env: Vec<OsString>,
+    /// Write this run's decisions to FILE, as JSON Lines
+    #[arg(long, value_name = "FILE")]
+    pub log: Option<PathBuf>,
+    /// The program and its arguments [default: $SHELL]
+    #[arg(trailing_var_arg = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+}
+
+/// The options that choose or add to the policy.
+#[derive(clap::Args)]
+pub struct PolicyOptions {
+    /// Allow a host: example.com, *.example.com or example.com:5432
+    #[arg(long, value_name = "HOST")]
+    pub allow: Vec<String>,
+    /// Refuse a host, whatever allows it
+    #[arg(long, value_name = "HOST")]
+    pub deny: Vec<String>,
+    /// Read one more policy file, which is trusted because you named it
+    #[arg(long = "policy", value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// Use an agent's profile [default: chosen by the command's name]
+    #[arg(long, value_name = "NAME")]
+    pub profile: Option<String>,
+    /// Let the jail change a path on this machine
+    #[arg(long, value_name = "PATH")]
+    pub rw: Vec<String>,
+    /// Make a path read-only
+    #[arg(long, value_name = "PATH")]
+    pub ro: Vec<String>,
+    /// Hide a path
+    #[arg(long, value_name = "PATH")]
+    pub hide: Vec<String>,
+}

@@ -1,0 +1,143 @@
+//! The variables that the command starts with.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
+use anyhow::{Result, bail, ensure};
+use policy::Policy;
+
+use crate::secrets::Secrets;
+use crate::sensitive;
+use crate::view::CA_BUNDLE;
+
+/// These lead to the host's services, which the jail cannot reach. A program does better not to try.
+const HOST_SERVICES: [&str; 22] = [
+    "SSH_AGENT_PID",
+    "SSH_ASKPASS",
+    "GIT_ASKPASS",
+    "SUDO_ASKPASS",
+    "GPG_AGENT_INFO",
+    "GPG_TTY",
+    "DOCKER_HOST",
+    "CONTAINER_HOST",
+    "DISPLAY",
+    "WAYLAND_DISPLAY",
+    "XAUTHORITY",
+    "SESSION_MANAGER",
+    "TMUX",
+    "TMUX_PANE",
+    "STY",
+    "NVIM",
+    "NVIM_LISTEN_ADDRESS",
+    "KITTY_LISTEN_ON",
+    "PULSE_SERVER",
+    "KRB5CCNAME",
+    "WSL_INTEROP",
+    "GNOME_KEYRING_CONTROL",
+];
+const HOST_SERVICE_PARTS: [&str; 4] = ["DBUS_", "VSCODE_IPC_", "VSCODE_GIT_", "_SOCKET"];
+/// Capture is transparent, so a proxy setting could only lead a client astray.
+const PROXY_VARIABLES: [&str; 5] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "FTP_PROXY", "NO_PROXY"];
+/// No one variable reaches every client.
+const CA_VARIABLES: [&str; 12] = [
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
+    "AWS_CA_BUNDLE",
+    "CARGO_HTTP_CAINFO",
+    "NIX_SSL_CERT_FILE",
+    "DENO_CERT",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "HTTPLIB2_CA_CERTS",
+];
+
+pub struct Environment {
+    pub variables: BTreeMap<OsString, OsString>,
+    /// Names that the user lets through, whatever they look like.
+    passed: BTreeSet<OsString>,
+    /// Names that the policy strips, whatever they look like.
+    stripped: BTreeSet<OsString>,
+}
+
+impl Environment {
+    /// `flags` are the values of `--env`.
+    pub fn build(policy: &Policy, flags: &[OsString], secrets: &Secrets) -> Result<Self> {
+        let names =
+            |list: &[policy::Entry<String>]| list.iter().map(|entry| entry.value.clone().into()).collect();
+        let mut this = Self {
+            variables: BTreeMap::new(),
+            passed: names(&policy.env().pass),
+            stripped: names(&policy.env().strip),
+        };
+        let set = policy.env().set.iter().map(|entry| entry.value.clone());
+        let mut set: Vec<(OsString, OsString)> =
+            set.map(|(name, value)| (name.into(), value.into())).collect();
+        for flag in flags {
+            let mut parts = flag.as_bytes().splitn(2, |byte| *byte == b'=').map(OsStr::from_bytes);
+            let name = parts.next().unwrap_or_default();
+            ensure!(!name.is_empty(), "--env takes NAME or NAME=VALUE");
+            if secrets.in_variable(&name.to_string_lossy()).is_some() {
+                bail!(
+                    "--env {name:?}: that is a secret which egressjail holds, and the jail gets a placeholder for it"
+                );
+            }
+            this.stripped.remove(name);
+            this.passed.insert(name.to_owned());
+            set.extend(parts.next().map(|value| (name.to_owned(), value.to_owned())));
+        }
+
+        for (name, value) in env::vars_os() {
+            let (text_name, text_value) = (name.to_string_lossy(), value.to_string_lossy());
+            if this.is_passed(&text_name) {
+                this.variables.insert(name, value);
+            } else if !this.keeps_out(&text_name, &text_value) && !names_host_service(&text_name, &text_value)
+            {
+                this.variables
+                    .insert(name, OsString::from_vec(sensitive::without_url_passwords(value.as_bytes())));
+            }
+        }
+        this.mend_git_config();
+        this.variables.extend(CA_VARIABLES.map(|name| (name.into(), CA_BUNDLE.into())));
+        this.variables.insert("EGRESSJAIL".into(), "1".into());
+        this.variables.extend(set);
+        for value in this.variables.values_mut() {
+            *value = OsString::from_vec(secrets.conceal(std::mem::take(value).into_vec()));
+        }
+        this.variables
+            .extend(secrets.0.iter().map(|held| (held.name.clone().into(), held.placeholder.clone().into())));
+        Ok(this)
+    }
+
+    pub fn is_passed(&self, name: &str) -> bool {
+        self.passed.contains(OsStr::new(name)) && !self.stripped.contains(OsStr::new(name))
+    }
+
+    /// Whether this setting must not reach the jail, from the environment or from a shell's start-up file.
+    pub fn keeps_out(&self, name: &str, value: &str) -> bool {
+        let unwanted = self.stripped.contains(OsStr::new(name))
+            || PROXY_VARIABLES.iter().any(|proxy| name.eq_ignore_ascii_case(proxy))
+            || !name.starts_with("GIT_CONFIG_KEY_") && sensitive::is_secret(name, value);
+        unwanted && !self.is_passed(name)
+    }
+
+    /// git fails if a GIT_CONFIG_KEY_n has lost its value.
+    fn mend_git_config(&mut self) {
+        let numbers = self.variables.keys().filter_map(|name| name.to_str()?.strip_prefix("GIT_CONFIG_KEY_"));
+        for name in numbers.map(|number| format!("GIT_CONFIG_VALUE_{number}")).collect::<Vec<_>>() {
+            self.variables.entry(name.into()).or_default();
+        }
+    }
+}
+
+fn names_host_service(name: &str, value: &str) -> bool {
+    HOST_SERVICES.contains(&name)
+        || name.ends_with("SOCK")
+        || HOST_SERVICE_PARTS.iter().any(|part| name.contains(part)) && value.contains('/')
+        || value.starts_with("unix:")
+        || value.starts_with('/') && value.ends_with(".sock")
+}

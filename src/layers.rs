@@ -1,0 +1,61 @@
+//! Reads the policy's layers.
+
+use std::ffi::OsStr;
+use std::io;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use policy::{Flags, Layer, MAX_POLICY_BYTES, Origin, Policy};
+
+use crate::cli::PolicyOptions;
+use crate::places::{Places, SYSTEM_POLICY};
+use crate::{profiles, store, trust};
+
+/// `program` chooses the profile, unless an option does.
+pub fn load(places: &Places, options: &PolicyOptions, program: Option<&OsStr>) -> Result<Policy> {
+    let mut layers = Vec::from_iter(profiles::choose(options.profile.as_deref(), program)?);
+    layers.extend(read(Path::new(SYSTEM_POLICY))?);
+    layers.extend(read(&places.user_policy())?);
+    // Named on the command line, the project's file is trusted like any other.
+    if !options.files.iter().any(|file| file.canonicalize().is_ok_and(|file| file == places.project_policy()))
+    {
+        layers.extend(trust::project_layers(places)?);
+    }
+    for file in &options.files {
+        layers.push(read(file)?.with_context(|| format!("--policy {file:?}: there is no such file"))?);
+    }
+    layers.push(Layer::from_flags(Flags {
+        allow: options.allow.clone(),
+        deny: options.deny.clone(),
+        writable: options.rw.clone(),
+        read_only: options.ro.clone(),
+        hidden: options.hide.clone(),
+    })?);
+    Ok(Policy::new(layers)?)
+}
+
+fn read(path: &Path) -> Result<Option<Layer>> {
+    let bytes = store::read(path, MAX_POLICY_BYTES).and_then(|bytes| match bytes {
+        // The denies that it should lead to would be dropped without a word.
+        None if path.is_symlink() => Err(io::Error::other("it is a symlink to nothing; mend or remove it")),
+        bytes => Ok(bytes),
+    });
+    text_of(path, bytes)?.map(|text| Ok(Layer::parse(&name_of(path), &text)?)).transpose()
+}
+
+pub fn text_of(path: &Path, bytes: io::Result<Option<Vec<u8>>>) -> Result<Option<String>> {
+    let bytes = bytes.with_context(|| format!("cannot read the policy {path:?}"))?;
+    bytes
+        .map(String::from_utf8)
+        .transpose()
+        .map_err(|_| anyhow!("the policy {path:?} is not UTF-8; save it as that"))
+}
+
+/// How verdicts and errors name a policy file.
+pub fn name_of(path: &Path) -> String {
+    path.to_string_lossy().replace(char::is_control, "\u{fffd}")
+}
+
+pub fn is_flag(origin: &Origin) -> bool {
+    origin.to_string().starts_with("--")
+}

@@ -1,0 +1,75 @@
+//! Lines for the user. During a run they wait here until the terminal can take them.
+
+use std::collections::HashSet;
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rustix::event::{EventfdFlags, eventfd};
+
+/// More than this in one run is a flood, which nobody would read.
+const MAX_NOTICES: usize = 200;
+
+/// Tells the user now. A closed stderr is no reason to fail.
+pub fn say(line: impl Display) {
+    let _ = io::stderr().write_all(format!("egressjail: {line}\n").as_bytes());
+}
+
+/// Readable while a line may be waiting.
+pub struct Notices {
+    queue: Mutex<Queue>,
+    bell: OwnedFd,
+}
+
+#[derive(Default)]
+struct Queue {
+    subjects: HashSet<String>,
+    lines: Vec<String>,
+}
+
+impl Notices {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self {
+            queue: Mutex::default(),
+            bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+        })
+    }
+
+    /// Queues a line, unless there has been one on this subject.
+    pub fn once(&self, subject: String, line: impl FnOnce() -> String) {
+        let mut queue = self.queue();
+        if queue.subjects.len() > MAX_NOTICES || !queue.subjects.insert(subject) {
+            return;
+        }
+        let flood = queue.subjects.len() > MAX_NOTICES;
+        queue.lines.push(if flood {
+            "further refusals are not shown; --log FILE records them all".into()
+        } else {
+            line()
+        });
+        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+    }
+
+    pub fn silence_bell(&self) {
+        let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+    }
+
+    pub fn waiting(&self) -> bool {
+        !self.queue().lines.is_empty()
+    }
+
+    pub fn take(&self) -> Vec<String> {
+        std::mem::take(&mut self.queue().lines)
+    }
+
+    fn queue(&self) -> MutexGuard<'_, Queue> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl AsFd for Notices {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.bell.as_fd()
+    }
+}

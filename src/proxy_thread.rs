@@ -1,0 +1,51 @@
+//! Runs the proxy beside the terminal's relay, so that neither can stall the other.
+
+use std::io::{self, PipeReader};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use anyhow::{Context, Result, anyhow};
+use proxy::{Listeners, Proxy};
+use tokio::sync::oneshot;
+
+/// Becomes readable if the proxy ends.
+pub struct ProxyThread {
+    thread: JoinHandle<io::Result<()>>,
+    stop: oneshot::Sender<()>,
+    ended: PipeReader,
+}
+
+impl ProxyThread {
+    /// Does all that can fail now, before the command starts. It serves once the listeners are sent.
+    pub fn start(proxy: Arc<Proxy>) -> io::Result<(Self, oneshot::Sender<Listeners>)> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let ((stop, stopped), (give, listeners)) = (oneshot::channel(), oneshot::channel());
+        let (ended, alive) = io::pipe()?;
+        let thread = thread::Builder::new().name("proxy".into()).spawn(move || {
+            let _alive = alive;
+            let served = runtime.block_on(async {
+                let Ok(listeners) = listeners.await else { return Ok(()) };
+                tokio::select! {
+                    Err(cause) = proxy.serve(listeners) => Err(cause),
+                    _ = stopped => Ok(()),
+                }
+            });
+            // Drops the unfinished requests, which logs them, and waits for no blocked call.
+            runtime.shutdown_background();
+            served
+        })?;
+        Ok((Self { thread, stop, ended }, give))
+    }
+
+    pub fn stop(self) -> Result<()> {
+        drop(self.stop);
+        self.thread.join().map_err(|_| anyhow!("the proxy crashed"))?.context("the proxy failed")
+    }
+}
+
+impl AsFd for ProxyThread {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.ended.as_fd()
+    }
+}

@@ -1,0 +1,56 @@
+//! Writes the proxy's decisions to the log, and tells the user of refusals.
+
+use std::fs::File;
+use std::io::Write;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use proxy::{Event, Outcome};
+use serde::Serialize;
+
+use crate::notices::Notices;
+
+const VERSION: u32 = 1;
+
+pub struct Record {
+    pub file: Option<File>,
+    pub notices: Arc<Notices>,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    version: u32,
+    time: String,
+    #[serde(flatten)]
+    event: &'a Event<'a>,
+}
+
+impl proxy::Log for Record {
+    fn record(&self, event: &Event) {
+        if let Some(file) = &self.file
+            && let Err(cause) = append(file, event)
+        {
+            self.notices
+                .once("the log".into(), || format!("cannot write the log, so it is incomplete: {cause}"));
+        }
+        if event.verdict == Outcome::Deny && !event.quiet {
+            let place = match event.port {
+                80 | 443 => event.host.to_string(),
+                port => format!("{}:{port}", event.host),
+            };
+            self.notices.once(place.clone(), || match event.reason {
+                Some("unlisted") => {
+                    format!("refused {place}: not in the policy. To allow it: --allow {place}")
+                }
+                _ => format!("refused {place}: {}", event.detail.unwrap_or_default()),
+            });
+        }
+    }
+}
+
+fn append(mut file: &File, event: &Event) -> std::io::Result<()> {
+    let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+    let mut line = serde_json::to_vec(&Line { version: VERSION, time, event })?;
+    line.push(b'\n');
+    file.write_all(&line)
+}

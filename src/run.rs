@@ -1,0 +1,75 @@
+//! `egressjail run`, from the command line to the exit status.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use certs::Authority;
+use jail::{Command, Init, Plan, Signals};
+use proxy::{Config, Listeners, Proxy};
+
+use crate::cli::RunOptions;
+use crate::environment::Environment;
+use crate::notices::{Notices, say};
+use crate::places::Places;
+use crate::proxy_thread::ProxyThread;
+use crate::record::Record;
+use crate::secrets::Secrets;
+use crate::view::{HomeLayer, View};
+use crate::{layers, terminal};
+
+pub fn run(options: &RunOptions) -> Result<u8> {
+    // First of all, so that init is a copy of a process that has read nothing.
+    let init = Init::fork()?;
+
+    let places = Places::find()?;
+    places.project.check(&places.home)?;
+    let shell =
+        || std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into());
+    let argv = if options.command.is_empty() { vec![shell()] } else { options.command.clone() };
+    let policy = Arc::new(layers::load(&places, &options.policy, Some(&argv[0]))?);
+    let home_layer = HomeLayer::open(&places)?;
+    let (secrets, for_proxy) = Secrets::read(&policy, home_layer.salt())?;
+    let mut environment = Environment::build(&policy, &options.env, &secrets)?;
+    let authority = Arc::new(Authority::new()?);
+
+    let mut view = View::new(&places, &policy, &home_layer)?;
+    options.policy.files.iter().try_for_each(|file| view.protect(file))?;
+    let log = options.log.as_ref().map(|file| view.open_log(file)).transpose()?;
+    view.trust(authority.pem())?;
+    view.keep_out_credentials(&secrets, &environment)?;
+    view.seed(&policy, &secrets)?;
+    view.provide_folders(&mut environment);
+    let plan = Plan {
+        mounts: view.finish()?,
+        command: Command {
+            // The user's shell may have expanded $KEY in the command line.
+            argv: argv.into_iter().map(|word| OsString::from_vec(secrets.conceal(word.into_vec()))).collect(),
+            env: environment.variables.into_iter().collect(),
+            folder: places.current.clone(),
+            terminal: terminal::starting_place(),
+        },
+        ports: policy.ports().into_iter().collect(),
+        nesting: policy.nesting(),
+    };
+    drop(secrets);
+
+    let notices = Arc::new(Notices::new()?);
+    let log = Arc::new(Record { file: log, notices: notices.clone() });
+    let proxy = Proxy::new(Config { policy, authority, secrets: for_proxy, log });
+    let (proxy, listeners) = ProxyThread::start(proxy).context("cannot start the proxy")?;
+    let signals = Signals::catch()?;
+    let place = plan.command.terminal;
+    let (jail, sockets) = init.start(plan)?;
+    // If the proxy has ended, the relay sees that and ends the jail.
+    let _ =
+        listeners.send(Listeners { tcp: sockets.tcp, dns_udp: sockets.dns_udp, dns_tcp: sockets.dns_tcp });
+
+    let status = terminal::Relay::new(&jail, &signals, &notices, sockets.pty, place)
+        .and_then(|relay| relay.run(&proxy));
+    drop(jail);
+    let stopped = proxy.stop();
+    notices.take().iter().for_each(say);
+    stopped.and(status)
+}

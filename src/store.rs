@@ -1,0 +1,79 @@
+//! Reads files that may be hostile, and writes egressjail's own so that a crash leaves them whole.
+
+use std::fs::{DirBuilder, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use serde::de::DeserializeOwned;
+use tempfile::NamedTempFile;
+
+/// A trust record holds a whole policy, with JSON's escapes.
+const MAX_RECORD_BYTES: usize = 8 * policy::MAX_POLICY_BYTES;
+
+/// Opens a path that has no symlink anywhere in it, and never waits for a pipe's other end.
+pub fn open_no_follow(path: &Path, flags: OFlags) -> io::Result<File> {
+    let mode = if flags.contains(OFlags::CREATE) { Mode::from(0o600) } else { Mode::empty() };
+    let flags = flags | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
+    Ok(openat2(CWD, path, flags, mode, ResolveFlags::NO_SYMLINKS)?.into())
+}
+
+/// Reads a regular file that a jail may have put there. `None` if there is none.
+pub fn read_no_follow(path: &Path, limit: usize) -> io::Result<Option<Vec<u8>>> {
+    let opened = open_no_follow(path, OFlags::RDONLY).and_then(|file| match file.metadata()?.is_file() {
+        true => Ok(file),
+        false => Err(io::Error::other("it is not a regular file")),
+    });
+    read_opened(opened, limit)
+}
+
+/// Reads a file of the user's own. `None` if there is none.
+pub fn read(path: &Path, limit: usize) -> io::Result<Option<Vec<u8>>> {
+    read_opened(File::open(path), limit)
+}
+
+fn read_opened(opened: io::Result<File>, limit: usize) -> io::Result<Option<Vec<u8>>> {
+    let file = match opened {
+        Err(missing) if missing.kind() == io::ErrorKind::NotFound => return Ok(None),
+        other => other?,
+    };
+    let mut bytes = Vec::with_capacity(limit.min(file.metadata()?.len() as usize));
+    file.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > limit {
+        return Err(io::Error::new(
+            io::ErrorKind::FileTooLarge,
+            format!("it is larger than {} KiB", limit >> 10),
+        ));
+    }
+    Ok(Some(bytes))
+}
+
+/// Reads a JSON record of egressjail's own, whose `version` field must be `version`.
+pub fn read_record<T: DeserializeOwned>(path: &Path, version: u64) -> Result<Option<T>> {
+    let bytes = read(path, MAX_RECORD_BYTES).with_context(|| format!("cannot read {path:?}"))?;
+    let Some(bytes) = bytes else { return Ok(None) };
+    let damaged = || format!("{path:?} is damaged; remove it and try again");
+    let record: serde_json::Value = serde_json::from_slice(&bytes).with_context(damaged)?;
+    ensure!(record["version"] == version, "{path:?} was written by a newer egressjail; upgrade this one");
+    serde_json::from_value(record).with_context(damaged)
+}
+
+/// Writes `bytes` beside `path`, to be renamed onto it.
+pub fn stage(path: &Path, bytes: &[u8]) -> io::Result<NamedTempFile> {
+    let folder = path.parent().unwrap_or(path);
+    create_folders(folder)?;
+    let mut file = NamedTempFile::new_in(folder)?;
+    file.write_all(bytes)?;
+    file.as_file().sync_data()?;
+    Ok(file)
+}
+
+pub fn create_folders(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,156 @@
+//! The user's own terminal, which is always left as it was found.
+
+use std::io::{self, IsTerminal};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{OFlags, fcntl_getfl};
+use rustix::io::{Errno, read, write};
+use rustix::stdio::{stderr, stdin, stdout};
+use rustix::termios::{
+    OptionalActions, OutputModes, Termios, Winsize, isatty, tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr,
+};
+
+use super::BUFFER_BYTES;
+use super::modes::Modes;
+
+/// A terminal that is not the controlling one has no background.
+pub fn in_foreground(terminal: impl AsFd) -> bool {
+    tcgetpgrp(terminal).map_or(true, |group| group == rustix::process::getpgrp())
+}
+
+pub struct RealTerminal {
+    input: OwnedFd,
+    output: OwnedFd,
+    /// Other programs of a pipeline write here too, and need their newlines translated.
+    shared: bool,
+    /// The user's settings, while the terminal is raw.
+    saved: Option<Termios>,
+    /// Whether the terminal turns LF into CR LF when it is not raw.
+    translates: bool,
+    modes: Modes,
+    mid_line: bool,
+}
+
+impl RealTerminal {
+    pub fn open() -> io::Result<Self> {
+        let first = |streams: [BorrowedFd<'static>; 3]| {
+            streams.into_iter().find(|stream| isatty(stream)).ok_or(Errno::NOTTY)?.try_clone_to_owned()
+        };
+        let (mut input, output) =
+            (first([stdin(), stdout(), stderr()])?, first([stdout(), stderr(), stdin()])?);
+        if fcntl_getfl(&input)?.contains(OFlags::WRONLY) {
+            input = std::fs::File::open("/dev/tty").map_or(input, OwnedFd::from);
+        }
+        let translates = tcgetattr(&output)?.output_modes.contains(OutputModes::OPOST | OutputModes::ONLCR);
+        let shared = !io::stdout().is_terminal();
+        Ok(Self { input, output, shared, saved: None, translates, modes: Modes::default(), mid_line: false })
+    }
+
+    pub fn has_keyboard(&self) -> bool {
+        self.saved.is_some()
+    }
+
+    /// Makes the terminal raw, so that the pty alone interprets keys. Only a foreground job may.
+    pub fn take_keyboard(&mut self) -> bool {
+        if self.saved.is_none() && in_foreground(&self.input) {
+            self.saved = tcgetattr(&self.input).ok();
+            self.make_raw();
+        }
+        self.has_keyboard()
+    }
+
+    fn make_raw(&self) {
+        let Some(saved) = &self.saved else { return };
+        let mut raw = saved.clone();
+        raw.make_raw();
+        if self.shared {
+            raw.output_modes = saved.output_modes;
+        }
+        let _ = tcsetattr(&self.input, OptionalActions::Drain, &raw);
+    }
+
+    /// After a SIGSTOP that could not be caught, the shell has put its own settings back.
+    pub fn after_pause(&mut self) {
+        if in_foreground(&self.input) { self.make_raw() } else { self.saved = None }
+    }
+
+    /// Undoes all that the command or the relay did to the terminal. If it has gone, there is nothing to undo.
+    pub fn give_back(&mut self) {
+        let _ = self.write(self.modes.undo().as_bytes());
+        if let Some(saved) = self.saved.take() {
+            let _ = tcsetattr(&self.input, OptionalActions::Drain, &saved);
+        }
+    }
+
+    pub fn take_up_again(&mut self) {
+        if in_foreground(&self.input) {
+            let _ = self.write(self.modes.redo().as_bytes());
+        }
+    }
+
+    pub fn size(&self) -> rustix::io::Result<Winsize> {
+        tcgetwinsize(&self.output)
+    }
+
+    pub fn on_alternate_screen(&self) -> bool {
+        self.modes.on_alternate_screen()
+    }
+
+    /// Appends what was typed. Fails after a hang-up.
+    pub fn read(&self, typed: &mut Vec<u8>) -> io::Result<()> {
+        let mut keys = [0; BUFFER_BYTES];
+        match read(&self.input, &mut keys) {
+            Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
+            Ok(count) => typed.extend(&keys[..count]),
+            Err(Errno::AGAIN | Errno::INTR) => {}
+            Err(cause) => return Err(cause.into()),
+        }
+        Ok(())
+    }
+
+    /// Shows the pty's output.
+    pub fn show(&mut self, output: &[u8]) -> io::Result<()> {
+        self.modes.follow(output);
+        self.mid_line = output.last().map_or(self.mid_line, |last| *last != b'\n');
+        if !self.translates || self.has_keyboard() && !self.shared {
+            return self.write(output);
+        }
+        // The pty has put a CR before each LF, and this terminal is about to do so again.
+        let lines = output.split_inclusive(|byte| *byte == b'\n');
+        let lines =
+            lines.flat_map(|line| line.strip_suffix(b"\r\n").map_or([line, b""], |text| [text, b"\n"]));
+        self.write(&lines.collect::<Vec<_>>().concat())
+    }
+
+    pub fn say(&mut self, line: &str) {
+        let start = if self.mid_line { "\r\n" } else { "" };
+        let _ = self.show(format!("{start}egressjail: {line}\r\n").as_bytes());
+    }
+
+    fn write(&self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            match write(&self.output, bytes) {
+                Ok(count) => bytes = &bytes[count..],
+                // Another program may have left the terminal non-blocking.
+                Err(Errno::AGAIN | Errno::INTR) => {
+                    drop(poll(&mut [PollFd::new(&self.output, PollFlags::OUT)], None))
+                }
+                Err(cause) => return Err(cause.into()),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl AsFd for RealTerminal {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.input.as_fd()
+    }
+}
+
+impl Drop for RealTerminal {
+    fn drop(&mut self) {
+        self.give_back();
+    }
+}

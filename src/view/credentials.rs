@@ -1,0 +1,145 @@
+//! The credentials that are hidden by default.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+use super::resolve::{resolve, resolve_from};
+use super::{View, redact};
+use crate::environment::Environment;
+use crate::places::absolute_variable;
+use crate::secrets::Secrets;
+
+/// Relative to home.
+#[rustfmt::skip]
+const HIDDEN: &[&str] = &[
+    // Keys, keyrings and password stores
+    ".ssh", ".gnupg", ".pki", ".password-store", ".passage", ".1password", ".op", ".vault-token", ".keychain",
+    ".local/share/keyrings", ".local/share/kwalletd", ".local/share/gopass", ".local/share/python_keyring",
+    ".local/share/pki", ".local/share/mkcert", ".local/share/rbw", ".config/op", ".config/1Password", ".config/Bitwarden",
+    ".config/Bitwarden CLI", ".config/keepassxc", ".config/sops", ".config/age", ".gnome2/keyrings", ".Xauthority",
+    // Clouds, clusters and databases
+    ".aws", ".azure", ".oci", ".kube", ".minikube", ".talos", ".boto", ".s3cfg", ".gsutil", ".databrickscfg", ".fly",
+    ".wrangler", ".cloudflared", ".pulumi/credentials.json", ".terraform.d/credentials.tfrc.json", ".config/gcloud",
+    ".config/doctl", ".config/hcloud", ".config/rclone", ".config/netlify", ".config/stripe", ".config/.wrangler",
+    ".config/openstack", ".config/configstore", ".local/share/com.vercel.cli", ".pgpass", ".my.cnf", ".mylogin.cnf",
+    ".docker/key.pem", ".docker/machine", ".docker/trust", ".docker/contexts/tls", ".dockercfg",
+    ".config/containers/auth.json", ".config/helm/registry",
+    // Forges and package managers
+    ".netrc", ".authinfo", ".git-credentials", ".git-credential-cache", ".gitcookies", ".config/git/credentials",
+    ".config/gh/hosts.yml", ".config/glab-cli", ".config/hub", ".config/tea", ".subversion/auth", ".cargo/credentials",
+    ".cargo/credentials.toml", ".gem/credentials", ".local/share/gem/credentials", ".composer/auth.json",
+    ".config/composer/auth.json", ".config/pypoetry/auth.toml", ".local/share/uv/credentials", ".ivy2/.credentials",
+    ".m2/settings-security.xml", ".cache/huggingface/token", ".cache/huggingface/stored_tokens", ".kaggle", ".env",
+    // Agents' logins
+    ".claude/.credentials.json", ".claude/backups", ".claude/ide", ".claude/session-env", ".claude/shell-snapshots",
+    ".claude.json.backup", ".codex/auth.json", ".codex/shell_snapshots", ".gemini/oauth_creds.json", ".gemini/.env",
+    ".gemini/mcp-oauth-tokens.json", ".local/share/opencode/auth.json", ".local/share/opencode/mcp-auth.json",
+    ".config/github-copilot", ".config/cursor/auth.json", ".mcp-auth",
+    // Browsers, and programs that keep sessions as browsers do
+    ".mozilla", ".librewolf", ".thunderbird", ".cache/mozilla", ".cache/google-chrome", ".cache/chromium",
+    ".config/mozilla", ".config/google-chrome", ".config/google-chrome-beta", ".config/google-chrome-unstable",
+    ".config/chromium", ".config/BraveSoftware", ".config/microsoft-edge", ".config/vivaldi", ".config/opera",
+    ".config/Slack", ".config/discord", ".config/Signal", ".config/Code/User/globalStorage",
+    ".config/Cursor/User/globalStorage", ".var/app", "snap/firefox", "snap/chromium",
+    // Histories
+    ".bash_history", ".zsh_history", ".zhistory", ".sh_history", ".history", ".histfile", ".python_history",
+    ".node_repl_history", ".psql_history", ".mysql_history", ".sqlite_history", ".rediscli_history", ".viminfo",
+    ".local/share/fish/fish_history", ".local/share/atuin", ".config/zsh/.zsh_history", ".config/nushell/history.txt",
+];
+
+/// Relative to home. The jail sees these without their credentials.
+#[rustfmt::skip]
+const REDACTED: &[&str] = &[
+    ".npmrc", ".yarnrc", ".yarnrc.yml", ".bunfig.toml", ".config/pnpm/rc", ".pypirc", ".pip/pip.conf",
+    ".config/pip/pip.conf", ".config/uv/uv.toml", ".condarc", ".cargo/config", ".cargo/config.toml", ".config/go/env",
+    ".m2/settings.xml", ".gradle/gradle.properties", ".nuget/NuGet/NuGet.Config", ".bundle/config", ".gemrc",
+    ".gitconfig", ".config/git/config", ".hgrc", ".curlrc", ".wgetrc", ".docker/config.json", ".aws/config",
+    ".terraformrc", ".config/helm/repositories.yaml", ".claude.json", ".claude/settings.json", ".codex/config.toml",
+    ".gemini/settings.json",
+];
+
+/// A variable that moves a part of home elsewhere, and that part.
+#[rustfmt::skip]
+const MOVED: &[(&str, &str)] = &[
+    ("XDG_CONFIG_HOME", ".config"), ("XDG_DATA_HOME", ".local/share"), ("XDG_CACHE_HOME", ".cache"),
+    ("GNUPGHOME", ".gnupg"), ("PASSWORD_STORE_DIR", ".password-store"), ("KUBECONFIG", ".kube"),
+    ("AWS_SHARED_CREDENTIALS_FILE", ".aws"), ("GOOGLE_APPLICATION_CREDENTIALS", ".config/gcloud"),
+    ("CLOUDSDK_CONFIG", ".config/gcloud"), ("AZURE_CONFIG_DIR", ".azure"), ("DOCKER_CONFIG", ".docker"),
+    ("GH_CONFIG_DIR", ".config/gh"), ("CARGO_HOME", ".cargo"), ("NETRC", ".netrc"), ("NPM_CONFIG_USERCONFIG", ".npmrc"),
+    ("PIP_CONFIG_FILE", ".pip/pip.conf"), ("GIT_CONFIG_GLOBAL", ".gitconfig"), ("GRADLE_USER_HOME", ".gradle"),
+    ("CLAUDE_CONFIG_DIR", ".claude"), ("CODEX_HOME", ".codex"), ("HISTFILE", ".bash_history"), ("XAUTHORITY", ".Xauthority"),
+];
+
+/// Windows' homes and desktop sockets under WSL.
+const HIDDEN_ELSEWHERE: [&str; 2] = ["/mnt/c/Users", "/mnt/wslg"];
+/// Dotfile managers fill these with symlinks, whose targets must be hidden too.
+const FULL_OF_LINKS: [&str; 4] = [".ssh", ".gnupg", ".aws", ".kube"];
+/// How many entries of such a folder are looked at.
+const MAX_LINKED_FILES: usize = 1024;
+
+impl View<'_> {
+    pub fn keep_out_credentials(&mut self, secrets: &Secrets, environment: &Environment) -> Result<()> {
+        let places = self.places;
+        // With HOME set to something else, the account's own home still has the keys.
+        let account_home = places.account.as_ref().and_then(|account| account.dir.canonicalize().ok());
+        let homes = Vec::from_iter(
+            [places.home.clone()].into_iter().chain(account_home.filter(|own| *own != places.home)),
+        );
+        let moved =
+            Vec::from_iter(MOVED.iter().filter_map(|(name, part)| Some((absolute_variable(name)?, *part))));
+        let locate = |list: &[&str]| {
+            let mut found = Vec::new();
+            for item in list.iter().map(Path::new) {
+                found.extend(homes.iter().map(|home| resolve_from(home, item).path));
+                for (value, rest) in
+                    moved.iter().filter_map(|(value, part)| Some((value, item.strip_prefix(part).ok()?)))
+                {
+                    let paths = std::env::split_paths(value).filter(|path| path.is_absolute());
+                    found.extend(paths.map(|path| resolve(&path.join(rest)).path));
+                }
+            }
+            found
+        };
+
+        let mut hidden = locate(HIDDEN);
+        hidden.extend(HIDDEN_ELSEWHERE.map(|path| resolve(Path::new(path)).path));
+        hidden.extend(locate(&FULL_OF_LINKS).iter().flat_map(|folder| linked_files(folder)));
+        // A symlink to /dev/null or to home itself is not a credential.
+        hidden.retain(|path| {
+            !self.shown.contains(path) && !places.home.starts_with(path) && !path.starts_with("/dev")
+        });
+        let root = &places.project.root;
+        ensure!(!hidden.contains(root), "{root:?} holds credentials; to work in it all the same, add --rw .");
+        for path in &hidden {
+            self.tree.mask(path);
+            // What the user named inside a hidden folder must come from the host, past the mask.
+            for inside in self.shown.iter().filter(|shown| shown.starts_with(path)) {
+                self.tree.show_through(inside);
+            }
+        }
+        for path in locate(REDACTED) {
+            if !self.shown.contains(&path) && self.tree.shows_host(&path) {
+                self.show_edited(&path, |real| secrets.conceal(redact::config(real)));
+            }
+        }
+        self.redact_shell_files(secrets, environment)?;
+
+        // A bind mount can show the same files at a second path, which no mask covers.
+        for (alias, usual) in
+            homes.iter().flat_map(|home| self.tree.host_mounts.aliases(home)).collect::<Vec<_>>()
+        {
+            let exposes = hidden.iter().any(|path| path.starts_with(&usual) || usual.starts_with(path));
+            if exposes && !root.starts_with(&alias) && !self.shown.contains(&alias) {
+                self.tree.mask(&alias);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn linked_files(folder: &Path) -> Vec<PathBuf> {
+    let entries = folder.read_dir().into_iter().flatten().flatten().take(MAX_LINKED_FILES);
+    let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+    links.map(|link| resolve(&link.path()).path).filter(|target| target.is_file()).collect()
+}

@@ -1,0 +1,172 @@
+//! Where a jail's writes to home are kept: `jails/ID/home/N/upper` in the state folder.
+//!
+//! Two overlays must never share an upper folder. So a run takes the first layer that is not locked. Layer 0 is
+//! the lasting one; a run that finds it taken writes to a layer stacked on it, which is merged down later.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail};
+use jail::Upper;
+use ring::rand::{SystemRandom, generate};
+use rustix::fs::{OFlags, lgetxattr};
+use serde::{Deserialize, Serialize};
+
+use super::MAX_EDITED_BYTES;
+use super::resolve::resolve_from;
+use crate::layers::name_of;
+use crate::notices::say;
+use crate::places::Places;
+use crate::store;
+
+const VERSION: u64 = 1;
+/// In one project.
+const MAX_RUNS_AT_ONCE: usize = 256;
+/// Deeper than this, the newer of two folders replaces the other whole.
+const MAX_MERGE_DEPTH: usize = 256;
+
+/// `jail.json`. Its version also stands for the layout of the folder that it is in.
+#[derive(Serialize, Deserialize)]
+struct About {
+    version: u64,
+    project: String,
+    /// Keeps placeholders the same from run to run, and different from other jails'.
+    salt: String,
+}
+
+pub struct HomeLayer {
+    home: PathBuf,
+    layers: PathBuf,
+    number: usize,
+    salt: String,
+    _lock: File,
+}
+
+impl HomeLayer {
+    pub fn open(places: &Places) -> Result<Self> {
+        let folder = places.state.join("jails").join(places.project.id());
+        let cannot = || format!("cannot use {folder:?}; XDG_STATE_HOME chooses another place");
+        let salt = about(&folder.join("jail.json"), places).with_context(cannot)?.salt;
+        let layers = folder.canonicalize().with_context(cannot)?.join("home");
+        for number in 0..MAX_RUNS_AT_ONCE {
+            let Some(lock) = lock(&layers.join(number.to_string())).with_context(cannot)? else { continue };
+            let layer = Self { home: places.home.clone(), layers, number, salt, _lock: lock };
+            if number == 0
+                && let Err(cause) = layer.merge_finished()
+            {
+                say(format_args!(
+                    "some of a parallel run's changes to home are still in {:?}: {cause}",
+                    layer.layers
+                ));
+            }
+            return Ok(layer);
+        }
+        bail!("{MAX_RUNS_AT_ONCE} jails are running in this project; wait for one to end")
+    }
+
+    pub fn salt(&self) -> &[u8] {
+        self.salt.as_bytes()
+    }
+
+    pub(super) fn upper(&self) -> Upper {
+        let work = self.layers.join(self.number.to_string()).join("work");
+        Upper {
+            folder: self.files(self.number),
+            work,
+            below: (self.number > 0).then(|| self.files(0).into()),
+        }
+    }
+
+    fn files(&self, number: usize) -> PathBuf {
+        self.layers.join(number.to_string()).join("upper")
+    }
+
+    /// Edits the jail's own version of a file in home. Returns whether it has one.
+    pub(super) fn edit_copy(&self, path: &Path, edit: impl Fn(&[u8]) -> Vec<u8>) -> Result<bool> {
+        let Ok(relative) = path.strip_prefix(&self.home) else { return Ok(false) };
+        let read = |number| {
+            store::read_no_follow(&self.files(number).join(relative), MAX_EDITED_BYTES).ok().flatten()
+        };
+        let Some(old) = read(self.number).or_else(|| read(0)) else { return Ok(false) };
+        let (new, own) = (edit(&old), resolve_from(&self.files(self.number), relative));
+        // No jail is running on this layer, so what was checked for symlinks stays so.
+        if new != old && own.links.is_empty() && (own.path.is_file() || !own.exists) {
+            let write = || {
+                store::create_folders(own.path.parent().unwrap_or(&own.path))?;
+                store::open_no_follow(&own.path, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)?
+                    .write_all(&new)
+            };
+            write().with_context(|| format!("cannot update {:?}; remove it", own.path))?;
+        }
+        Ok(true)
+    }
+
+    fn merge_finished(&self) -> io::Result<()> {
+        for layer in self.layers.read_dir()? {
+            let layer = layer?.path();
+            if !layer.ends_with("0")
+                && let Some(_lock) = lock(&layer)?
+            {
+                merge(&layer.join("upper"), &self.files(0), 0)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn about(path: &Path, places: &Places) -> Result<About> {
+    if let Some(about) = store::read_record(path, VERSION)? {
+        return Ok(about);
+    }
+    let salt: [u8; 32] = generate(&SystemRandom::new()).map_err(|_| anyhow!("no random numbers"))?.expose();
+    let about = About { version: VERSION, project: name_of(&places.project.root), salt: store::hex(&salt) };
+    // If another first run got there first, its salt stands.
+    let saved = store::stage(path, &serde_json::to_vec(&about)?)?.persist_noclobber(path);
+    store::read_record(path, VERSION)?.with_context(|| format!("cannot save {path:?}: {:?}", saved.err()))
+}
+
+/// `None` if a running jail has the layer. The kernel drops the lock however its holder ends.
+fn lock(layer: &Path) -> io::Result<Option<File>> {
+    store::create_folders(&layer.join("upper"))?;
+    let folder = File::open(layer)?;
+    match folder.try_lock() {
+        Ok(()) => Ok(Some(folder)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(cause)) => Err(cause),
+    }
+}
+
+/// Moves one upper folder's contents into another. Where both have a path, the later change wins. It follows no
+/// symlink, and can be run again after a crash.
+fn merge(from: &Path, into: &Path, depth: usize) -> io::Result<()> {
+    let opaque = |folder: &Path| lgetxattr(folder, "user.overlay.opaque", &mut [0u8; 1][..]).is_ok();
+    for entry in from.read_dir()? {
+        let entry = entry?;
+        let (source, target, new) = (entry.path(), into.join(entry.file_name()), entry.metadata()?);
+        match target.symlink_metadata() {
+            Ok(old) if old.is_dir() && new.is_dir() && !opaque(&source) && depth < MAX_MERGE_DEPTH => {
+                merge(&source, &target, depth + 1)?;
+                fs::remove_dir(&source)?;
+            }
+            // Whiteouts share one inode, so their times say nothing.
+            Ok(old)
+                if !new.file_type().is_char_device() && changed(&old) > changed(&new) && old.is_file() =>
+            {
+                remove(&source)?
+            }
+            Ok(_) => remove(&target).and_then(|()| fs::rename(&source, &target))?,
+            Err(_) => fs::rename(&source, &target)?,
+        }
+    }
+    Ok(())
+}
+
+fn changed(about: &fs::Metadata) -> (i64, i64) {
+    (about.ctime(), about.ctime_nsec())
+}
+
+fn remove(path: &Path) -> io::Result<()> {
+    if path.symlink_metadata()?.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }
+}

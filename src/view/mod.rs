@@ -1,0 +1,250 @@
+//! Decides what the jail sees of the file system. The result is a list of mounts, which `jail` carries out.
+
+mod credentials;
+mod home_layer;
+mod host_mounts;
+mod redact;
+mod resolve;
+mod seed;
+mod shell_files;
+mod system;
+mod tree;
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use jail::{Mount, Node};
+use policy::{Entry, Policy};
+use rustix::fs::OFlags;
+
+use crate::notices::say;
+use crate::places::{Places, SYSTEM_POLICY, absolute_variable};
+use crate::{layers, store, trust};
+pub use home_layer::HomeLayer;
+use host_mounts::HostMounts;
+use resolve::{Resolved, resolve};
+pub use system::CA_BUNDLE;
+use tree::{Region, Tree};
+
+/// The largest file that is read in order to be redacted or seeded. `~/.claude.json` grows to tens of MiB.
+const MAX_EDITED_BYTES: usize = 128 << 20;
+
+pub struct View<'a> {
+    places: &'a Places,
+    home_layer: &'a HomeLayer,
+    tree: Tree,
+    /// The real folders that the jail can change. A symlink in one may be the work of an earlier jail.
+    writable: Vec<PathBuf>,
+    /// Paths that the user named as writable or read-only, which are therefore not hidden by default.
+    shown: BTreeSet<PathBuf>,
+}
+
+impl<'a> View<'a> {
+    pub fn new(places: &'a Places, policy: &Policy, home_layer: &'a HomeLayer) -> Result<Self> {
+        let tree = Tree::new(
+            HostMounts::read().context("cannot read this machine's mounts; /proc must be mounted")?,
+        );
+        let mut view = Self { places, home_layer, tree, writable: Vec::new(), shown: BTreeSet::new() };
+        view.lay_system(policy)?;
+        view.tree.set(&places.home, Region::Layered(Some(home_layer.upper())));
+        view.lay_project();
+        view.lay_policy(policy)?;
+        view.guard_own_files()?;
+        // Home and the current folder must also be there under the names that the user knows them by.
+        for name in [Some(places.home_as_named.clone()), absolute_variable("PWD")].iter().flatten() {
+            view.keep_links(resolve(name));
+        }
+        if !jail::guards_unix_sockets(policy.nesting()) {
+            view.cover_host_sockets()?;
+        }
+        Ok(view)
+    }
+
+    pub fn finish(self) -> Result<Vec<Mount>> {
+        self.tree.into_mounts()
+    }
+
+    fn make_writable(&mut self, path: &Path) {
+        self.tree.set(path, Region::Host { writable: true });
+        self.writable.push(path.to_owned());
+    }
+
+    fn lay_project(&mut self) {
+        let project = &self.places.project;
+        self.make_writable(&project.root);
+        match project.git_folder() {
+            Ok(None) => {}
+            Ok(Some(git)) => {
+                // As a mount point it cannot be renamed, which would move the next run's project upward.
+                self.make_writable(&git);
+                let existing = [git.join("hooks"), project.root.join(".git")].into_iter();
+                for path in existing.filter(|path| *path != git && !path.is_symlink() && path.exists()) {
+                    self.tree.seal(&path);
+                }
+            }
+            Err(named) => say(format_args!(
+                ".git leads to {named:?}, which does not lead back here, so git cannot write to it. \
+                 If it is this project's, add it with --rw."
+            )),
+        }
+        if self.places.project_policy().is_file() {
+            self.tree.seal(&self.places.project_policy());
+        }
+    }
+
+    fn lay_policy(&mut self, policy: &Policy) -> Result<()> {
+        let places = self.places;
+        let locate =
+            |Entry { value, origin }: &Entry<String>| {
+                resolve(&places.expand(
+                    value,
+                    if layers::is_flag(origin) { &places.current } else { &places.project.root },
+                ))
+            };
+        let files = policy.files();
+        let writable: Vec<_> = files.writable.iter().map(|entry| (&entry.origin, locate(entry))).collect();
+        self.writable.extend(writable.iter().map(|(_, found)| found.path.clone()));
+        for (origin, found) in writable {
+            let path = found.path.clone();
+            self.refuse_planted_link(&found).with_context(|| origin.to_string())?;
+            let kernel = path.parent().is_none() || path.starts_with("/proc") || path.starts_with("/sys");
+            ensure!(!kernel, "{origin}: {path:?} cannot be made writable; name the folders that need to be");
+            if !found.exists {
+                // A team's policy may name a cache that this machine has not made yet.
+                ensure!(!layers::is_flag(origin), "{origin}: {path:?} does not exist; create it first");
+                say(format_args!("{origin}: {path:?} does not exist, so writes to it stay in the jail"));
+                continue;
+            }
+            self.tree.set(&path, Region::Host { writable: true });
+            self.shown.insert(path);
+            self.keep_links(found);
+        }
+        for entry in &files.read_only {
+            let found = locate(entry);
+            let path = found.path.clone();
+            if !found.exists {
+                if layers::is_flag(&entry.origin) || self.tree.changes_host(&path) {
+                    say(format_args!("{}: {path:?} does not exist, so the jail can create it", entry.origin));
+                }
+                continue;
+            }
+            // Naming a path also shows it, which a repository's own file must not be able to do.
+            if trust::is_trusted(&entry.origin) && self.refuse_planted_link(&found).is_ok() {
+                self.tree.reveal(&path);
+                self.shown.insert(path.clone());
+                self.keep_links(found);
+            }
+            self.tree.seal(&path);
+        }
+        for entry in &files.hidden {
+            let path = locate(entry).path;
+            let needed = path.parent().is_none() || path == places.project.root;
+            ensure!(!needed, "{}: {path:?} cannot be hidden, since the command runs there", entry.origin);
+            self.tree.hide(&path);
+        }
+        Ok(())
+    }
+
+    /// The jail must not read egressjail's state, nor change it or the policy of the next run.
+    fn guard_own_files(&mut self) -> Result<()> {
+        let state = self.resolve_own(&self.places.state)?;
+        if let Some(inside) = self.writable.iter().chain(&self.shown).find(|path| path.starts_with(&state)) {
+            bail!("{inside:?} is in egressjail's own state folder, which no jail may see");
+        }
+        self.tree.hide(&state);
+        for policy in [self.places.user_policy(), SYSTEM_POLICY.into()] {
+            let folder = self.resolve_own(policy.parent().unwrap_or(&policy))?;
+            if self.tree.changes_host(&folder) {
+                store::create_folders(&folder).with_context(|| format!("cannot create {folder:?}"))?;
+                self.tree.seal(&folder);
+            }
+            // The file may be a symlink into a dotfiles repository.
+            self.protect(&policy)?;
+        }
+        Ok(())
+    }
+
+    /// Keeps the jail from changing a file that the supervisor relies on.
+    pub fn protect(&mut self, file: &Path) -> Result<()> {
+        let path = self.resolve_own(&self.places.current.join(file))?;
+        if self.tree.changes_host(&path) && path.exists() {
+            self.tree.seal(&path);
+        }
+        Ok(())
+    }
+
+    pub fn open_log(&mut self, file: &Path) -> Result<File> {
+        let path = self.resolve_own(&self.places.current.join(file))?;
+        let opened = if self.tree.changes_host(&path) {
+            store::open_no_follow(&path, OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE)
+        } else {
+            // As named, so that /dev/stderr and a shell's >(...) work.
+            File::options().append(true).create(true).open(file)
+        };
+        let log = opened.with_context(|| format!("--log: cannot open {file:?}"))?;
+        self.protect(file)?;
+        Ok(log)
+    }
+
+    /// Resolves the path of a file of the supervisor's. No mount can hold a symlink in place.
+    fn resolve_own(&self, path: &Path) -> Result<PathBuf> {
+        let found = resolve(path);
+        match found.links.iter().find(|(link, _)| self.tree.changes_host(link)) {
+            Some((link, _)) => bail!(
+                "{path:?} passes through the symlink {link:?}, which the jail could change; use the real path"
+            ),
+            None => Ok(found.path),
+        }
+    }
+
+    fn refuse_planted_link(&self, found: &Resolved) -> Result<()> {
+        let leaves = |link: &Path| {
+            self.writable.iter().any(|root| link.starts_with(root) && !found.path.starts_with(root))
+        };
+        match found.links.iter().find(|(link, _)| leaves(link)) {
+            Some((link, _)) => bail!(
+                "{link:?} is a symlink that a jail could have made; if you mean {:?}, name that",
+                found.path
+            ),
+            None => Ok(()),
+        }
+    }
+
+    /// Recreates the symlinks of a path that lie in folders which the jail gets empty.
+    fn keep_links(&mut self, found: Resolved) {
+        for (link, target) in found.links {
+            if self.tree.is_private(&link) && !link.starts_with("/proc") {
+                self.tree.put(&link, Node::Symlink(target.into()));
+            }
+        }
+    }
+
+    /// Where Landlock cannot refuse them. This misses a socket that starts to listen later.
+    fn cover_host_sockets(&mut self) -> Result<()> {
+        for socket in host_mounts::listening_sockets().context("cannot list this machine's unix sockets")? {
+            let path = resolve(&socket).path;
+            if path.symlink_metadata().is_ok_and(|about| about.file_type().is_socket()) {
+                self.tree.hide(&path);
+            }
+        }
+        Ok(())
+    }
+
+    /// Shows the jail an edited version of a host file, if `edit` changes it. A file that cannot be read to be
+    /// edited is hidden.
+    fn show_edited(&mut self, path: &Path, edit: impl FnOnce(&[u8]) -> Vec<u8>) {
+        match store::read_no_follow(path, MAX_EDITED_BYTES) {
+            Ok(Some(real)) => {
+                let contents = edit(&real);
+                if contents != real {
+                    let mode = path.metadata().map_or(0o600, |about| about.mode());
+                    self.tree.put(path, Node::File { mode, contents });
+                }
+            }
+            _ => self.tree.mask(path),
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Resolves a path as the kernel would, but also one that does not exist yet, and says which symlinks it met.
+
+use std::path::{Component, Path, PathBuf};
+
+/// The kernel's own limit.
+const MAX_LINKS: usize = 40;
+
+pub struct Resolved {
+    pub path: PathBuf,
+    pub exists: bool,
+    /// Where each symlink is, and what it holds.
+    pub links: Vec<(PathBuf, PathBuf)>,
+}
+
+/// `path` must be absolute.
+pub fn resolve(path: &Path) -> Resolved {
+    resolve_from(Path::new("/"), path)
+}
+
+/// `base` must be resolved already.
+pub fn resolve_from(base: &Path, path: &Path) -> Resolved {
+    let mut found = Resolved { path: base.to_owned(), exists: true, links: Vec::new() };
+    found.walk(path);
+    found
+}
+
+impl Resolved {
+    fn walk(&mut self, path: &Path) {
+        for part in path.components() {
+            match part {
+                Component::RootDir => self.path = "/".into(),
+                Component::ParentDir => drop(self.path.pop()),
+                Component::Normal(name) => {
+                    self.path.push(name);
+                    if self.exists {
+                        self.follow();
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn follow(&mut self) {
+        match self.path.read_link() {
+            Ok(target) if self.links.len() < MAX_LINKS => {
+                self.links.push((self.path.clone(), target.clone()));
+                self.path.pop();
+                self.walk(&target);
+            }
+            // EINVAL: it is there and is no symlink.
+            other => self.exists = other.is_err_and(|cause| cause.kind() == std::io::ErrorKind::InvalidInput),
+        }
+    }
+}

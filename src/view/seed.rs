@@ -1,0 +1,77 @@
+//! `[[files.seed]]`: settings merged into a JSON file of the jail's home, so that an agent skips a question.
+
+use anyhow::Result;
+use jail::Node;
+use policy::Policy;
+use serde_json::Value;
+
+use super::resolve::resolve;
+use super::{MAX_EDITED_BYTES, View};
+use crate::secrets::Secrets;
+use crate::store;
+
+impl View<'_> {
+    pub fn seed(&mut self, policy: &Policy, secrets: &Secrets) -> Result<()> {
+        for seed in policy.files().seed.iter().map(|entry| &entry.value) {
+            let Some(addition) = fill(serde_json::from_str(&seed.json)?, secrets) else { continue };
+            let path = resolve(&self.places.expand(&seed.path, &self.places.home)).path;
+            let edit = |text: &[u8]| merged(text, &addition);
+            // A mount over a real, writable file would keep the agent from saving it.
+            if self.tree.changes_host(&path) || self.home_layer.edit_copy(&path, edit)? {
+                continue;
+            }
+            let contents = match self.tree.put_at(&path) {
+                Some(redacted) => edit(redacted),
+                None if self.tree.shows_unchanged(&path) => {
+                    edit(&store::read_no_follow(&path, MAX_EDITED_BYTES).ok().flatten().unwrap_or_default())
+                }
+                None => edit(b""),
+            };
+            self.tree.put(&path, Node::File { mode: 0o600, contents });
+        }
+        Ok(())
+    }
+}
+
+/// Replaces each string `${NAME}` with that secret's placeholder, and `${NAME: -N}` with its last N characters.
+/// One that names no held secret is left out.
+fn fill(json: Value, secrets: &Secrets) -> Option<Value> {
+    Some(match json {
+        Value::Array(items) => items.into_iter().filter_map(|item| fill(item, secrets)).collect(),
+        Value::Object(members) => {
+            members.into_iter().filter_map(|(name, value)| Some((name, fill(value, secrets)?))).collect()
+        }
+        Value::String(text) => {
+            let Some(reference) = text.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')) else {
+                return Some(text.into());
+            };
+            let (name, count) = reference.split_once(": -").unwrap_or((reference, ""));
+            let placeholder = &secrets.in_variable(name)?.placeholder;
+            placeholder.get(placeholder.len().saturating_sub(count.parse().unwrap_or(usize::MAX))..)?.into()
+        }
+        other => other,
+    })
+}
+
+/// A file that is not JSON is left for its owner to complain of.
+fn merged(text: &[u8], addition: &Value) -> Vec<u8> {
+    let text_or_empty = if text.trim_ascii().is_empty() { b"{}" } else { text };
+    let Ok(mut json) = serde_json::from_slice(text_or_empty) else { return text.to_vec() };
+    if merge(&mut json, addition) { format!("{json:#}\n").into() } else { text.to_vec() }
+}
+
+/// Objects and lists add up, and any other value is replaced. Returns whether anything changed.
+fn merge(json: &mut Value, addition: &Value) -> bool {
+    match (json, addition) {
+        (Value::Object(members), Value::Object(new)) => new
+            .iter()
+            .fold(false, |any, (name, value)| merge(members.entry(name).or_insert(Value::Null), value) | any),
+        (Value::Array(items), Value::Array(new)) => {
+            let missing: Vec<_> = new.iter().filter(|item| !items.contains(item)).cloned().collect();
+            let changed = !missing.is_empty();
+            items.extend(missing);
+            changed
+        }
+        (json, addition) => std::mem::replace(json, addition.clone()) != *addition,
+    }
+}

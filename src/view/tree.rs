@@ -1,0 +1,352 @@
+//! Turns wishes about paths into mounts. A path belongs to the deepest region above it. In an overlay a path is
+//! hidden or replaced in the mask layer, which also holds against what the host puts there later; elsewhere it
+//! takes a mount of its own.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Unbounded};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use jail::{Entry, Mount, Node, Source, Upper};
+
+use super::host_mounts::HostMounts;
+
+/// Where home cannot be one overlay, its top-level files are copied up to this total, and the rest are read-only.
+const MAX_COPIED_BYTES: u64 = 16 << 20;
+const EMPTY_FILE: Node = Node::File { mode: 0o644, contents: Vec::new() };
+
+pub enum Region {
+    Host {
+        writable: bool,
+    },
+    /// An empty folder with this mode.
+    Private(u32),
+    /// The host's folder, copy-on-write or else read-only.
+    Layered(Option<Upper>),
+    /// As `Layered`, put together child by child because the host has mounts below it.
+    Skeleton(Option<Upper>),
+    Fixed(Source),
+}
+
+/// All paths are absolute and hold no symlink.
+pub struct Tree {
+    pub host_mounts: HostMounts,
+    regions: BTreeMap<PathBuf, Region>,
+    nodes: BTreeMap<PathBuf, Node>,
+    /// Hidden even if an earlier run left a copy in the home layer.
+    hidden: BTreeSet<PathBuf>,
+    /// Read-only views of what an overlay shows.
+    sealed: BTreeSet<PathBuf>,
+}
+
+impl Tree {
+    pub fn new(host_mounts: HostMounts) -> Self {
+        let regions = BTreeMap::from([("/".into(), Region::Host { writable: false })]);
+        Self {
+            host_mounts,
+            regions,
+            nodes: BTreeMap::new(),
+            hidden: BTreeSet::new(),
+            sealed: BTreeSet::new(),
+        }
+    }
+
+    pub fn set(&mut self, path: &Path, region: Region) {
+        self.regions.insert(path.to_owned(), region);
+    }
+
+    /// Shows `node` in place of what the host has, unless that path is hidden.
+    pub fn put(&mut self, path: &Path, node: Node) {
+        let root = self.region_of(path).0;
+        if !path.ancestors().take_while(|above| *above != root).any(|above| self.hidden.contains(above)) {
+            self.nodes.insert(path.to_owned(), node);
+        }
+    }
+
+    /// The contents that were put at `path`.
+    pub fn put_at(&self, path: &Path) -> Option<&[u8]> {
+        match self.nodes.get(path)? {
+            Node::File { contents, .. } => Some(contents),
+            _ => Some(&[]),
+        }
+    }
+
+    /// Hides what the host has at `path`. The jail may keep its own there.
+    pub fn mask(&mut self, path: &Path) {
+        self.nodes.insert(path.to_owned(), Node::Whiteout);
+    }
+
+    pub fn hide(&mut self, path: &Path) {
+        self.regions.remove(path);
+        self.mask(path);
+        self.hidden.insert(path.to_owned());
+    }
+
+    /// Shows the host's `path`, read-only, if it lies in a folder that the jail gets empty.
+    pub fn reveal(&mut self, path: &Path) {
+        if self.is_private(path) {
+            self.show_through(path);
+        }
+    }
+
+    /// Shows the host's `path` whatever is masked above it; read-only, unless it is writable already.
+    pub fn show_through(&mut self, path: &Path) {
+        self.regions.entry(path.to_owned()).or_insert(Region::Host { writable: false });
+    }
+
+    /// Makes `path` read-only. It shows nothing that was not to be seen.
+    pub fn seal(&mut self, path: &Path) {
+        if self.changes_host(path) {
+            self.set(path, Region::Host { writable: false });
+        } else if matches!(self.region_of(path).1, Region::Layered(Some(_))) {
+            self.sealed.insert(path.to_owned());
+        }
+        // git's folder is a region of its own, and is part of a project that is made read-only.
+        let git = path.join(".git");
+        if self.regions.contains_key(&git) {
+            self.seal(&git);
+        }
+    }
+
+    pub fn changes_host(&self, path: &Path) -> bool {
+        matches!(self.region_of(path).1, Region::Host { writable: true })
+    }
+
+    pub fn is_private(&self, path: &Path) -> bool {
+        matches!(self.region_of(path).1, Region::Private(_))
+    }
+
+    pub fn is_writable(&self, path: &Path) -> bool {
+        matches!(
+            self.region_of(path).1,
+            Region::Host { writable: true } | Region::Private(_) | Region::Layered(Some(_))
+        )
+    }
+
+    /// Whether the jail would see the host's own file at `path`.
+    pub fn shows_unchanged(&self, path: &Path) -> bool {
+        self.shows_host(path) && !self.is_masked(path) && !self.nodes.contains_key(path)
+    }
+
+    pub fn shows_host(&self, path: &Path) -> bool {
+        !matches!(self.region_of(path).1, Region::Private(_) | Region::Fixed(_))
+    }
+
+    /// Whether a whiteout within `path`'s own region covers it.
+    fn is_masked(&self, path: &Path) -> bool {
+        let root = self.region_of(path).0;
+        path.ancestors()
+            .take_while(|above| *above != root)
+            .any(|above| self.nodes.get(above) == Some(&Node::Whiteout))
+    }
+
+    fn region_of(&self, path: &Path) -> (&Path, &Region) {
+        const ROOT: &Region = &Region::Host { writable: false };
+        let found = path.ancestors().find_map(|above| self.regions.get_key_value(above));
+        found.map_or((Path::new("/"), ROOT), |(root, region)| (root, region))
+    }
+
+    pub fn into_mounts(mut self) -> Result<Vec<Mount>> {
+        self.open_hidden_folders();
+        for overlay in self.paths_where(|region| matches!(region, Region::Layered(_))) {
+            self.split_around_mounts(&overlay).with_context(|| format!("cannot list {overlay:?}"))?;
+        }
+        let mut contents = self.place_nodes();
+        self.pin_ancestors();
+
+        let mut mounts = Vec::new();
+        for (at, region) in self.regions {
+            let entries = contents.remove(&at).unwrap_or_default();
+            let entries = entries.into_iter().map(|(path, node)| Entry { path, node }).collect();
+            let source = match region {
+                Region::Host { writable } => Source::Host { writable },
+                Region::Private(mode) => Source::Private { mode, writable: mode & 0o200 != 0, entries },
+                Region::Layered(upper) => {
+                    let or_read_only =
+                        self.host_mounts.is_mount_point(&at) && upper.as_ref().is_some_and(is_nested);
+                    Source::Layered { upper, mask: entries, host: true, or_read_only }
+                }
+                Region::Skeleton(upper) => {
+                    Source::Layered { upper, mask: entries, host: false, or_read_only: false }
+                }
+                Region::Fixed(source) => source,
+            };
+            mounts.push(Mount { at, source });
+        }
+        mounts.extend(self.sealed.into_iter().map(|at| Mount { at, source: Source::ReadOnly }));
+        mounts.sort_by(|one, other| one.at.cmp(&other.at));
+        Ok(mounts)
+    }
+
+    fn paths_where(&self, wanted: impl Fn(&Region) -> bool) -> Vec<PathBuf> {
+        self.regions.iter().filter(|(_, region)| wanted(region)).map(|(path, _)| path.clone()).collect()
+    }
+
+    /// A hidden folder with something to show inside it, such as the project, becomes an empty one.
+    fn open_hidden_folders(&mut self) {
+        let whiteouts = self.nodes.iter().filter(|(_, node)| **node == Node::Whiteout);
+        for folder in whiteouts.map(|(path, _)| path.clone()).collect::<Vec<_>>() {
+            let shows_something = below(&self.regions, &folder).next().is_some()
+                || below(&self.nodes, &folder).any(|node| *node != Node::Whiteout);
+            if shows_something && self.shows_host(&folder) {
+                self.nodes.remove(&folder);
+                self.set(&folder, Region::Private(0o700));
+            }
+        }
+    }
+
+    /// The kernel refuses an overlay on a folder with mounts below it, so each child gets its own.
+    fn split_around_mounts(&mut self, folder: &Path) -> std::io::Result<()> {
+        let Some(Region::Layered(upper)) =
+            self.regions.get(folder).filter(|_| self.host_mounts.any_below(folder))
+        else {
+            return Ok(());
+        };
+        let upper = upper.clone();
+        self.set(folder, Region::Skeleton(upper.clone()));
+        let mut copied = 0;
+        for child in folder.read_dir()? {
+            let (path, name) = child.map(|child| (child.path(), child.file_name()))?;
+            // A mount that no longer answers is left out.
+            let (false, Ok(about)) = (self.nodes.contains_key(&path), path.symlink_metadata()) else {
+                continue;
+            };
+            let own = upper.as_ref().map(|upper| Upper {
+                folder: upper.folder.join(&name),
+                work: upper.work.join(NESTED_WORK).join(&name),
+                below: upper.below.as_ref().map(|below| Path::new(below).join(&name).into()),
+            });
+            let replaced = own
+                .as_ref()
+                .is_some_and(|own| own.folder.symlink_metadata().is_ok_and(|kept| !kept.is_dir()));
+            if about.is_symlink() {
+                self.nodes.insert(path.clone(), Node::Symlink(path.read_link()?.into()));
+            } else if about.is_file() && upper.is_some() && copied + about.len() <= MAX_COPIED_BYTES {
+                copied += about.len();
+                self.nodes.insert(path, Node::Copy);
+            } else if (about.is_file() || about.is_dir()) && !replaced {
+                let changed =
+                    upper.is_some() || below(&self.nodes, &path).any(|node| *node != Node::Whiteout);
+                let region = if about.is_dir() && changed {
+                    Region::Layered(own)
+                } else {
+                    Region::Host { writable: false }
+                };
+                self.regions.entry(path.clone()).or_insert(region);
+                self.split_around_mounts(&path)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns what goes into each tmpfs and mask layer. Any other node becomes a mount.
+    fn place_nodes(&mut self) -> BTreeMap<PathBuf, BTreeMap<PathBuf, Node>> {
+        let mut contents: BTreeMap<PathBuf, BTreeMap<PathBuf, Node>> = BTreeMap::new();
+        let covered = |path: &&PathBuf| path.parent().is_some_and(|parent| self.is_masked(parent));
+        let covered: BTreeSet<PathBuf> = self.nodes.keys().filter(covered).cloned().collect();
+        let nodes = std::mem::take(&mut self.nodes).into_iter().filter(|(path, _)| !covered.contains(path));
+        // Whiteouts last, so that none lands on a folder that another node needs.
+        let (whiteouts, mut nodes): (Vec<_>, Vec<_>) = nodes.partition(|(_, node)| *node == Node::Whiteout);
+        nodes.extend(whiteouts);
+        for (path, node) in nodes {
+            let (root, region) = self.region_of(&path);
+            let relative = path.strip_prefix(root).unwrap_or(&path);
+            let cover = match region {
+                Region::Fixed(_) => None,
+                Region::Private(_) if node == Node::Whiteout => None,
+                Region::Host { .. } => cover(&path, node),
+                _ if path == root => cover(&path, node),
+                Region::Layered(Some(upper)) | Region::Skeleton(Some(upper))
+                    if self.hidden.contains(&path)
+                        && let Some(cover) = cover_left_copy(upper, relative) =>
+                {
+                    Some(cover)
+                }
+                Region::Skeleton(_) if node == Node::Whiteout => None,
+                _ => {
+                    add(contents.entry(root.to_owned()).or_default(), root, relative, node);
+                    None
+                }
+            };
+            self.regions.extend(cover.map(|cover| (path, cover)));
+        }
+        // A skeleton has only what it is given, mount points included.
+        for path in self.regions.keys() {
+            if let Some((parent, name)) = path.parent().zip(path.file_name())
+                && matches!(self.regions.get(parent), Some(Region::Skeleton(_)))
+            {
+                let point = if path.is_file() { EMPTY_FILE } else { Node::Folder { mode: 0o755 } };
+                contents.entry(parent.to_owned()).or_default().entry(name.into()).or_insert(point);
+            }
+        }
+        contents
+    }
+
+    /// A mount stops a path from being renamed, but not the folders above it, unless they are mounts too.
+    fn pin_ancestors(&mut self) {
+        for path in self.paths_where(|region| !matches!(region, Region::Host { writable: true })) {
+            for above in path.ancestors().skip(1) {
+                if self.changes_host(above) {
+                    self.set(above, Region::Host { writable: true });
+                }
+            }
+        }
+    }
+}
+
+/// Holds the work folders of a skeleton's children.
+const NESTED_WORK: &str = "children";
+
+fn is_nested(upper: &Upper) -> bool {
+    upper.work.parent().is_some_and(|parent| parent.ends_with(NESTED_WORK))
+}
+
+fn below<'a, T>(map: &'a BTreeMap<PathBuf, T>, folder: &'a Path) -> impl Iterator<Item = &'a T> {
+    let after = map.range::<Path, _>((Excluded(folder), Unbounded));
+    after.take_while(move |(path, _)| path.starts_with(folder)).map(|(_, value)| value)
+}
+
+/// The mount that shows `node` over what is at `path`, if anything is.
+fn cover(path: &Path, node: Node) -> Option<Region> {
+    match (node, path.symlink_metadata().ok()?.is_dir()) {
+        (Node::Whiteout, true) => Some(Region::Private(0o555)),
+        (Node::Whiteout, false) => Some(Region::Fixed(Source::File(Vec::new()))),
+        (Node::File { contents, .. }, false) => Some(Region::Fixed(Source::File(contents))),
+        _ => None,
+    }
+}
+
+/// The mount that hides what earlier runs wrote at a path, which a whiteout below their layer would not.
+fn cover_left_copy(upper: &Upper, relative: &Path) -> Option<Region> {
+    let layers = [Some(upper.folder.as_path()), upper.below.as_deref().map(Path::new)];
+    let copies = layers.into_iter().flatten().map(|layer| super::resolve::resolve_from(layer, relative));
+    let mut plain =
+        copies.filter(|copy| copy.links.is_empty() && (copy.path.is_dir() || copy.path.is_file()));
+    cover(&plain.next()?.path, Node::Whiteout)
+}
+
+/// Adds a node and the folders above it, which take the host's modes since an overlay shows the topmost.
+fn add(layer: &mut BTreeMap<PathBuf, Node>, root: &Path, relative: &Path, node: Node) {
+    let mut path = PathBuf::new();
+    for name in relative.parent().unwrap_or(relative) {
+        path.push(name);
+        let folder = || root.join(&path).symlink_metadata().ok().filter(|about| about.is_dir());
+        match layer.get(&path) {
+            Some(Node::Folder { .. }) => {}
+            Some(_) => return,
+            None => match folder() {
+                Some(about) => drop(layer.insert(path.clone(), Node::Folder { mode: about.mode() & 0o7777 })),
+                None if node != Node::Whiteout => {
+                    drop(layer.insert(path.clone(), Node::Folder { mode: 0o755 }))
+                }
+                // Hiding the first missing folder hides all below it, and shows no folder that is not there.
+                None if root.join(&path).symlink_metadata().is_err() => {
+                    return drop(layer.insert(path, node));
+                }
+                None => return,
+            },
+        }
+    }
+    layer.insert(relative.to_owned(), node);
+}
