@@ -129,9 +129,8 @@ impl Stage {
         beneath::populate(&mask_layer, at, mask)?;
         let mut lower = Vec::from_iter(upper.and_then(|upper| on_host(upper.below.as_ref()?.as_ref()).ok()));
         lower.push(mask_layer);
-        if host {
-            lower.push(on_host(at)?);
-        }
+        // A read-only overlay needs two layers, even if one is empty.
+        lower.push(if host { on_host(at)? } else { self.folder(&format!("{number}-empty"))? });
         // Naming layers by descriptor leaves no character to escape and no path to race.
         let name = |layer: &OwnedFd| format!("/proc/self/fd/{}", layer.as_raw_fd());
         let lower_names = lower.iter().map(name).collect::<Vec<_>>().join(":");
