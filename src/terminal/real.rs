@@ -134,7 +134,7 @@ impl RealTerminal {
                 Ok(count) => bytes = &bytes[count..],
                 // Another program may have left the terminal non-blocking.
                 Err(Errno::AGAIN | Errno::INTR) => {
-                    drop(poll(&mut [PollFd::new(&self.output, PollFlags::OUT)], None))
+                    let _ = poll(&mut [PollFd::new(&self.output, PollFlags::OUT)], None);
                 }
                 Err(cause) => return Err(cause.into()),
             }
