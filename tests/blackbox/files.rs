@@ -167,7 +167,7 @@ fn the_jail_cannot_loosen_the_policy_of_the_next_run() {
         let fetch = status("https://www.example.com/");
         w.jail(&["--policy", "extra.toml", "--rw", "/home/dev/.config"], loosen);
         assert_eq!(w.jail(&["--policy", "extra.toml"], &fetch).stdout, "403 ");
-        w.outside(loosen);
+        w.shell(loosen).run();
         assert_eq!(w.jail(&["--policy", "extra.toml"], &fetch).stdout, "200 ");
     });
 }

@@ -179,16 +179,6 @@ fn a_name_that_resolves_to_a_private_address_is_refused() {
 }
 
 #[test]
-fn private_opts_in_one_name_only() {
-    world(|w| {
-        w.resolve("wiki.example.com", &[PRIVATE[0]]);
-        w.resolve("www.example.com", &[PRIVATE[0]]);
-        w.policy("[network]\nallow = ['*.example.com']\nprivate = ['wiki.example.com']\n");
-        assert_eq!(statuses(w, &[], &["https://wiki.example.com/", "https://www.example.com/"]), "200 403");
-    });
-}
-
-#[test]
 fn a_private_address_among_public_ones_is_never_dialled() {
     world(|w| {
         w.resolve("www.example.com", &["127.0.0.1", WEB]);

@@ -62,7 +62,7 @@ fn a_mistake_stops_the_run_and_shows_its_line() {
             ("version = 1\n\n[netwrok]\n", "[netwrok]"),
             ("[network]\nallow = []\ndenny = ['a.example.com']\n", "denny"),
             ("[secret.A]\nhosts = ['a.example.com']\nheadr = 'x'\n", "headr"),
-            ("[files]\n\nhidden = '~/Documents'\n", "hidden"),
+            ("[files]\n\nhidden = true\n", "hidden"),
             ("[network]\n\ndeny = ['https://a.example.com/x']\n", "https://a.example.com/x"),
             ("[network]\n\nunlisted = 'maybe'\n", "maybe"),
             ("[network]\n\nallow = [,]\n", "allow"),
@@ -195,5 +195,14 @@ fn relative_paths_start_at_the_projects_root() {
         w.policy("[files]\nhidden = ['file.txt']\n");
         w.cd("sub");
         assert_eq!(w.jail(&[], "cat ../file.txt file.txt").stdout, "visible");
+    });
+}
+
+#[test]
+fn a_lone_string_in_place_of_a_list_is_enforced() {
+    world(|w| {
+        w.policy("[files]\nhidden = 'file.txt'\n");
+        assert_eq!(w.jail(&[], "cat file.txt").stdout, "");
+        assert_eq!(w.outside("cat file.txt"), "one\n");
     });
 }
