@@ -127,25 +127,45 @@ impl Stage {
         let on_host = |path: &Path| beneath::open_on_host(path, OFlags::PATH | OFlags::DIRECTORY);
         let mask_layer = self.folder(&number.to_string())?;
         beneath::populate(&mask_layer, at, mask)?;
-        let mut lower = Vec::from_iter(upper.and_then(|upper| on_host(upper.below.as_ref()?.as_ref()).ok()));
-        lower.push(mask_layer);
         // A read-only overlay needs two layers, even if one is empty.
-        lower.push(if host { on_host(at)? } else { self.folder(&format!("{number}-empty"))? });
-        // Naming layers by descriptor leaves no character to escape and no path to race.
-        let name = |layer: &OwnedFd| format!("/proc/self/fd/{}", layer.as_raw_fd());
-        let lower_names = lower.iter().map(name).collect::<Vec<_>>().join(":");
-        let Some(upper) = upper else {
-            return new_file_system("overlay", &[("lowerdir", &lower_names), ("userxattr", "")], INERT);
-        };
-        // `volatile` skips a sync of the whole disk at exit, and leaves this mark against being mounted again.
-        let _ = std::fs::remove_dir_all(upper.work.join("work/incompat"));
+        let real = if host { on_host(at)? } else { self.folder(&format!("{number}-empty"))? };
+        let Some(upper) = upper else { return overlay(&[&mask_layer, &real], None) };
+
         let host_root = on_host(Path::new("/"))?;
         let folder = beneath::open_or_create(&host_root, &upper.folder, true)?;
         let work = beneath::open_or_create(&host_root, &upper.work, true)?;
-        let (folder_name, work_name) = (name(&folder), name(&work));
-        let layers = [("lowerdir", &*lower_names), ("upperdir", &folder_name), ("workdir", &work_name)];
-        new_file_system("overlay", &[&layers[..], &[("userxattr", ""), ("volatile", "")]].concat(), INERT)
+        let over = |lower: &[&OwnedFd]| {
+            // A volatile overlay leaves this mark against being mounted again.
+            let _ = std::fs::remove_dir_all(upper.work.join("work/incompat"));
+            overlay(lower, Some((&folder, &work)))
+        };
+        let Some(below) = upper.below.as_ref().and_then(|below| on_host(below.as_ref()).ok()) else {
+            return over(&[&mask_layer, &real]);
+        };
+        match over(&[&below, &mask_layer, &real]) {
+            // One lower layer may not lie inside another, unless that one is behind an overlay of its own.
+            Err(overlap) if overlap.raw_os_error() == Some(libc::ELOOP) => {
+                let masked = overlay(&[&mask_layer, &real], None)?;
+                attach(&masked, self.folder(&format!("{number}-masked"))?)?;
+                over(&[&below, &masked])
+            }
+            other => other,
+        }
     }
+}
+
+/// `upper` is the folder that takes the writes, and the work folder.
+fn overlay(lower: &[&OwnedFd], upper: Option<(&OwnedFd, &OwnedFd)>) -> io::Result<OwnedFd> {
+    // Naming layers by descriptor leaves no character to escape and no path to race.
+    let name = |layer: &OwnedFd| format!("/proc/self/fd/{}", layer.as_raw_fd());
+    let lower = lower.iter().map(|layer| name(layer)).collect::<Vec<_>>().join(":");
+    let upper = upper.map(|(folder, work)| (name(folder), name(work)));
+    let mut options = vec![("lowerdir", &*lower), ("userxattr", "")];
+    if let Some((folder, work)) = &upper {
+        // `volatile` skips a sync of the whole disk at exit.
+        options.extend([("upperdir", &**folder), ("workdir", work), ("volatile", "")]);
+    }
+    new_file_system("overlay", &options, INERT)
 }
 
 /// An option with an empty value is a flag.
