@@ -3,7 +3,7 @@
 use std::ffi::CString;
 use std::fs::{self, Permissions};
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, io};
@@ -59,6 +59,14 @@ fn import_programs() -> io::Result<()> {
         let target = Path::new("opt/world/bin").join(program.file_name().unwrap_or_default());
         fs::write(&target, "")?;
         mount_bind_recursive(&program, &target)?;
+    }
+    // The toolchain that built the tests: a distribution's cargo is often too old for sparse registries.
+    let toolchain =
+        Path::new(env!("CARGO")).ancestors().nth(2).expect("cargo is in a toolchain's bin folder");
+    fs::create_dir("opt/world/rust")?;
+    mount_bind_recursive(toolchain, "opt/world/rust")?;
+    for program in ["cargo", "rustc"] {
+        symlink(format!("../rust/bin/{program}"), format!("opt/world/bin/{program}"))?;
     }
     if let Some(tools) = tools_folder().filter(|folder| folder.is_dir()) {
         fs::create_dir("opt/world/tools")?;
