@@ -61,4 +61,13 @@ pub struct PolicyOptions {
     /// Hide a path
     #[arg(long, value_name = "PATH")]
     pub hide: Vec<String>,
+    /// Let this machine's loopback reach a port of the jail
+    #[arg(long, value_name = "PORT")]
+    pub publish: Vec<String>,
+    /// Let the jail reach a port of this machine's loopback
+    #[arg(long, value_name = "PORT")]
+    pub host_port: Vec<String>,
+    /// Let the jail connect to a unix socket of this machine
+    #[arg(long, value_name = "PATH")]
+    pub socket: Vec<String>,
 }

@@ -58,6 +58,8 @@ const CA_VARIABLES: [&str; 12] = [
 
 pub struct Environment {
     pub variables: BTreeMap<OsString, OsString>,
+    /// Variables that were left out because they name a service of the host.
+    pub host_services: Vec<(OsString, OsString)>,
     /// Names that the user lets through, whatever they look like.
     passed: BTreeSet<OsString>,
     /// Names that the policy strips, whatever they look like.
@@ -71,6 +73,7 @@ impl Environment {
             |list: &[policy::Entry<String>]| list.iter().map(|entry| entry.value.clone().into()).collect();
         let mut this = Self {
             variables: BTreeMap::new(),
+            host_services: Vec::new(),
             passed: names(&policy.env().pass),
             stripped: names(&policy.env().strip),
         };
@@ -95,8 +98,9 @@ impl Environment {
             let (text_name, text_value) = (name.to_string_lossy(), value.to_string_lossy());
             if this.is_passed(&text_name) {
                 this.variables.insert(name, value);
-            } else if !this.keeps_out(&text_name, &text_value) && !names_host_service(&text_name, &text_value)
-            {
+            } else if names_host_service(&text_name, &text_value) && !this.stripped.contains(&name) {
+                this.host_services.push((name, value));
+            } else if !this.keeps_out(&text_name, &text_value) {
                 this.variables
                     .insert(name, OsString::from_vec(sensitive::without_url_passwords(value.as_bytes())));
             }

@@ -30,6 +30,9 @@ pub fn load(places: &Places, options: &PolicyOptions, program: Option<&OsStr>) -
         writable: options.rw.clone(),
         read_only: options.ro.clone(),
         hidden: options.hide.clone(),
+        publish: options.publish.clone(),
+        host_ports: options.host_port.clone(),
+        sockets: options.socket.clone(),
     })?);
     Ok(Policy::new(layers)?)
 }

@@ -3,6 +3,7 @@
 mod cli;
 mod environment;
 mod layers;
+mod local_ports;
 mod notices;
 mod places;
 mod profiles;

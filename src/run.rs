@@ -11,6 +11,7 @@ use proxy::{Config, Listeners, Proxy};
 
 use crate::cli::RunOptions;
 use crate::environment::Environment;
+use crate::local_ports::Published;
 use crate::notices::{Notices, say};
 use crate::places::Places;
 use crate::proxy_thread::ProxyThread;
@@ -41,6 +42,9 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     view.keep_out_credentials(&secrets, &environment)?;
     view.seed(&policy, &secrets)?;
     view.provide_folders(&mut environment);
+    view.name_sockets(&mut environment);
+    let local = policy.local().clone();
+    let published = Published::bind(&local)?;
     let plan = Plan {
         mounts: view.finish()?,
         command: Command {
@@ -51,6 +55,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
             terminal: terminal::starting_place(),
         },
         ports: policy.ports().into_iter().collect(),
+        host_ports: local.host_ports.iter().map(|port| port.number()).collect(),
         nesting: policy.nesting(),
     };
     drop(secrets);
@@ -62,9 +67,14 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let signals = Signals::catch()?;
     let place = plan.command.terminal;
     let (jail, sockets) = init.start(plan)?;
+    let forwards = published.forwards(&local, sockets.host_ports, sockets.maker);
     // If the proxy has ended, the relay sees that and ends the jail.
-    let _ =
-        listeners.send(Listeners { tcp: sockets.tcp, dns_udp: sockets.dns_udp, dns_tcp: sockets.dns_tcp });
+    let _ = listeners.send(Listeners {
+        tcp: sockets.tcp,
+        dns_udp: sockets.dns_udp,
+        dns_tcp: sockets.dns_tcp,
+        forwards,
+    });
 
     let status = terminal::Relay::new(&jail, &signals, &notices, sockets.pty, place)
         .and_then(|relay| relay.run(&proxy));

@@ -38,9 +38,11 @@ pub enum Order {
 #[derive(Serialize, Deserialize)]
 pub enum Report {
     Failed(Error),
-    /// Comes with the resolver's UDP and TCP sockets, the pty if there is one, and then the listeners.
+    /// Comes with the socket maker's channel, the resolver's UDP and TCP sockets, the pty if there is one, this
+    /// many listeners for host ports, and then the proxy's listeners.
     Started {
         pty: bool,
+        host_ports: usize,
     },
     Stopped(i32),
     Exited(u8),
@@ -88,6 +90,12 @@ impl Channel {
         let mut body = vec![0; length];
         (&self.0).read_exact(&mut body)?;
         Ok((postcard::from_bytes(&body).map_err(io::Error::other)?, descriptors))
+    }
+}
+
+impl From<OwnedFd> for Channel {
+    fn from(socket: OwnedFd) -> Self {
+        Self(socket.into())
     }
 }
 

@@ -9,7 +9,7 @@ use nix::unistd::Pid;
 
 use crate::channel::{Channel, Order, Report};
 use crate::error::{During, Step};
-use crate::{Error, Plan, init, namespaces, sys};
+use crate::{Error, Plan, SocketMaker, init, namespaces, sys};
 
 /// An init that waits for its plan. Dropping it kills it, and with it everything in the jail.
 pub struct Init {
@@ -26,6 +26,8 @@ pub struct Sockets {
     pub dns_udp: UdpSocket,
     pub dns_tcp: TcpListener,
     pub pty: Option<OwnedFd>,
+    pub host_ports: Vec<TcpListener>,
+    pub maker: SocketMaker,
 }
 
 pub enum Change {
@@ -53,12 +55,18 @@ impl Init {
         let (report, descriptors) =
             self.channel.receive().or_else(|error| sent.and(Err(error))).during(|| Step::Init)?;
         let mut descriptors = descriptors.into_iter();
-        match (report, descriptors.next(), descriptors.next()) {
-            (Report::Failed(error), ..) => Err(error),
-            (Report::Started { pty }, Some(udp), Some(tcp)) => {
-                let pty = if pty { descriptors.next() } else { None };
-                let listeners = descriptors.map(TcpListener::from).collect();
-                Ok((Jail(self), Sockets { tcp: listeners, dns_udp: udp.into(), dns_tcp: tcp.into(), pty }))
+        match (report, std::array::from_fn(|_| descriptors.next())) {
+            (Report::Failed(error), _) => Err(error),
+            (Report::Started { pty, host_ports }, [Some(maker), Some(udp), Some(tcp)]) => {
+                let sockets = Sockets {
+                    maker: SocketMaker(Channel::from(maker).into()),
+                    dns_udp: udp.into(),
+                    dns_tcp: tcp.into(),
+                    pty: if pty { descriptors.next() } else { None },
+                    host_ports: descriptors.by_ref().take(host_ports).map(TcpListener::from).collect(),
+                    tcp: descriptors.map(TcpListener::from).collect(),
+                };
+                Ok((Jail(self), sockets))
             }
             _ => Err(io::Error::other("its sockets did not arrive")).during(|| Step::Init),
         }

@@ -1,7 +1,7 @@
 //! PID 1 of the jail: raises the walls, starts the command, and reaps until it ends.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -14,8 +14,8 @@ use crate::channel::{Channel, Order, Report};
 use crate::command::{Child, Pty};
 use crate::error::{During, Step};
 use crate::namespaces::{self, Identity};
-use crate::network::Network;
-use crate::{Error, landlock, mounts, seccomp, sys};
+use crate::network::{self, Network};
+use crate::{Error, landlock, mounts, seccomp, socket_maker, sys};
 
 /// Never unwinds, since the frames above it are a copy of the supervisor's.
 pub fn main(channel: &Channel, identity: Identity) -> i32 {
@@ -38,21 +38,26 @@ fn run(channel: &Channel, identity: Identity) -> Result<(), Error> {
         return Err(io::Error::other("the first order was no plan")).during(|| Step::Init);
     };
     let sockets = network.listen(&plan.ports)?;
-    let writable = mounts::build(&plan.mounts)?;
+    let host_ports = network::listen_on_loopback(&plan.host_ports)?;
+    let grants = mounts::build(&plan.mounts)?;
     let pty = Pty::replace_terminal().during(|| Step::Streams)?;
     namespaces::drop_privileges().during(|| Step::Privileges)?;
-    landlock::restrict(writable, plan.nesting).during(|| Step::Landlock)?;
+    landlock::restrict(grants, plan.nesting).during(|| Step::Landlock)?;
     seccomp::restrict().during(|| Step::Seccomp)?;
 
     let children = watch_children().during(|| Step::Init)?;
     let (master, slave) = pty.map(|pty| (pty.master, pty.slave)).unzip();
+    let (maker, makers_peer) = Channel::pair().during(|| Step::Init)?;
     let child = Child::start(&plan.command, slave)?;
-    let mut handed_over: Vec<BorrowedFd> = vec![sockets.dns_udp.as_fd(), sockets.dns_tcp.as_fd()];
-    handed_over.extend(master.iter().map(AsFd::as_fd).chain(sockets.tcp.iter().map(AsFd::as_fd)));
-    channel.send(&Report::Started { pty: master.is_some() }, &handed_over).during(|| Step::Init)?;
-    drop((sockets, master, plan));
+    let mut handed_over = vec![makers_peer.as_fd(), sockets.dns_udp.as_fd(), sockets.dns_tcp.as_fd()];
+    handed_over.extend(master.iter().map(AsFd::as_fd));
+    handed_over.extend(host_ports.iter().chain(&sockets.tcp).map(AsFd::as_fd));
+    let started = Report::Started { pty: master.is_some(), host_ports: host_ports.len() };
+    channel.send(&started, &handed_over).during(|| Step::Init)?;
+    // `makers_peer` stays open, so that the channel never reads as hung up.
+    drop((sockets, host_ports, master, plan));
 
-    let status = supervise(channel, &children, &child).during(|| Step::Init)?;
+    let status = supervise(channel, &maker, &children, &child).during(|| Step::Init)?;
     // Nothing may still write to the home layer when the supervisor lets go of its lock.
     let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
     while retry_on_intr(|| wait(WaitOptions::empty())).is_ok() {}
@@ -68,9 +73,10 @@ fn watch_children() -> io::Result<SignalFd> {
 }
 
 /// Reaps orphans and passes on the supervisor's signals, until the command ends.
-fn supervise(channel: &Channel, children: &SignalFd, child: &Child) -> io::Result<u8> {
+fn supervise(channel: &Channel, maker: &Channel, children: &SignalFd, child: &Child) -> io::Result<u8> {
     loop {
-        let mut waiting = [PollFd::new(channel, PollFlags::IN), PollFd::new(children, PollFlags::IN)];
+        let mut waiting = [channel.as_fd(), maker.as_fd(), children.as_fd()]
+            .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
         retry_on_intr(|| poll(&mut waiting, None))?;
         if !waiting[0].revents().is_empty() {
             match channel.receive()?.0 {
@@ -78,6 +84,9 @@ fn supervise(channel: &Channel, children: &SignalFd, child: &Child) -> io::Resul
                 Order::Resume { foreground } => child.resume(foreground),
                 Order::Start(_) => return Err(io::Error::other("a second plan arrived")),
             }
+        }
+        if !waiting[1].revents().is_empty() {
+            socket_maker::answer(maker)?;
         }
         children.read_signal()?;
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {

@@ -23,12 +23,19 @@ pub fn guards_unix_sockets(nesting: bool) -> bool {
     !nesting && sys::landlock_abi().is_ok_and(|version| version >= FIRST_WITH_UNIX_SOCKETS)
 }
 
-/// Allows writing only beneath `writable`.
-pub fn restrict(writable: Vec<OwnedFd>, nesting: bool) -> io::Result<()> {
+#[derive(Default)]
+pub struct Grants {
+    /// The jail may write beneath these, and nowhere else.
+    pub writable: Vec<OwnedFd>,
+    /// The only sockets of the host's that it may connect to.
+    pub sockets: Vec<OwnedFd>,
+}
+
+pub fn restrict(grants: Grants, nesting: bool) -> io::Result<()> {
     match sys::landlock_abi() {
         Ok(version) if nesting && version >= FIRST_WITH_SCOPES => scopes_only().map_err(io::Error::other),
         _ if nesting => Ok(()),
-        Ok(version) if version >= OLDEST_USABLE => files(&writable, version).map_err(io::Error::other),
+        Ok(version) if version >= OLDEST_USABLE => files(&grants, version).map_err(io::Error::other),
         Ok(version) => {
             Err(io::Error::other(format!("version {version} would break moving files between folders")))
         }
@@ -45,10 +52,10 @@ fn scopes_only() -> Result<(), RulesetError> {
     strict().scope(Scope::from_all(ABI::V6))?.create()?.restrict_self().map(drop)
 }
 
-fn files(writable: &[OwnedFd], version: i32) -> Result<(), RulesetError> {
+fn files(Grants { writable, sockets }: &Grants, version: i32) -> Result<(), RulesetError> {
     let abi = ABI::from(version.min(FIRST_WITH_UNIX_SOCKETS));
     let handled = AccessFs::from_write(abi) & !AccessFs::IoctlDev;
-    // Granted nowhere: sockets made inside the jail stay reachable without it, and the host's must not be.
+    // In no folder: sockets made inside the jail stay reachable without it, and the host's must not be.
     let in_folders = handled & !AccessFs::ResolveUnix;
     let on_files = in_folders & AccessFs::from_file(abi);
 
@@ -62,6 +69,9 @@ fn files(writable: &[OwnedFd], version: i32) -> Result<(), RulesetError> {
     for place in writable.iter().map(AsFd::as_fd) {
         rules =
             rules.add_rule(PathBeneath::new(place, if is_folder(place) { in_folders } else { on_files }))?;
+    }
+    for socket in sockets.iter().filter(|_| handled.contains(AccessFs::ResolveUnix)) {
+        rules = rules.add_rule(PathBeneath::new(socket, AccessFs::ResolveUnix))?;
     }
     // `> /dev/stdout` opens the stream again, and it may be a file anywhere on the host. Pipes and sockets need
     // no rule and the kernel takes none for them, hence the ignored result.

@@ -18,6 +18,7 @@ mod plan;
 mod redirect;
 mod seccomp;
 mod signals;
+mod socket_maker;
 #[allow(unsafe_code)]
 mod sys;
 
@@ -28,3 +29,4 @@ pub use network::OWN_ADDRESS;
 pub use nix::sys::signal::Signal;
 pub use plan::{Command, Entry, Mount, Node, Plan, Source, Terminal, Upper};
 pub use signals::Signals;
+pub use socket_maker::SocketMaker;

@@ -13,14 +13,14 @@ use rustix::mount::{
 use rustix::process::{Resource, Rlimit, fchdir, getrlimit, pivot_root, setrlimit, umask};
 
 use crate::error::{During, Step};
+use crate::landlock::Grants;
 use crate::{Entry, Error, Mount, Source, Upper, beneath, sys};
 
 /// Where the tree is put together: a folder that every kernel has and that no mount is taken from.
 const STAGE: &str = "/proc/fs";
 const INERT: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
 
-/// Returns the places that the jail may write to.
-pub fn build(mounts: &[Mount]) -> Result<Vec<OwnedFd>, Error> {
+pub fn build(mounts: &[Mount]) -> Result<Grants, Error> {
     // Planned modes are exact, and each mount holds a descriptor. The command gets the user's settings back.
     let (mask, limit) = (umask(Mode::empty()), getrlimit(Resource::Nofile));
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).during(|| Step::Root)?;
@@ -35,7 +35,7 @@ pub fn build(mounts: &[Mount]) -> Result<Vec<OwnedFd>, Error> {
         made.pop().flatten().ok_or_else(|| io::Error::other("the plan has none")).during(|| Step::Root)?;
     stage.folder("root").and_then(|place| attach(&root, place)).during(|| Step::Root)?;
 
-    let (mut writable, mut to_seal) = (Vec::new(), Vec::new());
+    let (mut grants, mut to_seal) = (Grants::default(), Vec::new());
     for (mount, made) in mounts.iter().skip(1).zip(made.into_iter().rev()) {
         let Some(placed) = place(&root, &mount.at, made).during(|| Step::Mount(mount.at.clone()))? else {
             continue;
@@ -45,7 +45,8 @@ pub fn build(mounts: &[Mount]) -> Result<Vec<OwnedFd>, Error> {
             Source::Private { .. }
             | Source::Host { writable: true }
             | Source::Proc { writable: true }
-            | Source::Layered { upper: Some(_), .. } => writable.push(placed),
+            | Source::Layered { upper: Some(_), .. } => grants.writable.push(placed),
+            Source::Socket => grants.sockets.push(placed),
             _ => {}
         }
     }
@@ -56,7 +57,7 @@ pub fn build(mounts: &[Mount]) -> Result<Vec<OwnedFd>, Error> {
     enter(&root).during(|| Step::Root)?;
     umask(mask);
     setrlimit(Resource::Nofile, limit).during(|| Step::Root)?;
-    Ok(writable)
+    Ok(grants)
 }
 
 fn step_of(mount: &Mount) -> Step {
@@ -91,6 +92,7 @@ impl Stage {
             Source::Host { writable } => from_host(sealed_unless(writable))?,
             // Read-only stops a change of the node's mode or times; the device itself can still be written.
             Source::Device => from_host(MOUNT_ATTR_NOSUID | MOUNT_ATTR_RDONLY)?,
+            Source::Socket => from_host(INERT | MOUNT_ATTR_RDONLY)?,
             Source::Private { mode, entries, .. } => {
                 let tmpfs = new_file_system("tmpfs", &[("mode", &format!("{mode:o}"))], INERT)?;
                 beneath::populate(&tmpfs, at, entries)?;

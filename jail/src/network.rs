@@ -1,6 +1,6 @@
 //! A network with no uplink, in which every address is local and leads to the supervisor's sockets.
 
-use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+use std::net::{Ipv4Addr, Ipv6Addr, TcpListener, UdpSocket};
 use std::{fs, io};
 
 use rustix::net::listen;
@@ -49,6 +49,17 @@ impl Network {
         let fallback = || Listeners::bind((OWN_ADDRESS, redirect::DNS_PORT), Ipv4Addr::UNSPECIFIED, &ports);
         self.redirected.map_or_else(fallback, Ok)
     }
+}
+
+pub fn listen_on_loopback(ports: &[u16]) -> Result<Vec<TcpListener>, Error> {
+    let mut listeners = Vec::new();
+    for port in ports {
+        listeners
+            .push(TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).during(|| Step::Network("a host port"))?);
+        // IPv6 may be switched off.
+        listeners.extend(TcpListener::bind((Ipv6Addr::LOCALHOST, *port)));
+    }
+    Ok(listeners)
 }
 
 impl Listeners {

@@ -13,6 +13,8 @@ pub struct Plan {
     pub command: Command,
     /// The ports to listen on where the kernel cannot redirect every port.
     pub ports: Vec<u16>,
+    /// Ports of the jail's loopback on which the supervisor listens.
+    pub host_ports: Vec<u16>,
     /// Leave out Landlock's file rules, which forbid the mounts that a nested sandbox makes.
     pub nesting: bool,
 }
@@ -49,6 +51,8 @@ pub enum Source {
     },
     /// The host's device at the same path.
     Device,
+    /// The host's unix socket at the same path, which the jail may connect to.
+    Socket,
     /// A new tmpfs.
     Private {
         mode: u32,

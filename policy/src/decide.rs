@@ -17,6 +17,7 @@ pub struct Policy {
     files: Files,
     env: Env,
     nesting: bool,
+    local: crate::Local,
 }
 
 #[must_use]
@@ -80,7 +81,8 @@ impl Policy {
     /// Merges layers, weakest first.
     pub fn new(layers: Vec<Layer>) -> Result<Self, Error> {
         let mut policy = Self::default();
-        for Layer { network, secrets, files, env, commands: _, nesting } in layers {
+        for Layer { network, secrets, files, env, commands: _, nesting, local } in layers {
+            policy.local.extend(local)?;
             policy.nesting = nesting.unwrap_or(policy.nesting);
             policy.allow.extend(network.allow);
             policy.deny.extend(network.deny);
@@ -109,6 +111,10 @@ impl Policy {
     /// Whether sandboxes may nest, at the price of Landlock's file rules.
     pub fn nesting(&self) -> bool {
         self.nesting
+    }
+
+    pub fn local(&self) -> &crate::Local {
+        &self.local
     }
 
     pub fn files(&self) -> &Files {

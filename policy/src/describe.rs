@@ -17,10 +17,12 @@ impl Layer {
             env: Env { pass, strip, set },
             commands,
             nesting,
+            local,
         } = self;
         let mut lines: Vec<String> = secrets.iter().map(secret).collect();
         lines.extend(each(pass, |name| format!("show the real value of ${name} in the jail")));
         lines.extend(each(writable, |path| format!("let the jail change {path} on this machine")));
+        lines.extend(local.describe());
         lines.extend(nesting.map(|nesting| match nesting {
             true => "drop Landlock's file rules, so that sandboxes can nest".into(),
             false => "keep Landlock's file rules".into(),

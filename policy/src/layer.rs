@@ -10,6 +10,7 @@ pub struct Layer {
     pub(crate) env: Env,
     pub(crate) commands: Vec<String>,
     pub(crate) nesting: Option<bool>,
+    pub(crate) local: crate::Local,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -71,6 +72,9 @@ pub struct Flags {
     pub writable: Vec<String>,
     pub read_only: Vec<String>,
     pub hidden: Vec<String>,
+    pub publish: Vec<String>,
+    pub host_ports: Vec<String>,
+    pub sockets: Vec<String>,
 }
 
 impl Layer {
@@ -81,6 +85,7 @@ impl Layer {
         layer.files.writable = flag("--rw", &flags.writable, path_entry)?;
         layer.files.read_only = flag("--ro", &flags.read_only, path_entry)?;
         layer.files.hidden = flag("--hide", &flags.hidden, path_entry)?;
+        layer.local = crate::Local::from_flags(&flags.publish, &flags.host_ports, &flags.sockets)?;
         Ok(layer)
     }
 
@@ -97,6 +102,7 @@ impl Layer {
         tight.files.read_only = self.files.read_only.clone();
         tight.files.hidden = self.files.hidden.clone();
         tight.env.strip = self.env.strip.clone();
+        tight.local.gpu = self.local.gpu.filter(|gpu| !gpu);
         tight.nesting = self.nesting.filter(|nesting| !nesting);
         tight
     }
@@ -111,11 +117,13 @@ impl Layer {
             env: Env { pass, strip: _, set },
             commands,
             nesting,
+            local: doors,
         } = self;
         let network = allow.len() + quiet.len() + secrets.len();
         let local = writable.len() + etc.len() + seed.len() + pass.len() + set.len() + commands.len();
         network + local > 0
             || *nesting == Some(true)
+            || !doors.describe().is_empty()
             || unlisted.as_ref().is_some_and(|entry| entry.value == Unlisted::Ask)
     }
 }
@@ -123,7 +131,7 @@ impl Layer {
 /// Turns one string of a list into its value, or says what is wrong with it.
 pub(crate) type ReadEntry<T> = fn(&str) -> Result<T, String>;
 
-fn flag<T>(name: &str, texts: &[String], read: ReadEntry<T>) -> Result<Vec<Entry<T>>, Error> {
+pub(crate) fn flag<T>(name: &str, texts: &[String], read: ReadEntry<T>) -> Result<Vec<Entry<T>>, Error> {
     let entry = |text: &String| match read(text) {
         Ok(value) => Ok(Entry { value, origin: Origin::named(name) }),
         Err(message) => Err(Error::new(Origin::named(name), message)),

@@ -40,8 +40,8 @@ fn layer(root: Node) -> Result<Layer, Error> {
     {
         return Err(version.error("this egressjail reads `version = 1`; write that, or upgrade"));
     }
-    let [_, net, secrets, paths, variables, profile, jail] =
-        root.fields(["version", "network", "secret", "files", "env", "profile", "jail"])?;
+    let [_, net, secrets, paths, variables, profile, jail, local] =
+        root.fields(["version", "network", "secret", "files", "env", "profile", "jail", "local"])?;
     let [nesting] = jail.fields(["nesting"])?;
     let [commands] = profile.fields(["commands"])?;
     Ok(Layer {
@@ -50,6 +50,7 @@ fn layer(root: Node) -> Result<Layer, Error> {
         files: files(paths)?,
         env: env(variables)?,
         nesting: boolean(&nesting)?,
+        local: crate::Local::parse(local)?,
         commands: values(commands.list(|text| Ok(text.trim().to_owned()))?),
     })
 }
@@ -168,7 +169,7 @@ fn values<T>(entries: Vec<Entry<T>>) -> Vec<T> {
     entries.into_iter().map(|entry| entry.value).collect()
 }
 
-fn boolean(node: &Node) -> Result<Option<bool>, Error> {
+pub(crate) fn boolean(node: &Node) -> Result<Option<bool>, Error> {
     match node.value {
         None => Ok(None),
         Some(DeValue::Boolean(value)) => Ok(Some(*value)),

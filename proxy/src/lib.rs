@@ -21,6 +21,7 @@ mod exchange;
 mod gzip;
 mod limits;
 mod listen;
+mod local;
 mod log;
 mod placeholder;
 mod refusal;
@@ -41,6 +42,7 @@ use certs::Authority;
 use policy::Policy;
 
 pub use listen::Listeners;
+pub use local::{Forward, InsideSocket};
 pub use log::{Event, Kind, Log, Outcome};
 pub use secret::{Secret, SecretError};
 

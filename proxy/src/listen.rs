@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use crate::limits::{ERROR_PAUSE, MAX_CONNECTIONS, MAX_DNS_CONNECTIONS, SPARE_DESCRIPTORS};
-use crate::{Proxy, connection};
+use crate::{Forward, Proxy, connection};
 
 /// Sockets that were made inside the jail.
 pub struct Listeners {
@@ -20,6 +20,8 @@ pub struct Listeners {
     pub tcp: Vec<std::net::TcpListener>,
     pub dns_udp: std::net::UdpSocket,
     pub dns_tcp: std::net::TcpListener,
+    /// Loopback listeners of either side.
+    pub forwards: Vec<(std::net::TcpListener, Forward)>,
 }
 
 impl Proxy {
@@ -39,6 +41,10 @@ impl Proxy {
                     }
                 },
             ));
+        }
+        for (listener, forward) in listeners.forwards {
+            let serve = move |proxy, client| forward.clone().serve(proxy, client);
+            loops.spawn(accept(self.clone(), register(listener)?, slots.clone(), serve));
         }
         let slots = Arc::new(Semaphore::new(MAX_DNS_CONNECTIONS));
         loops.spawn(accept(self.clone(), register(listeners.dns_tcp)?, slots, |proxy, client| async move {
@@ -69,7 +75,7 @@ async fn accept<F>(
     proxy: Arc<Proxy>,
     listener: TcpListener,
     slots: Arc<Semaphore>,
-    serve: fn(Arc<Proxy>, TcpStream) -> F,
+    serve: impl Fn(Arc<Proxy>, TcpStream) -> F + Clone + Send + 'static,
 ) where
     F: Future<Output = ()> + Send + 'static,
 {
@@ -79,7 +85,7 @@ async fn accept<F>(
             continue;
         };
         let Ok(slot) = slots.clone().acquire_owned().await else { return };
-        let proxy = proxy.clone();
+        let (proxy, serve) = (proxy.clone(), serve.clone());
         tokio::spawn(async move {
             // It fails only on a socket that is already dead.
             let _ = client.set_nodelay(true);

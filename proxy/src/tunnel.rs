@@ -10,13 +10,17 @@ use crate::limits::TUNNEL_BUFFER_BYTES;
 use crate::log::Record;
 
 /// Dials without waiting for the client, since the server may speak first.
-pub async fn serve(proxy: &Proxy, mut client: TcpStream, permit: &Permit) {
+pub async fn serve(proxy: &Proxy, client: TcpStream, permit: &Permit) {
     let mut record = Record::new(proxy, permit.host(), permit.port());
     record.allowed_by = Some(permit.rule().clone());
     let dialled = Box::pin(dial(proxy, permit)).await;
     record.refusal = dialled.as_ref().err().cloned();
     drop(record);
-    let Ok(mut server) = dialled else { return reset(client) };
+    let Ok(server) = dialled else { return reset(client) };
+    join(client, server).await;
+}
+
+pub async fn join(mut client: TcpStream, mut server: TcpStream) {
     let size = TUNNEL_BUFFER_BYTES;
     if copy_bidirectional_with_sizes(&mut client, &mut server, size, size).await.is_err() {
         reset(client);

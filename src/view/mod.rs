@@ -3,6 +3,7 @@
 mod credentials;
 mod home_layer;
 mod host_mounts;
+mod host_services;
 mod redact;
 mod resolve;
 mod seed;
@@ -12,7 +13,7 @@ mod tree;
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -57,9 +58,6 @@ impl<'a> View<'a> {
         for name in [Some(places.home_as_named.clone()), absolute_variable("PWD")].iter().flatten() {
             view.keep_links(resolve(name));
         }
-        if !jail::guards_unix_sockets(policy.nesting()) {
-            view.cover_host_sockets()?;
-        }
         Ok(view)
     }
 
@@ -95,17 +93,15 @@ impl<'a> View<'a> {
         }
     }
 
+    fn locate(&self, Entry { value, origin }: &Entry<String>) -> Resolved {
+        let base = if layers::is_flag(origin) { &self.places.current } else { &self.places.project.root };
+        resolve(&self.places.expand(value, base))
+    }
+
     fn lay_policy(&mut self, policy: &Policy) -> Result<()> {
-        let places = self.places;
-        let locate =
-            |Entry { value, origin }: &Entry<String>| {
-                resolve(&places.expand(
-                    value,
-                    if layers::is_flag(origin) { &places.current } else { &places.project.root },
-                ))
-            };
         let files = policy.files();
-        let writable: Vec<_> = files.writable.iter().map(|entry| (&entry.origin, locate(entry))).collect();
+        let writable: Vec<_> =
+            files.writable.iter().map(|entry| (&entry.origin, self.locate(entry))).collect();
         self.writable.extend(writable.iter().map(|(_, found)| found.path.clone()));
         for (origin, found) in writable {
             let path = found.path.clone();
@@ -123,7 +119,7 @@ impl<'a> View<'a> {
             self.keep_links(found);
         }
         for entry in &files.read_only {
-            let found = locate(entry);
+            let found = self.locate(entry);
             let path = found.path.clone();
             if !found.exists {
                 if layers::is_flag(&entry.origin) || self.tree.changes_host(&path) {
@@ -139,9 +135,10 @@ impl<'a> View<'a> {
             }
             self.tree.seal(&path);
         }
+        self.lay_host_services(policy)?;
         for entry in &files.hidden {
-            let path = locate(entry).path;
-            let needed = path.parent().is_none() || path == places.project.root;
+            let path = self.locate(entry).path;
+            let needed = path.parent().is_none() || path == self.places.project.root;
             ensure!(!needed, "{}: {path:?} cannot be hidden, since the command runs there", entry.origin);
             self.tree.hide(&path);
         }
@@ -220,17 +217,6 @@ impl<'a> View<'a> {
                 self.tree.put(&link, Node::Symlink(target.into()));
             }
         }
-    }
-
-    /// Where Landlock cannot refuse them. This misses a socket that starts to listen later.
-    fn cover_host_sockets(&mut self) -> Result<()> {
-        for socket in host_mounts::listening_sockets().context("cannot list this machine's unix sockets")? {
-            let path = resolve(&socket).path;
-            if path.symlink_metadata().is_ok_and(|about| about.file_type().is_socket()) {
-                self.tree.hide(&path);
-            }
-        }
-        Ok(())
     }
 
     /// Shows the jail an edited version of a host file, if `edit` changes it. A file that cannot be read to be

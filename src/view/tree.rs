@@ -113,6 +113,10 @@ impl Tree {
         matches!(self.region_of(path).1, Region::Host { writable: true })
     }
 
+    pub fn passes_socket(&self, path: &Path) -> bool {
+        matches!(self.regions.get(path), Some(Region::Fixed(Source::Socket)))
+    }
+
     pub fn is_private(&self, path: &Path) -> bool {
         matches!(self.region_of(path).1, Region::Private(_))
     }
@@ -276,7 +280,8 @@ impl Tree {
             if let Some((parent, name)) = path.parent().zip(path.file_name())
                 && matches!(self.regions.get(parent), Some(Region::Skeleton(_)))
             {
-                let point = if path.is_file() { EMPTY_FILE } else { Node::Folder { mode: 0o755 } };
+                let point =
+                    if path.exists() && !path.is_dir() { EMPTY_FILE } else { Node::Folder { mode: 0o755 } };
                 contents.entry(parent.to_owned()).or_default().entry(name.into()).or_insert(point);
             }
         }

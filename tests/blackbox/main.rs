@@ -9,6 +9,7 @@ mod files;
 mod fixtures;
 mod homes;
 mod http;
+mod localhost;
 mod network;
 mod policy;
 mod process;

@@ -18,7 +18,7 @@ async fn every_listener_answers() {
     let (authority, log) = (certs::Authority::new().unwrap().into(), Arc::new(Lines::default()));
     let proxy =
         Proxy::new(Config { policy: policy("").into(), authority, secrets: Vec::new(), log: log.clone() });
-    tokio::spawn(proxy.serve(Listeners { tcp: vec![tcp], dns_udp, dns_tcp }));
+    tokio::spawn(proxy.serve(Listeners { forwards: Vec::new(), tcp: vec![tcp], dns_udp, dns_tcp }));
 
     let (client, mut reply) = (UdpSocket::bind("127.0.0.1:0").await.unwrap(), vec![0; 512]);
     for question in [b"junk", QUESTION] {

@@ -1,0 +1,129 @@
+//! `[local]`: the doors between the jail and this machine's own services.
+
+use toml::de::DeValue;
+
+use crate::layer::path_entry;
+use crate::node::Node;
+use crate::parse::boolean;
+use crate::{Entry, Error, Origin};
+
+/// Each takes two of the sockets that init can hand over in one message.
+const MAX_HOST_PORTS: usize = 100;
+
+/// A loopback port that the policy joins to the other side's. Only this crate can make one.
+#[derive(Clone, Debug)]
+pub struct LocalPort(Entry<u16>);
+
+impl LocalPort {
+    pub fn number(&self) -> u16 {
+        self.0.value
+    }
+
+    pub fn rule(&self) -> &Origin {
+        &self.0.origin
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Local {
+    /// The host's loopback reaches these ports of the jail.
+    pub publish: Vec<LocalPort>,
+    /// The jail reaches these ports of the host's loopback.
+    pub host_ports: Vec<LocalPort>,
+    /// Paths as written, of the host's unix sockets that the jail may connect to.
+    pub sockets: Vec<Entry<String>>,
+    pub gpu: Option<bool>,
+}
+
+impl Local {
+    pub(crate) fn parse(table: Node) -> Result<Self, Error> {
+        let [publish, host_ports, sockets, gpu] =
+            table.fields(["publish", "host_ports", "sockets", "gpu"])?;
+        let ports = |list: Node| list.items().into_iter().map(port).collect::<Result<_, _>>();
+        Ok(Self {
+            publish: ports(publish)?,
+            host_ports: ports(host_ports)?,
+            sockets: sockets.list(path_entry)?,
+            gpu: boolean(&gpu)?,
+        })
+    }
+
+    pub(crate) fn from_flags(
+        publish: &[String],
+        host_ports: &[String],
+        sockets: &[String],
+    ) -> Result<Self, Error> {
+        let ports = |flag, texts| {
+            Ok(crate::layer::flag(flag, texts, port_number)?.into_iter().map(LocalPort).collect())
+        };
+        Ok(Self {
+            publish: ports("--publish", publish)?,
+            host_ports: ports("--host-port", host_ports)?,
+            sockets: crate::layer::flag("--socket", sockets, path_entry)?,
+            gpu: None,
+        })
+    }
+
+    /// Adds a later layer's.
+    pub(crate) fn extend(&mut self, later: Self) -> Result<(), Error> {
+        let has =
+            |ports: &[LocalPort], port: &LocalPort| ports.iter().any(|other| other.number() == port.number());
+        for (ports, more) in [(&mut self.publish, later.publish), (&mut self.host_ports, later.host_ports)] {
+            for port in more {
+                if !has(ports, &port) {
+                    ports.push(port);
+                }
+            }
+        }
+        self.sockets.extend(later.sockets);
+        self.gpu = later.gpu.or(self.gpu);
+        if let Some(port) = self.publish.iter().find(|port| has(&self.host_ports, port)) {
+            let message =
+                format!("port {} cannot be both published and a host port; keep one", port.number());
+            return Err(Error::new(port.rule().clone(), message));
+        }
+        match self.host_ports.get(MAX_HOST_PORTS) {
+            Some(port) => Err(Error::new(
+                port.rule().clone(),
+                format!("more than {MAX_HOST_PORTS} host ports; list fewer"),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// In plain words. Each line widens what the jail can do.
+    pub(crate) fn describe(&self) -> Vec<String> {
+        let Self { publish, host_ports, sockets, gpu } = self;
+        let sockets =
+            sockets.iter().map(|path| format!("let the jail use this machine's socket {}", path.value));
+        let reach = host_ports
+            .iter()
+            .map(|port| format!("let the jail reach port {} of this machine", port.number()));
+        let serve =
+            publish.iter().map(|port| format!("let the jail serve port {} on this machine", port.number()));
+        sockets
+            .chain(reach)
+            .chain(serve)
+            .chain((*gpu == Some(true)).then(|| "let the jail use the GPU".into()))
+            .collect()
+    }
+}
+
+fn port(item: Node) -> Result<LocalPort, Error> {
+    let entry = match item.value {
+        Some(DeValue::Integer(number)) => Entry {
+            value: port_number(&number.to_string()).map_err(|message| item.error(message))?,
+            origin: item.file.origin(item.at),
+        },
+        Some(DeValue::String(_)) => item.string(port_number)?,
+        _ => return Err(item.expected("a list of port numbers")),
+    };
+    Ok(LocalPort(entry))
+}
+
+fn port_number(text: &str) -> Result<u16, String> {
+    let port = text.trim().parse().ok().filter(|port| *port != 0);
+    port.ok_or_else(|| {
+        format!("`{text}` is not a port; give one number from 1 to 65535, which both sides will use")
+    })
+}

@@ -1,0 +1,54 @@
+//! Joins a loopback port of the host to the same port of the jail, in either direction.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
+
+use policy::{Host, LocalPort};
+use tokio::net::{TcpSocket, TcpStream};
+use tokio::time::timeout;
+
+use crate::limits::DIAL_WAIT;
+use crate::log::Record;
+use crate::refusal::Refusal;
+use crate::{Proxy, tunnel};
+
+/// Makes an unconnected TCP socket in the jail, for addresses of this one's family.
+pub type InsideSocket = Arc<dyn Fn(IpAddr) -> io::Result<std::net::TcpStream> + Send + Sync>;
+
+/// Where the connections of one listener go.
+#[derive(Clone)]
+pub struct Forward {
+    pub port: LocalPort,
+    /// `None`: to the host's loopback.
+    pub into_jail: Option<InsideSocket>,
+}
+
+impl Forward {
+    pub(crate) async fn serve(self, proxy: Arc<Proxy>, client: TcpStream) {
+        let host = Host::from(IpAddr::from(Ipv4Addr::LOCALHOST));
+        let mut record = Record::new(&proxy, &host, self.port.number());
+        record.allowed_by = Some(self.port.rule().clone());
+        // A server that binds `localhost` may end up on either address.
+        let mut server = self.connect(Ipv4Addr::LOCALHOST.into()).await;
+        if server.is_err() {
+            server = self.connect(Ipv6Addr::LOCALHOST.into()).await.or(server);
+        }
+        record.refusal = server.as_ref().err().map(|cause| Refusal::upstream("cannot connect", cause));
+        drop(record);
+        match server {
+            Ok(server) => tunnel::join(client, server).await,
+            Err(_) => tunnel::reset(client),
+        }
+    }
+
+    async fn connect(&self, address: IpAddr) -> io::Result<TcpStream> {
+        let socket = match &self.into_jail {
+            Some(inside) => TcpSocket::from_std_stream(inside(address)?),
+            None if address.is_ipv4() => TcpSocket::new_v4()?,
+            None => TcpSocket::new_v6()?,
+        };
+        socket.set_nodelay(true)?;
+        timeout(DIAL_WAIT, socket.connect((address, self.port.number()).into())).await?
+    }
+}
