@@ -5,11 +5,18 @@ use std::net::{IpAddr, SocketAddr};
 
 use crate::address::{carried, is_documentation, reserved_range};
 use crate::host_set::{HostSet, Portless};
-use crate::{Entry, Env, Error, Files, Host, Layer, Origin, Range, SecretRule, Source, Unlisted};
+use crate::rule::{Action, Rules, Ruling};
+use crate::{
+    Entry, Env, Error, Files, Host, Layer, Origin, Range, Request, SecretRule, Source, Unlisted, lint,
+};
 
 #[derive(Debug, Default)]
 pub struct Policy {
     allow: HostSet,
+    read_only: HostSet,
+    private: HostSet,
+    passthrough: HostSet,
+    rules: Rules,
     deny: HostSet,
     quiet: HostSet,
     unlisted: Option<Entry<Unlisted>>,
@@ -24,16 +31,35 @@ pub struct Policy {
 #[derive(Debug)]
 pub enum Verdict {
     Allow(Permit),
-    /// No list names the host. The origin is that of `unlisted`, if a layer set it.
-    Ask(Option<Origin>),
+    Ask(Question),
     Deny(Denial),
+}
+
+#[derive(Debug)]
+pub enum Question {
+    /// No list names the host. The origin is that of `unlisted`, if a layer set it.
+    Unlisted(Option<Origin>),
+    Rule(Origin),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// A `deny` entry.
+    Listed,
+    /// A rule whose action is deny.
+    Rule,
+    /// The host is `read_only`, and the request does more than read.
+    ReadOnly,
+    /// A rule or `read_only` applies, and servers could read the request in two ways.
+    Ambiguous,
+    /// `quiet`, or `unlisted = "deny"`.
+    Unlisted,
 }
 
 #[derive(Debug)]
 pub struct Denial {
     pub rule: Origin,
-    /// The rule is a `deny` entry, which no `allow` can override.
-    pub listed: bool,
+    pub cause: Cause,
     /// The user does not want to hear of it.
     pub quiet: bool,
 }
@@ -81,10 +107,15 @@ impl Policy {
     /// Merges layers, weakest first.
     pub fn new(layers: Vec<Layer>) -> Result<Self, Error> {
         let mut policy = Self::default();
+        let mut passthrough = Vec::new();
         for Layer { network, secrets, files, env, commands: _, nesting, local } in layers {
             policy.local.extend(local)?;
             policy.nesting = nesting.unwrap_or(policy.nesting);
             policy.allow.extend(network.allow);
+            policy.read_only.extend(network.read_only);
+            policy.private.extend(network.private);
+            passthrough.extend(network.passthrough);
+            policy.rules.add_layer(network.rules);
             policy.deny.extend(network.deny);
             policy.quiet.extend(network.quiet);
             policy.unlisted = network.unlisted.or(policy.unlisted);
@@ -105,6 +136,8 @@ impl Policy {
                 return Err(Error::new(passed.origin.clone(), message));
             }
         }
+        lint::check_passthrough(&passthrough, &policy.rules, &policy.secrets)?;
+        policy.passthrough.extend(passthrough);
         Ok(policy)
     }
 
@@ -132,32 +165,100 @@ impl Policy {
     /// 80, 443 and every port that an entry names, in order.
     pub fn ports(&self) -> Vec<u16> {
         let bound = self.secrets.iter().map(|rule| &rule.index);
-        let named = [&self.allow, &self.deny, &self.quiet].into_iter().chain(bound).flat_map(HostSet::ports);
-        named.chain([80, 443]).collect::<BTreeSet<_>>().into_iter().collect()
+        let named = [&self.allow, &self.read_only, &self.passthrough, &self.deny, &self.quiet]
+            .into_iter()
+            .chain(bound)
+            .flat_map(HostSet::ports);
+        named.chain(self.rules.ports()).chain([80, 443]).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
-    /// Any `deny`, then any `allow`, then `quiet`, then `unlisted`.
+    /// Whether any host is in `passthrough`, so that the jail's clients need the public roots too.
+    pub fn passes_through(&self) -> bool {
+        !self.passthrough.is_empty()
+    }
+
+    /// Whether TLS to this destination is relayed without being decrypted.
+    pub fn is_passthrough(&self, host: &Host, port: u16) -> bool {
+        port != 80 && self.passthrough.find(host, port, Portless::Web).is_some() && !self.inspects(host, port)
+    }
+
+    /// Whether a rule or `read_only` names this destination, so that it can never be a tunnel.
+    pub fn inspects(&self, host: &Host, port: u16) -> bool {
+        self.rules.name(host, port) || self.read_only.find(host, port, Portless::Web).is_some()
+    }
+
+    /// A rule for this host that a tunnel to this port would escape.
+    pub fn rule_needing_requests(&self, host: &Host, port: u16) -> Option<&Origin> {
+        self.rules.needing_requests(host, port).map(|rule| &rule.origin)
+    }
+
+    /// The verdict on a connection: whether anything at all may go to this destination. Each HTTP
+    /// request on it still needs [`Self::decide_request`].
     pub fn decide(&self, host: &Host, port: u16) -> Verdict {
-        let quiet = || self.quiet.find(host, port, Portless::Every);
-        let deny = |rule: &Origin, listed| {
-            Verdict::Deny(Denial { rule: rule.clone(), listed, quiet: quiet().is_some() })
+        self.judge(host, port, None)
+    }
+
+    /// The strictest verdict among the methods that a server might take the request for.
+    pub fn decide_request(&self, host: &Host, port: u16, request: &Request) -> Verdict {
+        let verdict = self.judge(host, port, Some((request, request.method())));
+        let Some(overrides) = request.overrides() else {
+            let read_only = || self.read_only.find(host, port, Portless::Web);
+            return match self.rule_needing_requests(host, port).or_else(read_only) {
+                Some(rule) => {
+                    Verdict::Deny(Denial { rule: rule.clone(), cause: Cause::Ambiguous, quiet: false })
+                }
+                None => verdict,
+            };
         };
+        let others = overrides.iter().map(|method| self.judge(host, port, Some((request, method))));
+        others.fold(verdict, |strictest, other| match (&strictest, &other) {
+            (Verdict::Deny(_), _) | (_, Verdict::Allow(_)) => strictest,
+            _ => other,
+        })
+    }
+
+    /// Any deny, a rule's ask, a rule's allow, `read_only`, `allow` or `passthrough`, `quiet`, `unlisted`.
+    fn judge(&self, host: &Host, port: u16, request: Option<(&Request, &str)>) -> Verdict {
+        let quiet = || self.quiet.find(host, port, Portless::Every);
+        let deny = |rule: &Origin, cause| {
+            Verdict::Deny(Denial { rule: rule.clone(), cause, quiet: quiet().is_some() })
+        };
+        let allow = |rule: &Origin| Verdict::Allow(Permit { host: host.clone(), port, rule: rule.clone() });
         if let Some(rule) = self.deny.find(host, port, Portless::Every) {
-            return deny(rule, true);
+            return deny(rule, Cause::Listed);
         }
-        if let Some(rule) = self.allow.find(host, port, Portless::Web) {
-            return Verdict::Allow(Permit { host: host.clone(), port, rule: rule.clone() });
+        match self.rules.judge(host, port, request) {
+            Some(Ruling::Unsure(rule)) => return deny(&rule.origin, Cause::Ambiguous),
+            Some(Ruling::Matched(rule)) => {
+                return match rule.action {
+                    Action::Deny => deny(&rule.origin, Cause::Rule),
+                    Action::Ask => Verdict::Ask(Question::Rule(rule.origin.clone())),
+                    Action::Allow => allow(&rule.origin),
+                };
+            }
+            None => {}
+        }
+        if let Some(rule) = self.read_only.find(host, port, Portless::Web) {
+            let reads = request.is_none_or(|(request, method)| request.reads(method));
+            return if reads { allow(rule) } else { deny(rule, Cause::ReadOnly) };
+        }
+        if let Some(rule) =
+            [&self.allow, &self.passthrough].iter().find_map(|list| list.find(host, port, Portless::Web))
+        {
+            return allow(rule);
         }
         match (quiet(), &self.unlisted) {
             (Some(rule), _) | (None, Some(Entry { value: Unlisted::Deny, origin: rule })) => {
-                deny(rule, false)
+                deny(rule, Cause::Unlisted)
             }
-            (None, unlisted) => Verdict::Ask(unlisted.as_ref().map(|entry| entry.origin.clone())),
+            (None, unlisted) => {
+                Verdict::Ask(Question::Unlisted(unlisted.as_ref().map(|entry| entry.origin.clone())))
+            }
         }
     }
 
     /// Judges an address that an allowed host resolved to. `own` are this machine's addresses.
-    /// One that is not public passes only if `allow` names the address itself, on this port.
+    /// One that is not public passes only if `private` names the host, or an entry the address itself.
     pub fn guard(&self, permit: &Permit, address: IpAddr, own: &[IpAddr]) -> Result<AddressPermit, Blocked> {
         let (address, port) = (address.to_canonical(), permit.port);
         let spellings = [address, carried(address)];
@@ -166,10 +267,14 @@ impl Policy {
             return Err(Blocked::Denied(rule.clone()));
         }
         let is_own = spellings.iter().any(|ip| own.contains(ip)) && !is_documentation(address);
+        let literal = Host::from(address);
+        let opened = permit.host == literal
+            || self.allow.find(&literal, port, Portless::Web).is_some()
+            || [&permit.host, &literal]
+                .iter()
+                .any(|host| self.private.find(host, port, Portless::Every).is_some());
         match reserved_range(address).or(is_own.then_some(Range::Own)) {
-            Some(range) if self.allow.find(&address.into(), port, Portless::Web).is_none() => {
-                Err(Blocked::NotPublic(range))
-            }
+            Some(range) if !opened => Err(Blocked::NotPublic(range)),
             _ => Ok(AddressPermit(SocketAddr::new(address, port))),
         }
     }

@@ -11,7 +11,8 @@ impl Layer {
     pub fn describe(&self) -> Vec<String> {
         // Every field is named, so that no new key can be trusted unseen.
         let Self {
-            network: Network { allow, deny, quiet, unlisted },
+            network:
+                Network { allow, read_only: readable, private, passthrough, rules, deny, quiet, unlisted },
             secrets,
             files: Files { writable, read_only, hidden, etc, seed },
             env: Env { pass, strip, set },
@@ -28,6 +29,11 @@ impl Layer {
             false => "keep Landlock's file rules".into(),
         }));
         lines.extend(each(allow, |host| format!("allow connections to {host}")));
+        lines
+            .extend(each(passthrough, |host| format!("allow connections to {host} without decrypting them")));
+        lines.extend(each(readable, |host| format!("allow reading from {host}")));
+        lines.extend(each(private, |host| format!("let {host} lead to this machine or a private network")));
+        lines.extend(rules.iter().map(ToString::to_string));
         lines.extend(each(set, |(name, value)| format!("set ${name} in the jail to: {value}")));
         lines.extend(each(etc, |file| format!("give the jail its own {}: {}", file.path, file.text)));
         lines.extend(each(seed, |seed| format!("merge into the jail's {}: {}", seed.path, seed.json)));
@@ -58,6 +64,6 @@ fn secret(rule: &SecretRule) -> String {
     )
 }
 
-fn joined(items: &[impl Display]) -> String {
+pub(crate) fn joined(items: &[impl Display]) -> String {
     items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
 }

@@ -11,36 +11,74 @@ pub(crate) enum Portless {
     Every,
 }
 
-/// A host's entries: the port of each, if it names one, and where it was written.
-type Ports = Vec<(Option<u16>, Origin)>;
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct HostSet {
-    exact: HashMap<Host, Ports>,
-    below: HashMap<Box<str>, Ports>,
+impl Portless {
+    pub(crate) fn covers(self, named: Option<u16>, port: u16) -> bool {
+        named.map_or(matches!((self, port), (Self::Every, _) | (Self::Web, 80 | 443)), |named| named == port)
+    }
 }
 
-impl HostSet {
-    pub(crate) fn extend(&mut self, entries: impl IntoIterator<Item = Entry<HostPattern>>) {
-        for Entry { value, origin } in entries {
-            let ports = match value.host.name() {
-                Some(name) if value.below => self.below.entry(name.into()).or_default(),
-                _ => self.exact.entry(value.host).or_default(),
-            };
-            ports.push((value.port, origin));
-        }
+/// An entry's port, if it names one, and its value.
+type Item<T> = (Option<u16>, T);
+
+#[derive(Clone, Debug)]
+pub(crate) struct HostMap<T> {
+    exact: HashMap<Host, Vec<Item<T>>>,
+    below: HashMap<Box<str>, Vec<Item<T>>>,
+}
+
+/// Entries, and where each was written.
+pub(crate) type HostSet = HostMap<Origin>;
+
+impl<T> Default for HostMap<T> {
+    fn default() -> Self {
+        Self { exact: HashMap::new(), below: HashMap::new() }
+    }
+}
+
+impl<T> HostMap<T> {
+    pub(crate) fn insert(&mut self, pattern: HostPattern, value: T) {
+        let items = match pattern.host.name() {
+            Some(name) if pattern.below => self.below.entry(name.into()).or_default(),
+            _ => self.exact.entry(pattern.host).or_default(),
+        };
+        items.push((pattern.port, value));
+    }
+
+    /// The entries for a host on any port, most specific first.
+    pub(crate) fn on(&self, host: &Host) -> impl Iterator<Item = &Item<T>> {
+        self.exact.get(host).into_iter().flatten().chain(self.above(host))
+    }
+
+    fn above(&self, host: &Host) -> impl Iterator<Item = &Item<T>> {
+        let name = host.name().unwrap_or_default();
+        name.match_indices('.').filter_map(|(dot, _)| self.below.get(&name[dot + 1..])).flatten()
     }
 
     /// The most specific entry that covers the destination.
-    pub(crate) fn find(&self, host: &Host, port: u16, portless: Portless) -> Option<&Origin> {
-        let name = host.name().unwrap_or_default();
-        let parents = name.match_indices('.').filter_map(|(dot, _)| self.below.get(&name[dot + 1..]));
-        let implied = matches!((portless, port), (Portless::Every, _) | (Portless::Web, 80 | 443));
-        let mut entries = self.exact.get(host).into_iter().chain(parents).flatten();
-        entries.find(|(named, _)| named.map_or(implied, |named| named == port)).map(|(_, origin)| origin)
+    pub(crate) fn find(&self, host: &Host, port: u16, portless: Portless) -> Option<&T> {
+        self.on(host).find(|(named, _)| portless.covers(*named, port)).map(|(_, value)| value)
+    }
+
+    /// An entry, on any port, that covers every host of the pattern.
+    pub(crate) fn containing(&self, pattern: &HostPattern) -> Option<&T> {
+        let same = match pattern.host.name() {
+            Some(name) if pattern.below => self.below.get(name),
+            _ => self.exact.get(&pattern.host),
+        };
+        same.into_iter().flatten().chain(self.above(&pattern.host)).next().map(|(_, value)| value)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.exact.is_empty() && self.below.is_empty()
     }
 
     pub(crate) fn ports(&self) -> impl Iterator<Item = u16> {
         self.exact.values().chain(self.below.values()).flatten().filter_map(|(port, _)| *port)
+    }
+}
+
+impl HostSet {
+    pub(crate) fn extend(&mut self, entries: impl IntoIterator<Item = Entry<HostPattern>>) {
+        entries.into_iter().for_each(|Entry { value, origin }| self.insert(value, origin));
     }
 }

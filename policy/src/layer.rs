@@ -1,5 +1,6 @@
 //! One source of policy: a file, a profile or the command line.
 
+use crate::rule::{Action, Rule};
 use crate::{Entry, Error, HostPattern, Origin, SecretRule};
 
 #[derive(Clone, Debug, Default)]
@@ -16,6 +17,10 @@ pub struct Layer {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Network {
     pub allow: Vec<Entry<HostPattern>>,
+    pub read_only: Vec<Entry<HostPattern>>,
+    pub private: Vec<Entry<HostPattern>>,
+    pub passthrough: Vec<Entry<HostPattern>>,
+    pub rules: Vec<Rule>,
     pub deny: Vec<Entry<HostPattern>>,
     pub quiet: Vec<Entry<HostPattern>>,
     pub unlisted: Option<Entry<Unlisted>>,
@@ -98,6 +103,9 @@ impl Layer {
     pub fn tightening(&self) -> Self {
         let mut tight = Self::default();
         tight.network.deny = self.network.deny.clone();
+        // Not the rules that ask: they would outrank `read_only` and `unlisted = "deny"`.
+        tight.network.rules =
+            self.network.rules.iter().filter(|rule| rule.action == Action::Deny).cloned().collect();
         tight.network.unlisted = self.network.unlisted.clone().filter(|entry| entry.value == Unlisted::Deny);
         tight.files.read_only = self.files.read_only.clone();
         tight.files.hidden = self.files.hidden.clone();
@@ -111,7 +119,7 @@ impl Layer {
     pub fn widens(&self) -> bool {
         // Every field is named, so that a new key does not compile until it is classed.
         let Self {
-            network: Network { allow, deny: _, quiet, unlisted },
+            network: Network { allow, read_only, private, passthrough, rules, deny: _, quiet, unlisted },
             secrets,
             files: Files { writable, read_only: _, hidden: _, etc, seed },
             env: Env { pass, strip: _, set },
@@ -119,9 +127,11 @@ impl Layer {
             nesting,
             local: doors,
         } = self;
-        let network = allow.len() + quiet.len() + secrets.len();
+        let network =
+            allow.len() + read_only.len() + private.len() + passthrough.len() + quiet.len() + secrets.len();
         let local = writable.len() + etc.len() + seed.len() + pass.len() + set.len() + commands.len();
         network + local > 0
+            || rules.iter().any(|rule| rule.action != Action::Deny)
             || *nesting == Some(true)
             || !doors.describe().is_empty()
             || unlisted.as_ref().is_some_and(|entry| entry.value == Unlisted::Ask)

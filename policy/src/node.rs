@@ -85,10 +85,12 @@ impl<'a> Node<'a> {
         let typed = self.key.to_lowercase();
         let distances = keys.iter().map(|key| (strsim::osa_distance(&typed, key), key));
         let guess = match distances.min() {
-            Some((distance, key)) if distance <= typed.len().div_ceil(2) => format!("did you mean `{key}`? "),
+            Some((distance, key)) if distance <= typed.len().div_ceil(2) => {
+                format!("; did you mean `{key}`?")
+            }
             _ => String::new(),
         };
-        self.error(format!("unknown key `{}`; {guess}(the keys here: {})", self.key, keys.join(", ")))
+        self.error(format!("unknown key `{}`{guess} (the keys here: {})", self.key, keys.join(", ")))
     }
 
     /// The items of a list. A lone value is a list of one.

@@ -5,6 +5,7 @@ use toml::de::{DeTable, DeValue};
 use crate::host_set::HostSet;
 use crate::layer::{Network, host_entry, path_entry};
 use crate::node::{File, Node};
+use crate::rule::Rule;
 use crate::{Entry, Env, Error, EtcFile, Files, Layer, Origin, PathGlob, SecretRule, Seed, Source, Unlisted};
 
 /// Room for some 100,000 hosts.
@@ -56,9 +57,22 @@ fn layer(root: Node) -> Result<Layer, Error> {
 }
 
 fn network(table: Node) -> Result<Network, Error> {
-    let [allow, deny, quiet, unlisted] = table.fields(["allow", "deny", "quiet", "unlisted"])?;
+    let [allow, read_only, private, passthrough, rules, deny, quiet, unlisted] = table.fields([
+        "allow",
+        "read_only",
+        "private",
+        "passthrough",
+        "rule",
+        "deny",
+        "quiet",
+        "unlisted",
+    ])?;
     Ok(Network {
         allow: allow.list(host_entry)?,
+        read_only: read_only.list(host_entry)?,
+        private: private.list(host_entry)?,
+        passthrough: passthrough.list(host_entry)?,
+        rules: rules.items().into_iter().map(Rule::parse).collect::<Result<_, _>>()?,
         deny: deny.list(host_entry)?,
         quiet: quiet.list(host_entry)?,
         unlisted: unlisted.optional(|text| match &*text.trim().to_ascii_lowercase() {
@@ -165,7 +179,7 @@ fn header_name(text: &str) -> Result<String, String> {
     Ok(name)
 }
 
-fn values<T>(entries: Vec<Entry<T>>) -> Vec<T> {
+pub(crate) fn values<T>(entries: Vec<Entry<T>>) -> Vec<T> {
     entries.into_iter().map(|entry| entry.value).collect()
 }
 

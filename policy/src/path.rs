@@ -21,7 +21,29 @@ pub(crate) fn normalise(path: &str) -> Option<Cow<'_, [u8]>> {
     (!ambiguous).then_some(path)
 }
 
-fn decode(path: &str) -> Option<Vec<u8>> {
+/// A path that has one meaning, and the other paths that a lenient server takes it for.
+pub(crate) struct Route {
+    pub exact: Vec<u8>,
+    /// Without and with a final slash.
+    pub folded: [Vec<u8>; 2],
+}
+
+impl Route {
+    pub(crate) fn of(path: &str) -> Option<Self> {
+        let exact = normalise(path)?.into_owned();
+        let folded = fold(str::from_utf8(&exact).ok()?);
+        let bare = folded.trim_end_matches('/');
+        Some(Self { folded: [bare.into(), format!("{bare}/").into()], exact })
+    }
+}
+
+/// Drops what some servers ignore: case, and the dots and spaces that end a segment.
+fn fold(path: &str) -> String {
+    let trimmed: Vec<_> = path.split('/').map(|segment| segment.trim_end_matches(['.', ' '])).collect();
+    trimmed.join("/").chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect()
+}
+
+pub(crate) fn decode(path: &str) -> Option<Vec<u8>> {
     let mut decoded = Vec::with_capacity(path.len());
     let mut bytes = path.bytes();
     while let Some(byte) = bytes.next() {
@@ -68,6 +90,11 @@ impl PathGlob {
             }
         }
         Ok(Self { text: text.into(), parts })
+    }
+
+    /// The glob that matches the folded forms of a [`Route`].
+    pub(crate) fn folded(text: &str) -> Result<Self, String> {
+        Self::parse(&fold(&String::from_utf8_lossy(&normalise(text.trim()).unwrap_or_default())))
     }
 
     /// Follows every way to match at once, so that no path can make it backtrack.

@@ -17,7 +17,7 @@ use crate::limits::{CLIENT_IDLE, FIRST_BYTES_WAIT, MAX_BUFFER_BYTES, MAX_HEAD_BY
 use crate::log::Record;
 use crate::refusal::{Reason, Refusal, decide, with_causes};
 use crate::upstream::Upstream;
-use crate::{Proxy, exchange, tunnel};
+use crate::{Proxy, exchange, passthrough, tunnel};
 
 /// The first byte of a TLS handshake.
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -42,12 +42,19 @@ enum Opening {
 }
 
 pub async fn serve(proxy: Arc<Proxy>, client: TcpStream, host: Host, port: u16) {
+    if proxy.policy.is_passthrough(&host, port)
+        && let Ok(permit) = decide(&proxy.policy, &host, port)
+    {
+        return Box::pin(passthrough::serve(&proxy, client, &permit)).await;
+    }
     let tls = match port {
         443 => true,
         80 => false,
         _ => match decide(&proxy.policy, &host, port) {
-            Ok(_) if proxy.binds(&host, port) => opening(&client, CLIENT_IDLE).await == Opening::Tls,
-            Ok(permit) => return tunnel::serve(&proxy, client, &permit).await,
+            Ok(_) if proxy.binds(&host, port) || proxy.policy.inspects(&host, port) => {
+                opening(&client, CLIENT_IDLE).await == Opening::Tls
+            }
+            Ok(permit) => return tunnel::serve(&proxy, client, &permit, &[]).await,
             Err(refusal) => match opening(&client, FIRST_BYTES_WAIT).await {
                 Opening::Other => {
                     Record::new(&proxy, &host, port).refusal = Some(refusal);
@@ -69,7 +76,7 @@ pub async fn serve(proxy: Arc<Proxy>, client: TcpStream, host: Host, port: u16) 
             connection.sni = sni;
             connection.serve_http(stream).await;
         }
-        Err(error) => connection.log_unserved(Some(with_causes("the client's TLS handshake failed", &error))),
+        Err(error) => connection.log_unserved(Some(Refusal::handshake(&error))),
     }
 }
 
@@ -102,18 +109,17 @@ impl Connection {
             .serve_connection(TokioIo::new(client), service)
             .await;
         match served {
-            Err(error) if error.is_parse() => {
-                self.log_unserved(Some(with_causes("it is not HTTP/1", &error)))
-            }
+            Err(error) if error.is_parse() => self
+                .log_unserved(Some(Refusal::new(Reason::Protocol, with_causes("it is not HTTP/1", &error)))),
             _ if !self.had_request.load(Ordering::Relaxed) => self.log_unserved(None),
             _ => {}
         }
     }
 
     /// Logs what never became a request. An allowed client that connects and says nothing is no event.
-    fn log_unserved(&self, fault: Option<String>) {
+    fn log_unserved(&self, fault: Option<Refusal>) {
         let refused = decide(&self.proxy.policy, &self.host, self.port).err();
-        if let Some(refusal) = refused.or(fault.map(|fault| Refusal::new(Reason::Protocol, fault))) {
+        if let Some(refusal) = refused.or(fault) {
             Record::new(&self.proxy, &self.host, self.port).refusal = Some(refusal);
         }
     }

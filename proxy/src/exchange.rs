@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use crate::connection::Connection;
 use crate::limits::DRAIN_WAIT;
 use crate::log::Record;
-use crate::refusal::{Refusal, decide};
+use crate::refusal::{Refusal, decide_request};
 use crate::reply::{self, Exposure, ReplyBody};
 use crate::request;
 
@@ -46,7 +46,7 @@ async fn forward<'a>(
     record: &mut Record<'a>,
 ) -> Result<Response<ReplyBody>, Refusal> {
     let Connection { proxy, host, port, tls, upstream, .. } = connection;
-    let permit = decide(&proxy.policy, host, *port)?;
+    let permit = decide_request(&proxy.policy, host, *port, &head, body.is_some())?;
     request::check_names(connection, &head)?;
     record.allowed_by = Some(permit.rule().clone());
     let bound = proxy.binds(host, *port);

@@ -10,7 +10,7 @@
 //! | decide | `exchange`, `request`, `refusal` |
 //! | resolve, guard and dial | `resolve`, `dial` |
 //! | substitute | `secret`, `placeholder` |
-//! | send | `upstream`, `tunnel` |
+//! | send | `upstream`, `tunnel`, `passthrough` |
 //! | scrub the reply | `reply`, `scrub`, `gzip` |
 //! | log | `log` |
 
@@ -23,6 +23,7 @@ mod limits;
 mod listen;
 mod local;
 mod log;
+mod passthrough;
 mod placeholder;
 mod refusal;
 mod reply;
@@ -44,6 +45,7 @@ use policy::Policy;
 pub use listen::Listeners;
 pub use local::{Forward, InsideSocket};
 pub use log::{Event, Kind, Log, Outcome};
+pub use refusal::{Reason, Refusal, permit, place};
 pub use secret::{Secret, SecretError};
 
 pub struct Config {

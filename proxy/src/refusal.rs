@@ -1,20 +1,28 @@
 //! Why a request went no further, in words that an agent will read and pass on to its user.
 
 use std::error::Error;
-use std::fmt::Write;
+use std::fmt::{Display, Write};
+use std::io;
 use std::net::IpAddr;
 
 use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::http::request::Parts;
 use hyper::{Response, StatusCode};
-use policy::{Blocked, Denial, Host, Origin, Permit, Policy, Verdict};
+use policy::{Blocked, Cause, Denial, Host, Origin, Permit, Policy, Question, Request, Verdict};
+use tokio_rustls::rustls::{self, AlertDescription as Alert};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
     Unlisted,
     Denied,
+    Ask,
+    ReadOnly,
+    Ambiguous,
     Address,
     Mismatch,
     Protocol,
+    /// The client in the jail rejected the proxy's certificate.
+    Certificate,
     /// Allowed, but it failed.
     Upstream,
 }
@@ -24,6 +32,10 @@ impl Reason {
         match self {
             Self::Unlisted => "unlisted",
             Self::Denied => "denied",
+            Self::Ask => "ask",
+            Self::ReadOnly => "read_only",
+            Self::Ambiguous => "ambiguous",
+            Self::Certificate => "certificate",
             Self::Address => "address",
             Self::Mismatch => "mismatch",
             Self::Protocol => "protocol",
@@ -38,31 +50,59 @@ pub struct Refusal {
     pub detail: String,
     pub rule: Option<Origin>,
     pub quiet: bool,
-    /// The host whose `allow` entry would lift the refusal.
-    entry: Option<Host>,
 }
 
-/// The policy's verdict. There is nobody to ask, so "ask" refuses.
+/// The policy's verdict on a connection.
 pub fn decide(policy: &Policy, host: &Host, port: u16) -> Result<Permit, Refusal> {
-    let unlisted = |rule| {
-        let detail = "it is not in network.allow";
-        Refusal { rule, entry: Some(host.clone()), ..Refusal::new(Reason::Unlisted, detail) }
+    permit(policy.decide(host, port))
+}
+
+/// The policy's verdict on a request.
+pub fn decide_request(
+    policy: &Policy,
+    host: &Host,
+    port: u16,
+    head: &Parts,
+    has_body: bool,
+) -> Result<Permit, Refusal> {
+    let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
+    let mut request = Request::new(head.method.as_str(), target, has_body);
+    head.headers.iter().for_each(|(name, value)| request.header(name.as_str(), value.as_bytes()));
+    permit(policy.decide_request(host, port, &request))
+}
+
+/// There is nobody to ask, so "ask" refuses.
+pub fn permit(verdict: Verdict) -> Result<Permit, Refusal> {
+    const UNLISTED: (Reason, &str) = (Reason::Unlisted, "it is not in network.allow");
+    let ((reason, detail), rule, quiet) = match verdict {
+        Verdict::Allow(permit) => return Ok(permit),
+        Verdict::Ask(Question::Unlisted(rule)) => (UNLISTED, rule, false),
+        Verdict::Ask(Question::Rule(rule)) => {
+            ((Reason::Ask, "a [[network.rule]] wants the user's approval for it"), Some(rule), false)
+        }
+        Verdict::Deny(Denial { rule, cause, quiet }) => {
+            let why = match cause {
+                Cause::Unlisted => UNLISTED,
+                Cause::Listed => (Reason::Denied, "it is in network.deny"),
+                Cause::Rule => (Reason::Denied, "a [[network.rule]] denies it"),
+                Cause::ReadOnly => (
+                    Reason::ReadOnly,
+                    "the host is in network.read_only, which admits only a git fetch, and GET and HEAD with no \
+                     body, Upgrade or method override",
+                ),
+                Cause::Ambiguous => {
+                    (Reason::Ambiguous, "the host has rules, and servers could read this request in two ways")
+                }
+            };
+            (why, Some(rule), quiet)
+        }
     };
-    match policy.decide(host, port) {
-        Verdict::Allow(permit) => Ok(permit),
-        Verdict::Ask(rule) => Err(unlisted(rule)),
-        Verdict::Deny(Denial { rule, listed: false, quiet }) => {
-            Err(Refusal { quiet, ..unlisted(Some(rule)) })
-        }
-        Verdict::Deny(Denial { rule, listed: true, quiet }) => {
-            Err(Refusal { rule: Some(rule), quiet, ..Refusal::new(Reason::Denied, "it is in network.deny") })
-        }
-    }
+    Err(Refusal { rule, quiet, ..Refusal::new(reason, detail) })
 }
 
 impl Refusal {
     pub fn new(reason: Reason, detail: impl Into<String>) -> Self {
-        Self { reason, detail: detail.into(), rule: None, quiet: false, entry: None }
+        Self { reason, detail: detail.into(), rule: None, quiet: false }
     }
 
     pub fn blocked(address: IpAddr, blocked: Blocked) -> Self {
@@ -73,9 +113,26 @@ impl Refusal {
             }
             Blocked::NotPublic(range) => {
                 let detail = format!("it resolves to {address}, {range}, and private networks are closed");
-                Self { entry: Some(address.into()), ..Self::new(Reason::Address, detail) }
+                Self::new(Reason::Address, detail)
             }
         }
+    }
+
+    /// The jail's side of a TLS handshake failed.
+    pub fn handshake(error: &io::Error) -> Self {
+        let verdict = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+            Some(rustls::Error::AlertReceived(
+                Alert::UnknownCA
+                | Alert::BadCertificate
+                | Alert::CertificateUnknown
+                | Alert::UnsupportedCertificate
+                | Alert::DecryptError,
+            ))
+            // OpenSSL sends its alert unencrypted, where TLS 1.3 expects it encrypted.
+            | Some(rustls::Error::DecryptError) => "a program rejected the proxy's certificate",
+            _ => return Self::new(Reason::Protocol, with_causes("the client's TLS handshake failed", error)),
+        };
+        Self::new(Reason::Certificate, verdict)
     }
 
     pub fn upstream(step: &str, error: &dyn Error) -> Self {
@@ -98,30 +155,60 @@ impl Refusal {
         response
     }
 
+    /// The change of policy that would lift the refusal, if one would.
+    pub fn fix(&self, host: &Host, port: u16) -> Option<String> {
+        let place = place(host, port);
+        let add =
+            |entry: &dyn Display, list| format!("add \"{entry}\" to `{list}` under [network] in the policy");
+        let rule = self.rule.as_ref().map_or("that rule".into(), |rule| format!("the rule at {rule}"));
+        Some(match self.reason {
+            Reason::Unlisted => {
+                format!("start egressjail with `--allow {place}`, or {}", add(&place, "allow"))
+            }
+            Reason::Denied => format!("remove or narrow {rule}"),
+            Reason::Ask => format!("set action = \"allow\" in {rule}"),
+            Reason::ReadOnly => format!(
+                "add a [[network.rule]] to the policy with host = \"{place}\", action = \"allow\" and the \
+                 methods and paths that are needed"
+            ),
+            Reason::Address => add(host, "private"),
+            Reason::Certificate => add(&place, "passthrough"),
+            _ => return None,
+        })
+    }
+
     fn text(&self, host: &Host, port: u16) -> String {
         let Self { detail, .. } = self;
-        let port = if matches!(port, 80 | 443) { String::new() } else { format!(":{port}") };
+        let place = place(host, port);
         if !self.is_denial() {
-            return format!("egressjail allows {host}{port}, but the request failed: {detail}\n");
+            return format!("egressjail allows {place}, but the request failed: {detail}\n");
         }
         let rule = match (&self.rule, self.reason) {
             (Some(rule), _) => format!(" (rule: {rule})"),
             (None, Reason::Unlisted) => " (rule: network.unlisted)".into(),
             (None, _) => String::new(),
         };
-        let fix = match (&self.entry, self.reason) {
-            (Some(entry), _) => format!(
-                "The user can allow it: start egressjail with `--allow {entry}{port}`, or add \
-                 \"{entry}{port}\" to `allow` under [network] in their policy."
-            ),
-            (None, Reason::Denied) => "The user can allow it only by removing that rule.".into(),
-            (None, _) => "Connect straight to the host that you mean, with no proxy settings.".into(),
+        let fix = match (self.fix(host, port), self.reason) {
+            (Some(fix), _) => format!("The user can allow it: {fix}."),
+            (None, Reason::Ambiguous) => {
+                "Write the path plainly, with no `.` or `..` segment, doubled or encoded \
+                slash, `;` or backslash, and send no header that overrides the path or method."
+                    .into()
+            }
+            (None, _) => {
+                "Send well-formed HTTP straight to the host that you mean, with no proxy settings.".into()
+            }
         };
         format!(
-            "egressjail's policy blocked this request to {host}{port}: {detail}{rule}.\n\
+            "egressjail's policy blocked this request to {place}: {detail}{rule}.\n\
              This is not a network fault: retrying is useless, and there is no other route.\n{fix}\n"
         )
     }
+}
+
+/// A destination as a policy entry would name it.
+pub fn place(host: &Host, port: u16) -> String {
+    if matches!(port, 80 | 443) { host.to_string() } else { format!("{host}:{port}") }
 }
 
 /// The error and its causes on one line. They can quote a peer, so control characters are dropped.

@@ -1,7 +1,7 @@
 //! Opaque TCP, for allowed ports that need not speak HTTP.
 
 use policy::Permit;
-use tokio::io::copy_bidirectional_with_sizes;
+use tokio::io::{AsyncWriteExt, copy_bidirectional_with_sizes};
 use tokio::net::TcpStream;
 
 use crate::Proxy;
@@ -9,14 +9,18 @@ use crate::dial::dial;
 use crate::limits::TUNNEL_BUFFER_BYTES;
 use crate::log::Record;
 
-/// Dials without waiting for the client, since the server may speak first.
-pub async fn serve(proxy: &Proxy, client: TcpStream, permit: &Permit) {
+/// Dials without waiting for the client, since the server may speak first. `read` is what has
+/// already been taken from the client.
+pub async fn serve(proxy: &Proxy, client: TcpStream, permit: &Permit, read: &[u8]) {
     let mut record = Record::new(proxy, permit.host(), permit.port());
     record.allowed_by = Some(permit.rule().clone());
     let dialled = Box::pin(dial(proxy, permit)).await;
     record.refusal = dialled.as_ref().err().cloned();
     drop(record);
-    let Ok(server) = dialled else { return reset(client) };
+    let Ok(mut server) = dialled else { return reset(client) };
+    if server.write_all(read).await.is_err() {
+        return reset(client);
+    }
     join(client, server).await;
 }
 

@@ -1,0 +1,70 @@
+//! Entries that are each well formed, but contradict one another or say more than was meant.
+
+use crate::host_set::HostSet;
+use crate::rule::{Action, Rules};
+use crate::{Entry, Error, HostPattern, Layer, Origin, SecretRule};
+
+/// Nothing is read on a passthrough host, so a rule or a secret there would silently do nothing.
+pub(crate) fn check_passthrough(
+    passthrough: &[Entry<HostPattern>],
+    rules: &Rules,
+    secrets: &[SecretRule],
+) -> Result<(), Error> {
+    if passthrough.is_empty() {
+        return Ok(());
+    }
+    let clash = |reader: &Origin, host: &HostPattern, entry: &Origin| {
+        let message = format!(
+            "this needs the requests to {host} decrypted, but {entry} has that host in `passthrough`; \
+             remove one of the two"
+        );
+        Err(Error::new(reader.clone(), message))
+    };
+    let (mut passed, mut read) = (HostSet::default(), HostSet::default());
+    passed.extend(passthrough.iter().cloned());
+    let rules = rules.iter().map(|rule| (&rule.hosts, &rule.origin));
+    for (hosts, origin) in rules.chain(secrets.iter().map(|secret| (&secret.hosts, &secret.origin))) {
+        for host in hosts {
+            if let Some(entry) = passed.containing(host) {
+                return clash(origin, host, entry);
+            }
+            read.insert(host.clone(), origin.clone());
+        }
+    }
+    passthrough.iter().try_for_each(|Entry { value, origin }| {
+        read.containing(value).map_or(Ok(()), |reader| clash(reader, value, origin))
+    })
+}
+
+impl Layer {
+    /// One line for each wildcard that opens names which anyone can register.
+    pub fn warnings(&self) -> Vec<String> {
+        let network = &self.network;
+        let lists = [&network.allow, &network.read_only, &network.private, &network.passthrough];
+        let listed = lists.into_iter().flatten().map(|entry| (&entry.value, &entry.origin));
+        let rules = network.rules.iter().filter(|rule| rule.action == Action::Allow);
+        let tables = rules
+            .map(|rule| (&rule.hosts, &rule.origin))
+            .chain(self.secrets.iter().map(|secret| (&secret.hosts, &secret.origin)));
+        let all =
+            listed.chain(tables.flat_map(|(hosts, origin)| hosts.iter().map(move |host| (host, origin))));
+        all.filter(|(pattern, _)| is_open_to_anyone(pattern))
+            .map(|(pattern, origin)| {
+                let suffix = &pattern.host;
+                format!(
+                    "warning: {origin}: {pattern} covers strangers' hosts, since {suffix} is a public suffix; \
+                     name the hosts that you need"
+                )
+            })
+            .collect()
+    }
+}
+
+fn is_open_to_anyone(pattern: &HostPattern) -> bool {
+    pattern.host.name().filter(|_| pattern.below).is_some_and(|name| {
+        // Asked of a child, so that the list's own wildcards count too.
+        let child = format!("_.{name}");
+        psl::suffix(child.as_bytes())
+            .is_some_and(|suffix| suffix.is_known() && suffix.as_bytes().len() >= name.len())
+    })
+}

@@ -1,0 +1,96 @@
+//! What the policy needs to know of an HTTP request.
+
+use crate::path;
+
+/// Frameworks let each of these replace the method.
+const METHOD_HEADERS: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
+/// Some servers route by these in place of the target.
+const PATH_HEADERS: [&str; 2] = ["x-original-url", "x-rewrite-url"];
+/// Each is judged in turn. No client sends two, and a request with more than this is refused.
+const MAX_OVERRIDES: usize = 8;
+pub const GIT_FETCH_TYPE: &str = "application/x-git-upload-pack-request";
+
+#[derive(Debug)]
+pub struct Request<'a> {
+    method: &'a str,
+    path: &'a str,
+    has_query: bool,
+    has_body: bool,
+    upgrades: bool,
+    reroutes: bool,
+    /// Whether every Content-Type is that of a git fetch. `None` if there is none.
+    git_type: Option<bool>,
+    overrides: Vec<String>,
+}
+
+impl<'a> Request<'a> {
+    /// `target` is the path and query as they were sent.
+    pub fn new(method: &'a str, target: &'a str, has_body: bool) -> Self {
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        let mut request = Self {
+            method,
+            path,
+            has_query: !query.is_empty(),
+            has_body,
+            upgrades: false,
+            reroutes: false,
+            git_type: None,
+            overrides: Vec::new(),
+        };
+        for (name, value) in query.split(['&', ';']).filter_map(|pair| pair.split_once('=')) {
+            if name.len() >= "_method".len() && path::decode(name).is_some_and(|name| name == b"_method") {
+                request.add_override(&path::decode(value).unwrap_or_default());
+            }
+        }
+        request
+    }
+
+    /// Takes note of one header line.
+    pub fn header(&mut self, name: &str, value: &[u8]) {
+        // CGI and its heirs cannot tell _ from -.
+        let spelt = |byte: u8| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
+        let is = |known: &&str| known.len() == name.len() && name.bytes().map(spelt).eq(known.bytes());
+        if METHOD_HEADERS.iter().any(is) {
+            value.split(|&byte| byte == b',').for_each(|method| self.add_override(method));
+        } else if is(&"content-type") {
+            self.git_type = Some(self.git_type != Some(false) && value == GIT_FETCH_TYPE.as_bytes());
+        }
+        self.upgrades |= is(&"upgrade");
+        self.reroutes |= PATH_HEADERS.iter().any(is);
+    }
+
+    fn add_override(&mut self, method: &[u8]) {
+        if self.overrides.len() <= MAX_OVERRIDES {
+            let method = String::from_utf8_lossy(method);
+            self.overrides.push(method.trim_matches(|c: char| !c.is_alphabetic()).to_uppercase());
+        }
+    }
+
+    pub(crate) fn method(&self) -> &str {
+        self.method
+    }
+
+    /// The other methods that a server might take the request for. `None` if they are too many.
+    pub(crate) fn overrides(&self) -> Option<&[String]> {
+        (self.overrides.len() <= MAX_OVERRIDES).then_some(&self.overrides)
+    }
+
+    /// `None` if two servers could route the request differently.
+    pub(crate) fn route(&self) -> Option<path::Route> {
+        path::Route::of(self.path).filter(|_| !self.reroutes)
+    }
+
+    /// Whether `read_only` admits the request, taken as `method`.
+    pub(crate) fn reads(&self, method: &str) -> bool {
+        let fetches = || {
+            (self.git_type, self.has_query, self.reroutes) == (Some(true), false, false)
+                && path::normalise(self.path).is_some_and(|path| path.ends_with(b"/git-upload-pack"))
+        };
+        match method {
+            _ if self.upgrades => false,
+            "GET" | "HEAD" => !self.has_body,
+            "POST" => fetches(),
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! `[[network.rule]]`: how one is written, and which one a request meets.
+
+use std::cell::LazyCell;
+use std::fmt;
+
+use crate::describe::joined;
+use crate::host_set::{HostMap, Portless};
+use crate::layer::host_entry;
+use crate::node::Node;
+use crate::parse::values;
+use crate::path::Route;
+use crate::{Error, Host, HostPattern, Origin, PathGlob, Request};
+
+/// A misspelt method would make a deny that never applies, so only known ones are taken.
+const METHODS: &str = "GET HEAD POST PUT PATCH DELETE OPTIONS TRACE CONNECT QUERY PURGE SEARCH REPORT LINK \
+    UNLINK LIST PROPFIND PROPPATCH MKCOL MKCALENDAR MKACTIVITY COPY MOVE LOCK UNLOCK MERGE CHECKOUT ACL";
+
+/// Weakest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Action {
+    Allow,
+    Ask,
+    Deny,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Rule {
+    pub hosts: Vec<HostPattern>,
+    /// In upper case. Empty: every method.
+    methods: Vec<String>,
+    /// Each as written, and folded. Empty: every path.
+    paths: Vec<(PathGlob, PathGlob)>,
+    pub action: Action,
+    pub origin: Origin,
+}
+
+impl Rule {
+    pub fn parse(table: Node) -> Result<Self, Error> {
+        let [host, methods, paths, action] = table.fields(["host", "methods", "paths", "action"])?;
+        let hosts = values(host.list(host_entry)?);
+        if hosts.is_empty() {
+            return Err(host.error(r#"this rule names no host; add host = "api.example.com""#));
+        }
+        for list in [methods, paths] {
+            if list.value.is_some() && list.items().is_empty() {
+                let key = list.key;
+                return Err(list.error(format!("`{key}` is empty; list some, or remove the key to mean all")));
+            }
+        }
+        let chosen = action.optional(|text| match &*text.trim().to_ascii_lowercase() {
+            "allow" => Ok(Action::Allow),
+            "ask" => Ok(Action::Ask),
+            "deny" => Ok(Action::Deny),
+            _ => Err(r#"`action` is "allow", "ask" or "deny""#.into()),
+        })?;
+        let missing = || action.error(r#"this rule has no action; add action = "allow", "ask" or "deny""#);
+        Ok(Self {
+            hosts,
+            methods: values(methods.list(method)?),
+            paths: values(paths.list(|text| Ok((PathGlob::parse(text)?, PathGlob::folded(text)?)))?),
+            action: chosen.ok_or_else(missing)?.value,
+            origin: table.file.origin(table.at),
+        })
+    }
+
+    fn is_blanket(&self) -> bool {
+        self.methods.is_empty() && self.paths.is_empty()
+    }
+
+    /// A rule that allows takes only the spelling that it names. One that restricts takes every
+    /// spelling that some server would treat alike.
+    fn has_method(&self, method: &str) -> bool {
+        let same = |named: &String| match self.action {
+            Action::Allow => named == method,
+            Action::Ask | Action::Deny => named.eq_ignore_ascii_case(method),
+        };
+        self.methods.is_empty() || self.methods.iter().any(same)
+    }
+
+    fn has_path(&self, route: &Route) -> bool {
+        self.paths.iter().any(|(glob, folded)| {
+            glob.matches(&route.exact)
+                || self.action != Action::Allow && route.folded.iter().any(|path| folded.matches(path))
+        })
+    }
+}
+
+fn method(text: &str) -> Result<String, String> {
+    let method = text.trim().to_ascii_uppercase();
+    if !METHODS.split(' ').any(|known| known == method) {
+        return Err(format!(
+            r#"`{text}` is not a method; write one to an entry, as in ["POST", "DELETE"], or remove `methods` to mean all"#
+        ));
+    }
+    Ok(method)
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let action = match self.action {
+            Action::Allow => "allow",
+            Action::Ask => "ask about",
+            Action::Deny => "refuse",
+        };
+        let methods = if self.methods.is_empty() { "all".into() } else { joined(&self.methods) };
+        let paths: Vec<_> = self.paths.iter().map(|(glob, _)| glob).collect();
+        let paths = if paths.is_empty() { "any path".into() } else { joined(&paths) };
+        write!(f, "{action} {methods} requests to {}, on {paths}", joined(&self.hosts))
+    }
+}
+
+/// What the rules say of a request.
+pub(crate) enum Ruling<'a> {
+    Matched(&'a Rule),
+    /// This rule needs the path, and the path has no one meaning.
+    Unsure(&'a Rule),
+}
+
+impl Ruling<'_> {
+    fn weight(&self) -> (Action, bool) {
+        match self {
+            Self::Matched(rule) => (rule.action, true),
+            Self::Unsure(_) => (Action::Deny, false),
+        }
+    }
+}
+
+/// The rules of every layer, found by host.
+#[derive(Debug, Default)]
+pub(crate) struct Rules {
+    /// Each with the number of its layer, in the order of layers and then of lines.
+    all: Vec<(usize, Rule)>,
+    index: HostMap<usize>,
+}
+
+impl Rules {
+    pub fn add_layer(&mut self, rules: Vec<Rule>) {
+        let layer = self.all.len();
+        for rule in rules {
+            rule.hosts.iter().for_each(|host| self.index.insert(host.clone(), self.all.len()));
+            self.all.push((layer, rule));
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Rule> {
+        self.all.iter().map(|(_, rule)| rule)
+    }
+
+    pub fn ports(&self) -> impl Iterator<Item = u16> {
+        self.index.ports()
+    }
+
+    /// Whether a rule names this port of the host.
+    pub fn name(&self, host: &Host, port: u16) -> bool {
+        self.index.find(host, port, Portless::Web).is_some()
+    }
+
+    /// The rules for a destination, in order. With no port, one that restricts covers every port.
+    fn on(&self, host: &Host, port: u16) -> impl Iterator<Item = &(usize, Rule)> {
+        let covers = |(named, at): &(Option<u16>, usize)| {
+            let allows = self.all[*at].1.action == Action::Allow;
+            if allows { Portless::Web } else { Portless::Every }.covers(*named, port).then_some(*at)
+        };
+        let mut found: Vec<usize> = self.index.on(host).filter_map(covers).collect();
+        found.sort_unstable();
+        found.into_iter().map(|at| &self.all[at])
+    }
+
+    /// A rule for this destination that can apply only where requests are read.
+    pub fn needing_requests(&self, host: &Host, port: u16) -> Option<&Rule> {
+        self.on(host, port).map(|(_, rule)| rule).find(|rule| !rule.is_blanket())
+    }
+
+    /// The strictest of each layer's first match. With no request in view, the ruling is the best
+    /// that one could get.
+    pub fn judge<'a>(
+        &'a self,
+        host: &Host,
+        port: u16,
+        request: Option<(&Request, &str)>,
+    ) -> Option<Ruling<'a>> {
+        let route = LazyCell::new(|| request.and_then(|(request, _)| request.route()));
+        let meet = |rule: &'a Rule| {
+            let Rule { action, paths, .. } = rule;
+            let matched = match request {
+                None => rule.is_blanket() || *action == Action::Allow,
+                Some((_, method)) if !rule.has_method(method) => false,
+                Some(_) if paths.is_empty() => true,
+                Some(_) => match &*route {
+                    Some(route) => rule.has_path(route),
+                    None => return Some(Ruling::Unsure(rule)),
+                },
+            };
+            matched.then_some(Ruling::Matched(rule))
+        };
+        let mut answered = None;
+        let offers = self.on(host, port).filter_map(|(layer, rule): &(usize, Rule)| {
+            let offer = (answered != Some(*layer)).then_some(rule).and_then(meet)?;
+            answered = Some(*layer);
+            Some(offer)
+        });
+        offers.max_by_key(Ruling::weight)
+    }
+}
