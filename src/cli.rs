@@ -18,6 +18,8 @@ pub struct Cli {
 pub enum Subcommand {
     /// Run a command in the jail (the default)
     Run(Box<RunOptions>),
+    /// Show the verdict on a URL and the rule behind it; exits 0 for allow, 1 for ask, 2 for deny
+    Explain(Box<ExplainOptions>),
     /// Show the project's .egressjail.toml and accept it as it now is
     Trust,
 }
@@ -35,6 +37,17 @@ pub struct RunOptions {
     /// The program and its arguments [default: $SHELL]
     #[arg(trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+pub struct ExplainOptions {
+    /// The request's method
+    #[arg(long, value_name = "METHOD", default_value = "GET")]
+    pub method: String,
+    #[command(flatten)]
+    pub policy: PolicyOptions,
+    /// A URL, a host, or HOST:PORT
+    pub url: String,
 }
 
 /// The options that choose or add to the policy.

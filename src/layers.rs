@@ -34,6 +34,7 @@ pub fn load(places: &Places, options: &PolicyOptions, program: Option<&OsStr>) -
         host_ports: options.host_port.clone(),
         sockets: options.socket.clone(),
     })?);
+    layers.iter().flat_map(Layer::warnings).for_each(crate::notices::say);
     Ok(Policy::new(layers)?)
 }
 

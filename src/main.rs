@@ -2,6 +2,7 @@
 
 mod cli;
 mod environment;
+mod explain;
 mod layers;
 mod local_ports;
 mod notices;
@@ -37,6 +38,7 @@ fn main() -> ExitCode {
     };
     let status = match cli.subcommand.unwrap_or(Subcommand::Run(Box::new(cli.run))) {
         Subcommand::Run(options) => run::run(&options),
+        Subcommand::Explain(options) => explain::command(&options),
         Subcommand::Trust => trust::command(),
     };
     ExitCode::from(status.unwrap_or_else(|error| {

@@ -34,17 +34,19 @@ impl proxy::Log for Record {
                 .once("the log".into(), || format!("cannot write the log, so it is incomplete: {cause}"));
         }
         if event.verdict == Outcome::Deny && !event.quiet {
-            let place = match event.port {
-                80 | 443 => event.host.to_string(),
-                port => format!("{}:{port}", event.host),
-            };
-            self.notices.once(place.clone(), || match event.reason {
-                Some("unlisted") => {
-                    format!("refused {place}: not in the policy. To allow it: --allow {place}")
-                }
-                _ => format!("refused {place}: {}", event.detail.unwrap_or_default()),
-            });
+            let (place, reason) = (proxy::place(event.host, event.port), event.reason.unwrap_or_default());
+            self.notices.once(format!("{place} {reason}"), || notice(event, &place));
         }
+    }
+}
+
+fn notice(event: &Event, place: &str) -> String {
+    let detail = event.detail.unwrap_or_default();
+    let fix = event.fix.map(|fix| format!(". To allow it: {fix}")).unwrap_or_default();
+    match event.reason {
+        Some("unlisted") => format!("refused {place}: not in the policy. To allow it: --allow {place}"),
+        Some("certificate") => format!("{detail} for {place}{fix}"),
+        _ => format!("refused {place}: {detail}{fix}"),
     }
 }
 

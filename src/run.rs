@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use certs::Authority;
 use jail::{Command, Init, Plan, Signals};
-use proxy::{Config, Listeners, Proxy};
+use proxy::{Company, Config, Listeners, Proxy};
 
 use crate::cli::RunOptions;
 use crate::environment::Environment;
@@ -62,7 +62,8 @@ pub fn run(options: &RunOptions) -> Result<u8> {
 
     let notices = Arc::new(Notices::new()?);
     let log = Arc::new(Record { file: log, notices: notices.clone() });
-    let proxy = Proxy::new(Config { policy, authority, secrets: for_proxy, log });
+    let company = Company::new(|name| Some(std::env::var_os(name)?.to_string_lossy().into()));
+    let proxy = Proxy::new(Config { policy, authority, secrets: for_proxy, company, log });
     let (proxy, listeners) = ProxyThread::start(proxy).context("cannot start the proxy")?;
     let signals = Signals::catch()?;
     let place = plan.command.terminal;

@@ -77,7 +77,8 @@ pub fn command() -> Result<u8> {
         writeln!(out, "{name} is gone, and the version that you trusted is now forgotten.")?;
         return Ok(0);
     };
-    let lines = Layer::parse(&name, &policy)?.describe();
+    let layer = Layer::parse(&name, &policy)?;
+    let lines = [layer.describe(), layer.warnings()].concat();
     writeln!(out, "{name} {}", if lines.is_empty() { "changes nothing." } else { "will:" })?;
     lines.iter().try_for_each(|line| writeln!(out, "  - {line}"))?;
     if io::stdin().is_terminal() && !confirmed()? {

@@ -10,18 +10,40 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::Proxy;
-use crate::limits::{DIAL_WAIT, KEEPALIVE_SECONDS, MAX_ADDRESSES, NEXT_ADDRESS_WAIT};
+use crate::company::Hop;
+use crate::limits::{DIAL_WAIT, KEEPALIVE_SECONDS, MAX_ADDRESSES, NEXT_ADDRESS_WAIT, PROXIED_LOOKUP_WAIT};
 use crate::refusal::Refusal;
 
 pub async fn dial(proxy: &Proxy, permit: &Permit) -> Result<TcpStream, Refusal> {
-    let addresses = proxy.resolver.lookup(permit).await?;
-    let own =
-        own_addresses().map_err(|error| Refusal::upstream("cannot list this machine's addresses", &error))?;
-    let guard =
-        |address| proxy.policy.guard(permit, address, &own).map_err(|why| Refusal::blocked(address, why));
-    let checked = addresses.into_iter().map(guard).collect::<Result<Vec<_>, _>>()?;
+    let lookup = proxy.resolver.lookup(permit);
+    if let Some(hop) = proxy.company.hop(permit)? {
+        // Often only the company's proxy can resolve outside names. Those that resolve here are guarded.
+        if let Ok(Ok(addresses)) = timeout(PROXIED_LOOKUP_WAIT, lookup).await {
+            guard(proxy, permit, addresses)?;
+        }
+        return through(hop, permit).await;
+    }
+    let checked = guard(proxy, permit, lookup.await?)?;
     let connected = async { timeout(DIAL_WAIT, race(alternate(checked))).await? };
     connected.await.map_err(|error| Refusal::upstream("cannot connect", &error))
+}
+
+fn guard(proxy: &Proxy, permit: &Permit, addresses: Vec<IpAddr>) -> Result<Vec<AddressPermit>, Refusal> {
+    let own =
+        own_addresses().map_err(|error| Refusal::upstream("cannot list this machine's addresses", &error))?;
+    let check =
+        |address| proxy.policy.guard(permit, address, &own).map_err(|why| Refusal::blocked(address, why));
+    addresses.into_iter().map(check).collect()
+}
+
+/// The user chose this proxy, so its own address is not guarded, and libc finds it, search domains included.
+async fn through(hop: &Hop, permit: &Permit) -> Result<TcpStream, Refusal> {
+    let open = async {
+        let mut stream = tuned(TcpStream::connect((&*hop.host, hop.port)).await?)?;
+        io::Result::Ok(hop.open(&mut stream, permit).await?.map(|()| stream))
+    };
+    let opened = async { timeout(DIAL_WAIT, open).await? };
+    opened.await.map_err(|error| hop.failed(format!("cannot be used: {error}")))?
 }
 
 /// Read at each dial, since a VPN or a new lease changes them.
@@ -58,7 +80,10 @@ async fn race(mut addresses: impl Iterator<Item = AddressPermit>) -> io::Result<
 }
 
 async fn connect(permit: AddressPermit) -> io::Result<TcpStream> {
-    let stream = TcpStream::connect(permit.address()).await?;
+    tuned(TcpStream::connect(permit.address()).await?)
+}
+
+fn tuned(stream: TcpStream) -> io::Result<TcpStream> {
     stream.set_nodelay(true)?;
     setsockopt(&stream, sockopt::KeepAlive, &true)?;
     setsockopt(&stream, sockopt::TcpKeepIdle, &KEEPALIVE_SECONDS)?;

@@ -74,7 +74,9 @@ async fn forward<'a>(
     // After a switch of protocol nothing could be judged or scrubbed. A server may ignore the offer anyway.
     request::remove_headers(&mut head.headers, |name| name == UPGRADE);
 
+    proxy.company.address(&permit, &mut head)?;
     let response = upstream.send(&permit, link, head, body).await?;
+    proxy.company.check_reply(&permit, &response)?;
     reply::scrubbed(response, scrubber, exposure)
 }
 

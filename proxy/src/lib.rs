@@ -8,12 +8,13 @@
 //! | give each name an address, asking nobody | `dns` |
 //! | accept, and name the destination | `listen`, `connection`, `tls` |
 //! | decide | `exchange`, `request`, `refusal` |
-//! | resolve, guard and dial | `resolve`, `dial` |
+//! | resolve, guard and dial | `resolve`, `dial`, `company` |
 //! | substitute | `secret`, `placeholder` |
 //! | send | `upstream`, `tunnel`, `passthrough` |
 //! | scrub the reply | `reply`, `scrub`, `gzip` |
 //! | log | `log` |
 
+mod company;
 mod connection;
 mod dial;
 mod dns;
@@ -42,6 +43,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use certs::Authority;
 use policy::Policy;
 
+pub use company::Company;
 pub use listen::Listeners;
 pub use local::{Forward, InsideSocket};
 pub use log::{Event, Kind, Log, Outcome};
@@ -52,6 +54,7 @@ pub struct Config {
     pub policy: Arc<Policy>,
     pub authority: Arc<Authority>,
     pub secrets: Vec<Secret>,
+    pub company: Company,
     pub log: Arc<dyn Log>,
 }
 
@@ -59,6 +62,7 @@ pub struct Proxy {
     policy: Arc<Policy>,
     secrets: Vec<Secret>,
     log: Arc<dyn Log>,
+    company: Company,
     names: dns::Names,
     tls: tls::Tls,
     resolver: resolve::Resolver,
@@ -68,11 +72,12 @@ pub struct Proxy {
 
 impl Proxy {
     /// Reads and computes nothing: each part is set up when a request first needs it.
-    pub fn new(Config { policy, authority, secrets, log }: Config) -> Arc<Self> {
+    pub fn new(Config { policy, authority, secrets, company, log }: Config) -> Arc<Self> {
         Arc::new(Self {
             policy,
             secrets,
             log,
+            company,
             names: Default::default(),
             tls: tls::Tls::new(authority),
             resolver: Default::default(),

@@ -32,6 +32,8 @@ pub const DRAIN_WAIT: Duration = Duration::from_secs(10);
 
 /// For each of: the lookup, the TCP connection, the TLS handshake.
 pub const DIAL_WAIT: Duration = Duration::from_secs(20);
+/// For the guard's lookup behind a company's proxy, where outside names often get no answer at all.
+pub const PROXIED_LOOKUP_WAIT: Duration = Duration::from_secs(2);
 /// The head start of each address over the next (RFC 8305).
 pub const NEXT_ADDRESS_WAIT: Duration = Duration::from_millis(250);
 /// Addresses of one name that are tried.

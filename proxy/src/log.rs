@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::Proxy;
 use crate::limits::MAX_LOGGED_BYTES;
-use crate::refusal::Refusal;
+use crate::refusal::{Reason, Refusal};
 
 pub trait Log: Send + Sync {
     /// Called on the proxy's thread, so it must not wait.
@@ -38,8 +38,7 @@ pub struct Event<'a> {
     pub port: u16,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<&'a Origin>,
-    /// One word: `unlisted`, `denied`, `address`, `mismatch` or `protocol`; `upstream` for an allowed
-    /// request that failed.
+    /// One word, from the table in docs/network.md; `upstream` for an allowed request that failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<&'static str>,
     /// The reason as a clause, safe to print.
@@ -56,6 +55,9 @@ pub struct Event<'a> {
     /// The names of the secrets that were put in, joined by commas.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret: Option<&'a str>,
+    /// The change of policy that would lift a refusal. It is for the user, not for the log.
+    #[serde(skip)]
+    pub fix: Option<&'a str>,
     /// The policy asks that the user not be told.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub quiet: bool,
@@ -76,6 +78,19 @@ pub(crate) struct Record<'a> {
 impl<'a> Record<'a> {
     pub fn new(proxy: &'a Proxy, host: &'a Host, port: u16) -> Self {
         Self { proxy, host, port, request: None, allowed_by: None, refusal: None, status: None, secret: None }
+    }
+
+    /// `passthrough` is no fix for a host whose requests a rule or a secret needs.
+    fn fix(&self, denial: &Refusal) -> Option<String> {
+        let Self { proxy, host, port, .. } = *self;
+        if denial.reason == Reason::Certificate
+            && (proxy.binds(host, port) || proxy.policy.inspects(host, port))
+        {
+            let fix = "make that program trust $SSL_CERT_FILE; `passthrough` cannot serve a host that has a \
+                       rule, a secret or `read_only`";
+            return Some(fix.into());
+        }
+        denial.fix(host, port)
     }
 
     /// Text from the jail or an upstream, with no real value in it and of bounded length.
@@ -110,6 +125,7 @@ impl Drop for Record<'_> {
             path: request.map(|(_, target)| self.clean(target.path())).as_deref(),
             status: self.status.map(|status| status.as_u16()),
             secret: self.secret.as_deref(),
+            fix: denial.and_then(|denial| self.fix(denial)).as_deref(),
             quiet: refusal.is_some_and(|refusal| refusal.quiet),
         });
     }

@@ -130,6 +130,10 @@ impl Refusal {
             ))
             // OpenSSL sends its alert unencrypted, where TLS 1.3 expects it encrypted.
             | Some(rustls::Error::DecryptError) => "a program rejected the proxy's certificate",
+            // Only an end after the ClientHello has a message. Node leaves that way, with no alert.
+            None if error.kind() == io::ErrorKind::UnexpectedEof && error.get_ref().is_some() => {
+                "a program hung up on seeing the proxy's certificate"
+            }
             _ => return Self::new(Reason::Protocol, with_causes("the client's TLS handshake failed", error)),
         };
         Self::new(Reason::Certificate, verdict)

@@ -16,8 +16,13 @@ async fn every_listener_answers() {
     let [web, stream, datagram] =
         [tcp.local_addr(), dns_tcp.local_addr(), dns_udp.local_addr()].map(Result::unwrap);
     let (authority, log) = (certs::Authority::new().unwrap().into(), Arc::new(Lines::default()));
-    let proxy =
-        Proxy::new(Config { policy: policy("").into(), authority, secrets: Vec::new(), log: log.clone() });
+    let proxy = Proxy::new(Config {
+        policy: policy("").into(),
+        authority,
+        secrets: Vec::new(),
+        company: Default::default(),
+        log: log.clone(),
+    });
     tokio::spawn(proxy.serve(Listeners { forwards: Vec::new(), tcp: vec![tcp], dns_udp, dns_tcp }));
 
     let (client, mut reply) = (UdpSocket::bind("127.0.0.1:0").await.unwrap(), vec![0; 512]);

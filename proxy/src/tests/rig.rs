@@ -65,7 +65,13 @@ impl Rig {
         let placeholder = secrets.iter().map(|secret| secret.placeholder()).collect();
         let [authority, issuer] = [(); 2].map(|()| Arc::new(Authority::new().unwrap()));
         let [log, seen] = [(); 2].map(|()| Arc::new(Lines::default()));
-        let proxy = Proxy::new(Config { policy, authority: authority.clone(), secrets, log: log.clone() });
+        let proxy = Proxy::new(Config {
+            policy,
+            authority: authority.clone(),
+            secrets,
+            company: Default::default(),
+            log: log.clone(),
+        });
         let root =
             CertificateDer::from_pem_slice(if trusted { &issuer } else { &authority }.pem().as_bytes());
         proxy.tls.client.get_or_init(|| connector(UpstreamVerifier::new(vec![root.unwrap()])?));

@@ -1,0 +1,105 @@
+//! `egressjail explain`: the verdict that a run would give, and the rule behind it. Nothing is looked up.
+
+use std::io::{self, Write};
+
+use anyhow::{Context, Result, bail, ensure};
+use policy::{GIT_FETCH_TYPE, Host, HostPattern, Permit, Policy, Request, Verdict};
+use proxy::Refusal;
+
+use crate::cli::ExplainOptions;
+use crate::layers;
+use crate::places::Places;
+
+const ALLOW: u8 = 0;
+const ASK: u8 = 1;
+const DENY: u8 = 2;
+
+struct Url {
+    host: Host,
+    port: u16,
+    /// The path and query.
+    target: String,
+}
+
+pub fn command(options: &ExplainOptions) -> Result<u8> {
+    let Url { host, port, target } = Url::parse(options.url.trim())?;
+    let method = options.method.trim().to_ascii_uppercase();
+    ensure!(
+        !method.is_empty() && method.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-'),
+        "--method takes one HTTP method, such as POST"
+    );
+    let policy = layers::load(&Places::find()?, &options.policy, None)?;
+
+    let bound = policy.secrets().iter().any(|secret| secret.binds(&host, port));
+    let decrypted = !policy.is_passthrough(&host, port)
+        && (matches!(port, 80 | 443) || bound || policy.inspects(&host, port));
+    let (verdict, subject) = if decrypted {
+        let mut request = Request::new(&method, &target, false);
+        // Only a POST to git-upload-pack is affected, and that is how git would send it.
+        request.header("content-type", GIT_FETCH_TYPE.as_bytes());
+        let path = target.split('?').next().unwrap_or_default().escape_debug();
+        (
+            policy.decide_request(&host, port, &request),
+            format!("{method} {}{path}", proxy::place(&host, port)),
+        )
+    } else {
+        (policy.decide(&host, port), format!("connections to {}", proxy::place(&host, port)))
+    };
+    let asks = matches!(verdict, Verdict::Ask(_));
+    let (status, word, lines) = match proxy::permit(verdict).and_then(|permit| guard(&policy, permit)) {
+        Ok(permit) => (ALLOW, "allow", allowed(&policy, &permit, decrypted)),
+        Err(refusal) if asks => (ASK, "ask", refused(&refusal, &host, port)),
+        Err(refusal) => (DENY, "deny", refused(&refusal, &host, port)),
+    };
+    writeln!(io::stdout(), "{word}: {subject}\n  {}", lines.join("\n  "))?;
+    Ok(status)
+}
+
+/// An address needs no lookup, so the guard can judge it here.
+fn guard(policy: &Policy, permit: Permit) -> Result<Permit, Refusal> {
+    if let Some(address) = permit.host().ip() {
+        policy.guard(&permit, address, &[]).map_err(|why| Refusal::blocked(address, why))?;
+    }
+    Ok(permit)
+}
+
+fn allowed(policy: &Policy, permit: &Permit, decrypted: bool) -> Vec<String> {
+    let mut lines = vec![format!("rule: {}", permit.rule())];
+    if !decrypted {
+        let (host, port) = (permit.host(), permit.port());
+        lines.push("note: this is a tunnel, so its requests are not read".into());
+        lines.extend(policy.rule_needing_requests(host, port).map(|rule| {
+            format!("note: the rule at {rule} does not apply here; add \"{host}:{port}\" to its `host` if it should")
+        }));
+    }
+    lines
+}
+
+fn refused(refusal: &Refusal, host: &Host, port: u16) -> Vec<String> {
+    let rule = refusal.rule.as_ref().map_or("network.unlisted (the default)".into(), ToString::to_string);
+    let mut lines = vec![format!("rule: {rule}"), format!("why: {}", refusal.detail)];
+    lines.extend(refusal.fix(host, port).map(|fix| format!("to allow it: {fix}")));
+    lines
+}
+
+impl Url {
+    /// The path is kept as typed, since the proxy judges it as sent. Errors do not quote a password.
+    fn parse(text: &str) -> Result<Self> {
+        let text = text.split('#').next().unwrap_or_default();
+        let scheme = text.split_once("://").filter(|(scheme, _)| !scheme.contains(['/', '?']));
+        let (scheme, rest) = scheme.unwrap_or(("https", text));
+        let (authority, target) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        let place = authority.rsplit('@').next().unwrap_or_default();
+        ensure!(!place.contains('*'), "explain takes one URL, not a wildcard");
+        let (host, port) = HostPattern::parse(place)
+            .and_then(|entry| Host::parse_with_port(&entry.to_string()))
+            .context("the URL has no valid host and port")?;
+        let port = match (port, &*scheme.to_ascii_lowercase()) {
+            (Some(port), _) => port,
+            (None, "https" | "wss") => 443,
+            (None, "http" | "ws") => 80,
+            (None, _) => bail!("the URL is not http or https, so give its port, as in {host}:5432"),
+        };
+        Ok(Self { host, port, target: format!("/{}", target.strip_prefix('/').unwrap_or(target)) })
+    }
+}
