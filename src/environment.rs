@@ -10,7 +10,7 @@ use policy::Policy;
 
 use crate::secrets::Secrets;
 use crate::sensitive;
-use crate::view::CA_BUNDLE;
+use crate::view::trust_variables;
 
 /// These lead to the host's services, which the jail cannot reach. A program does better not to try.
 const HOST_SERVICES: [&str; 22] = [
@@ -40,21 +40,6 @@ const HOST_SERVICES: [&str; 22] = [
 const HOST_SERVICE_PARTS: [&str; 4] = ["DBUS_", "VSCODE_IPC_", "VSCODE_GIT_", "_SOCKET"];
 /// Capture is transparent, so a proxy setting could only lead a client astray.
 const PROXY_VARIABLES: [&str; 5] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "FTP_PROXY", "NO_PROXY"];
-/// No one variable reaches every client.
-const CA_VARIABLES: [&str; 12] = [
-    "SSL_CERT_FILE",
-    "CURL_CA_BUNDLE",
-    "GIT_SSL_CAINFO",
-    "NODE_EXTRA_CA_CERTS",
-    "REQUESTS_CA_BUNDLE",
-    "PIP_CERT",
-    "AWS_CA_BUNDLE",
-    "CARGO_HTTP_CAINFO",
-    "NIX_SSL_CERT_FILE",
-    "DENO_CERT",
-    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
-    "HTTPLIB2_CA_CERTS",
-];
 
 pub struct Environment {
     pub variables: BTreeMap<OsString, OsString>,
@@ -106,7 +91,7 @@ impl Environment {
             }
         }
         this.mend_git_config();
-        this.variables.extend(CA_VARIABLES.map(|name| (name.into(), CA_BUNDLE.into())));
+        this.variables.extend(trust_variables());
         this.variables.insert("EGRESSJAIL".into(), "1".into());
         this.variables.extend(set);
         for value in this.variables.values_mut() {

@@ -38,7 +38,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let mut view = View::new(&places, &policy, &home_layer)?;
     options.policy.files.iter().try_for_each(|file| view.protect(file))?;
     let log = options.log.as_ref().map(|file| view.open_log(file)).transpose()?;
-    view.trust(authority.pem())?;
+    view.trust(&authority, &policy, &mut environment);
     view.keep_out_credentials(&secrets, &environment)?;
     view.seed(&policy, &secrets)?;
     view.provide_folders(&mut environment);

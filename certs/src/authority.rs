@@ -8,7 +8,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
     KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, SerialNumber,
 };
-use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::sign::{CertifiedKey, SigningKey};
 use time::{Duration, OffsetDateTime};
 
@@ -25,6 +25,7 @@ const MAX_COMMON_NAME_BYTES: usize = 64;
 
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
+    certificate: CertificateDer<'static>,
     pem: String,
     leaves: Mutex<Option<Leaves>>,
 }
@@ -44,8 +45,13 @@ impl Authority {
         let mut params = params(Vec::new(), &format!("egressjail run {run:016x}"))?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        let pem = params.self_signed(&key)?.pem();
-        Ok(Self { issuer: Issuer::new(params, key), pem, leaves: Mutex::new(None) })
+        let signed = params.self_signed(&key)?;
+        let (pem, certificate) = (signed.pem(), signed.into());
+        Ok(Self { issuer: Issuer::new(params, key), certificate, pem, leaves: Mutex::new(None) })
+    }
+
+    pub(crate) fn certificate(&self) -> &CertificateDer<'static> {
+        &self.certificate
     }
 
     /// The certificate, without the key.

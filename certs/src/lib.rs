@@ -1,9 +1,13 @@
 //! Certificates on both sides of the proxy: the authority that the jail trusts, and the check of upstreams.
 
 mod authority;
+mod der;
+mod sqlite;
+mod stores;
 mod upstream;
 
 pub use authority::Authority;
+pub use stores::Roots;
 pub use upstream::UpstreamVerifier;
 
 /// The cryptography of every TLS connection.

@@ -9,24 +9,31 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{DigitallySignedStruct, RootCertStore, SignatureScheme};
 
+use crate::der::element;
 use crate::{Error, provider};
 
 const SYSTEM_FOLDER: &str = "/etc/ssl/certs";
 /// The server chooses the issuer's name, and it ends up in a message.
 const MAX_ISSUER_CHARS: usize = 200;
 
+/// Reads the roots as OpenSSL would.
+pub(crate) fn host_roots() -> rustls_native_certs::CertificateResult {
+    let mut found = rustls_native_certs::load_native_certs();
+    // SSL_CERT_FILE replaces the system's bundle, but only SSL_CERT_DIR replaces its folder.
+    if std::env::var_os("SSL_CERT_FILE").is_some() && std::env::var_os("SSL_CERT_DIR").is_none() {
+        let folder = rustls_native_certs::load_certs_from_paths(None, Some(Path::new(SYSTEM_FOLDER)));
+        found.certs.extend(folder.certs);
+    }
+    found
+}
+
 #[derive(Debug)]
 pub struct UpstreamVerifier(Arc<WebPkiServerVerifier>);
 
 impl UpstreamVerifier {
-    /// Reads the roots as OpenSSL would. It takes milliseconds, so call it at first use.
+    /// It takes milliseconds, so call it at first use.
     pub fn from_system() -> Result<Self, Error> {
-        let mut found = rustls_native_certs::load_native_certs();
-        // SSL_CERT_FILE replaces the system's bundle, but only SSL_CERT_DIR replaces its folder.
-        if std::env::var_os("SSL_CERT_FILE").is_some() && std::env::var_os("SSL_CERT_DIR").is_none() {
-            let folder = rustls_native_certs::load_certs_from_paths(None, Some(Path::new(SYSTEM_FOLDER)));
-            found.certs.extend(folder.certs);
-        }
+        let found = host_roots();
         let cause = found.errors.first().map(|error| format!(" ({error})")).unwrap_or_default();
         Self::new(found.certs).map_err(|_| Error::NoRoots(cause))
     }
@@ -87,14 +94,4 @@ fn issuer(leaf: &CertificateDer) -> Option<String> {
         rest = after;
     }
     Some(values.join(", ").chars().take(MAX_ISSUER_CHARS).collect())
-}
-
-/// The contents of the first DER element, and what follows it.
-fn element(der: &[u8]) -> Option<(&[u8], &[u8])> {
-    match der {
-        [_, length @ 0..=0x7f, rest @ ..] | [_, 0x81, length, rest @ ..] => {
-            rest.split_at_checked((*length).into())
-        }
-        _ => None,
-    }
 }

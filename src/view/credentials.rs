@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::resolve::{resolve, resolve_from};
+use super::trust_stores::without_own_roots;
 use super::{View, redact};
 use crate::environment::Environment;
 use crate::places::absolute_variable;
@@ -120,7 +121,7 @@ impl View<'_> {
         }
         for path in locate(REDACTED) {
             if !self.shown.contains(&path) && self.tree.shows_host(&path) {
-                self.show_edited(&path, |real| secrets.conceal(redact::config(real)));
+                self.show_edited(&path, |real| secrets.conceal(without_own_roots(&redact::config(real))));
             }
         }
         self.redact_shell_files(secrets, environment)?;

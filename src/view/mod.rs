@@ -4,12 +4,14 @@ mod credentials;
 mod home_layer;
 mod host_mounts;
 mod host_services;
+mod jdks;
 mod redact;
 mod resolve;
 mod seed;
 mod shell_files;
 mod system;
 mod tree;
+mod trust_stores;
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -27,8 +29,8 @@ use crate::{layers, store, trust};
 pub use home_layer::HomeLayer;
 use host_mounts::HostMounts;
 use resolve::{Resolved, resolve};
-pub use system::CA_BUNDLE;
 use tree::{Region, Tree};
+pub use trust_stores::trust_variables;
 
 /// The largest file that is read in order to be redacted or seeded. `~/.claude.json` grows to tens of MiB.
 const MAX_EDITED_BYTES: usize = 128 << 20;

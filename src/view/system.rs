@@ -13,15 +13,6 @@ use super::resolve::resolve;
 use super::tree::Region;
 use crate::environment::Environment;
 
-pub const CA_BUNDLE: &str = "/run/egressjail/ca.pem";
-/// Where Debian, Fedora, SUSE, Arch and Alpine keep theirs.
-const SYSTEM_BUNDLES: [&str; 5] = [
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/ssl/cert.pem",
-];
 const PRIVATE: [(&str, u32); 7] = [
     ("/tmp", 0o1777),
     ("/var/tmp", 0o1777),
@@ -111,25 +102,15 @@ impl View<'_> {
             self.tree.set(etc, Region::Layered(None));
         }
         for (path, text) in files {
-            self.put_text(Path::new(path), text);
+            self.put_file(Path::new(path), text.into());
         }
     }
 
     /// Replaces a file, or the symlink that stands for it.
-    fn put_text(&mut self, path: &Path, text: String) {
+    pub(super) fn put_file(&mut self, path: &Path, contents: Vec<u8>) {
         if let Some((folder, name)) = path.parent().zip(path.file_name()) {
-            self.tree
-                .put(&resolve(folder).path.join(name), Node::File { mode: 0o644, contents: text.into() });
+            self.tree.put(&resolve(folder).path.join(name), Node::File { mode: 0o644, contents });
         }
-    }
-
-    /// Makes the jail's programs trust the run's certificate authority.
-    pub fn trust(&mut self, pem: &str) -> Result<()> {
-        let system = SYSTEM_BUNDLES.map(Path::new).into_iter().filter(|bundle| bundle.exists());
-        for bundle in system.chain([Path::new(CA_BUNDLE)]) {
-            self.put_text(bundle, pem.to_owned());
-        }
-        Ok(())
     }
 
     /// Creates the folders that variables name, or drops the variable if the jail could not write there.

@@ -117,6 +117,10 @@ impl Tree {
         matches!(self.regions.get(path), Some(Region::Fixed(Source::Socket)))
     }
 
+    pub fn is_hidden(&self, path: &Path) -> bool {
+        path.ancestors().any(|above| self.hidden.contains(above))
+    }
+
     pub fn is_private(&self, path: &Path) -> bool {
         matches!(self.region_of(path).1, Region::Private(_))
     }

@@ -3,6 +3,7 @@
 mod world;
 
 mod claude;
+mod clients;
 mod credentials;
 mod fail_closed;
 mod files;

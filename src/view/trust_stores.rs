@@ -1,0 +1,126 @@
+//! Makes the jail's programs trust the run's certificate authority. Only the jail's view of a store changes.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use certs::{Authority, Roots};
+use jail::Node;
+use policy::Policy;
+
+use super::resolve::resolve_from;
+use super::tree::Region;
+use super::{View, jdks};
+use crate::environment::Environment;
+
+const BUNDLE: &str = "/run/egressjail/ca.pem";
+const JAVA_STORE: &str = "/run/egressjail/cacerts";
+/// Where Debian, Fedora, SUSE, Arch and Alpine keep theirs.
+const SYSTEM_BUNDLES: [&str; 5] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+/// No one variable reaches every client.
+const BUNDLE_VARIABLES: [&str; 14] = [
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS",
+    "npm_config_cafile",
+    "NPM_CONFIG_CAFILE",
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
+    "AWS_CA_BUNDLE",
+    "CARGO_HTTP_CAINFO",
+    "NIX_SSL_CERT_FILE",
+    "DENO_CERT",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "HTTPLIB2_CA_CERTS",
+];
+const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
+
+pub fn trust_variables() -> impl Iterator<Item = (OsString, OsString)> {
+    BUNDLE_VARIABLES.into_iter().map(|name| (name.into(), BUNDLE.into()))
+}
+
+/// Drops the lines of a client's settings that name other roots. In Bun and curl they outrank the variables.
+pub(super) fn without_own_roots(settings: &[u8]) -> Vec<u8> {
+    let names_roots = |line: &[u8]| {
+        let line = String::from_utf8_lossy(line);
+        match line.trim_start().split(['=', ' ', '\t']).next() {
+            Some("cafile" | "cacert" | "--cacert") => true,
+            // Half of a value that spans lines must not go alone.
+            Some("ca" | "ca[]") => line.contains("-----END") && !line.contains(" ["),
+            _ => false,
+        }
+    };
+    settings
+        .split_inclusive(|byte| *byte == b'\n')
+        .filter(|line| !names_roots(line))
+        .collect::<Vec<_>>()
+        .concat()
+}
+
+impl View<'_> {
+    pub fn trust(&mut self, authority: &Authority, policy: &Policy, environment: &mut Environment) {
+        let mut roots = Roots::of(authority);
+        // Every other host shows the jail a certificate of the run's, and reading these is slow.
+        if policy.passes_through() {
+            roots.add_the_hosts();
+        }
+        let pem = roots.pem();
+        let system = SYSTEM_BUNDLES.map(Path::new).into_iter().filter(|bundle| bundle.exists());
+        for bundle in system.chain([Path::new(BUNDLE)]) {
+            self.put_file(bundle, pem.clone());
+        }
+        self.trust_in_java(&roots, environment);
+        self.trust_in_browsers(&roots);
+    }
+
+    /// Java announces its options variable on stderr at every start, so that is the last resort.
+    fn trust_in_java(&mut self, roots: &Roots, environment: &mut Environment) {
+        let store = roots.java_key_store();
+        self.put_file(Path::new(JAVA_STORE), store.clone());
+        // A replaced file in the project could not be deleted, and might be committed.
+        let (writable, replaceable): (Vec<PathBuf>, _) = jdks::trust_stores(self.places, environment)
+            .into_iter()
+            .partition(|path| self.tree.changes_host(path));
+        if replaceable.is_empty() || !writable.is_empty() {
+            // The user's own options come last, and so win.
+            let mut options = OsString::from(format!("-Djavax.net.ssl.trustStore={JAVA_STORE}"));
+            if let Some(own) = environment.variables.get(&OsString::from(JAVA_OPTIONS)) {
+                options.extend([" ".as_ref(), own.as_os_str()]);
+            }
+            environment.variables.insert(JAVA_OPTIONS.into(), options);
+        }
+        for path in replaceable {
+            if self.tree.shows_unchanged(&path) {
+                self.tree.put(&path, Node::File { mode: 0o644, contents: store.clone() });
+            }
+        }
+    }
+
+    /// Every browser built on Chromium reads this NSS database, wherever and whenever it was installed; the
+    /// headless shell reads no enterprise policy. NSS writes to the folder, so in the home layer one run's
+    /// authority would outlast it and hide the next.
+    fn trust_in_browsers(&mut self, roots: &Roots) {
+        let found = resolve_from(&self.places.home, Path::new(".pki"));
+        let folder = found.path;
+        let usable = match found.links.is_empty() {
+            true => folder.is_dir() || !found.exists && !self.tree.changes_host(&folder),
+            // Only a folder of that name is sure to hold nothing else that the jail needs.
+            false => folder.is_dir() && (folder.ends_with(".pki") || folder.ends_with("pki")),
+        };
+        if usable && !self.tree.is_hidden(&folder) && !self.shown.iter().any(|path| path.starts_with(&folder))
+        {
+            self.tree.set(&folder, Region::Private(0o700));
+            self.tree.put(&folder.join("nssdb"), Node::Folder { mode: 0o700 });
+            self.tree.put(
+                &folder.join("nssdb/cert9.db"),
+                Node::File { mode: 0o600, contents: roots.nss_database() },
+            );
+        }
+    }
+}
