@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::environment::Environment;
@@ -33,7 +35,7 @@ pub fn trust_stores(places: &Places, environment: &Environment) -> BTreeSet<Path
         if name == "PATH" {
             let launchers =
                 std::env::split_paths(value).map(|folder| places.current.join(folder).join("java"));
-            jdks.extend(launchers.filter_map(|java| Some(real_file(&java)?.parent()?.parent()?.to_owned())));
+            jdks.extend(real_files(launchers).filter_map(|java| Some(java.parent()?.parent()?.to_owned())));
         } else if suggests_java(name) && Path::new(value).is_absolute() {
             jdks.push(value.into());
         }
@@ -45,10 +47,10 @@ pub fn trust_stores(places: &Places, environment: &Environment) -> BTreeSet<Path
             if named.join("bin/java").exists() { jdks.push(named) } else { jdks.extend(children(&named)) }
         }
     }
-    let own = jdks.iter().filter_map(|jdk| OWN_STORES.iter().find_map(|store| real_file(&jdk.join(store))));
-    let stores = own.chain(SYSTEM_STORES.iter().filter_map(|store| real_file(Path::new(store))));
+    let own = jdks.iter().flat_map(|jdk| OWN_STORES.map(|store| jdk.join(store)));
     // A jail may have left a symlink to some other file.
-    stores.filter(|store| store.as_os_str().as_encoded_bytes().ends_with(b"cacerts")).collect()
+    let is_store = |path: &PathBuf| path.as_os_str().as_encoded_bytes().ends_with(b"cacerts");
+    real_files(own.chain(SYSTEM_STORES.map(PathBuf::from))).filter(is_store).collect()
 }
 
 fn suggests_java(name: &OsStr) -> bool {
@@ -56,8 +58,15 @@ fn suggests_java(name: &OsStr) -> bool {
     NAMES.iter().any(|part| name.contains(part))
 }
 
-fn real_file(path: &Path) -> Option<PathBuf> {
-    path.is_file().then(|| path.canonicalize().ok())?
+/// Many of the paths lead to one file, and resolving takes a system call for each part of a path.
+fn real_files(paths: impl Iterator<Item = PathBuf>) -> impl Iterator<Item = PathBuf> {
+    let mut seen = BTreeSet::new();
+    let mut is_new = move |about: Metadata| {
+        about.is_file() && (about.nlink() > 1 || seen.insert((about.dev(), about.ino())))
+    };
+    paths
+        .filter(move |path| path.metadata().is_ok_and(&mut is_new))
+        .filter_map(|path| path.canonicalize().ok())
 }
 
 fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
