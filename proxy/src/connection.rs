@@ -1,23 +1,21 @@
 //! One connection from the jail: which protocol it must speak, and serving it.
 
-use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
 use policy::Host;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
+use tokio_rustls::server::TlsStream;
 
-use crate::limits::{CLIENT_IDLE, FIRST_BYTES_WAIT, MAX_BUFFER_BYTES, MAX_HEAD_BYTES, MAX_HEADERS};
+use crate::limits::{CLIENT_IDLE, FIRST_BYTES_WAIT};
 use crate::log::Record;
+use crate::pool::Key;
 use crate::refusal::{Reason, Refusal, decide, with_causes};
 use crate::upstream::Upstream;
-use crate::{Proxy, exchange, passthrough, tunnel};
+use crate::{Proxy, http1, http2, passthrough, tunnel};
 
 /// The first byte of a TLS handshake.
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -31,7 +29,24 @@ pub struct Connection {
     pub tls: bool,
     pub sni: Option<Host>,
     pub upstream: Upstream,
-    had_request: AtomicBool,
+    requests: AtomicU64,
+}
+
+/// The jail's end of a connection, with or without TLS.
+pub trait Client: AsyncRead + AsyncWrite + Send + Unpin + 'static {
+    fn socket(&self) -> &TcpStream;
+}
+
+impl Client for TcpStream {
+    fn socket(&self) -> &TcpStream {
+        self
+    }
+}
+
+impl Client for TlsStream<TcpStream> {
+    fn socket(&self) -> &TcpStream {
+        self.get_ref().0
+    }
 }
 
 #[derive(PartialEq)]
@@ -64,9 +79,8 @@ pub async fn serve(proxy: Arc<Proxy>, client: TcpStream, host: Host, port: u16) 
             },
         },
     };
-    let upstream = Upstream::new(proxy.clone(), (host.clone(), port, tls));
-    let mut connection =
-        Connection { proxy, host, port, tls, sni: None, upstream, had_request: false.into() };
+    let upstream = Upstream::new(proxy.clone(), Key { host: host.clone(), port, tls, http2: false });
+    let mut connection = Connection { proxy, host, port, tls, sni: None, upstream, requests: 0.into() };
     if !tls {
         return connection.serve_http(client).await;
     }
@@ -87,32 +101,35 @@ async fn opening(client: &TcpStream, wait: Duration) -> Opening {
     let method = start.iter().take_while(|byte| byte.is_ascii_uppercase()).count();
     match (method, &start[method..length]) {
         (0, [TLS_HANDSHAKE, ..]) => Opening::Tls,
-        (3.., [b' ', b'/', ..]) => Opening::Http,
+        (3.., [b' ', b'/' | b'*', ..]) => Opening::Http,
         _ => Opening::Other,
     }
 }
 
 impl Connection {
-    async fn serve_http(&self, client: impl AsyncRead + AsyncWrite + Unpin) {
-        let service = service_fn(|request| async move {
-            self.had_request.store(true, Ordering::Relaxed);
-            Ok::<_, Infallible>(exchange::serve(self, request).await)
-        });
-        let served = http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(CLIENT_IDLE)
-            .max_buf_size(MAX_BUFFER_BYTES)
-            .max_header_size(MAX_HEAD_BYTES)
-            .max_headers(MAX_HEADERS)
-            .preserve_header_case(true)
-            .auto_date_header(false)
-            .serve_connection(TokioIo::new(client), service)
-            .await;
-        match served {
-            Err(error) if error.is_parse() => self
-                .log_unserved(Some(Refusal::new(Reason::Protocol, with_causes("it is not HTTP/1", &error)))),
-            _ if !self.had_request.load(Ordering::Relaxed) => self.log_unserved(None),
-            _ => {}
+    /// The version is told by the first bytes: some clients offer HTTP/2 in TLS and then do not use it.
+    async fn serve_http(mut self, client: impl Client) {
+        let mut client = BufReader::with_capacity(http2::PREFACE.len(), client);
+        match timeout(CLIENT_IDLE, client.fill_buf()).await {
+            Ok(Ok(http2::PREFACE)) => {
+                self.upstream.prefer_http2();
+                Box::pin(http2::serve(Arc::new(self), client)).await;
+            }
+            Ok(Ok([_, ..])) => Box::pin(http1::serve(&self, client)).await,
+            _ => self.log_end(None),
+        }
+    }
+
+    /// Counts a request, and returns how many came before it.
+    pub fn count_request(&self) -> u64 {
+        self.requests.fetch_add(1, Ordering::Relaxed)
+    }
+
+    pub fn log_end(&self, malformed: Option<&hyper::Error>) {
+        if malformed.is_some() || self.requests.load(Ordering::Relaxed) == 0 {
+            let step =
+                "it is not HTTP; a host that speaks another protocol over TLS needs network.passthrough";
+            self.log_unserved(malformed.map(|error| Refusal::new(Reason::Protocol, with_causes(step, error))));
         }
     }
 

@@ -1,12 +1,12 @@
-//! One HTTP request, from the decision to the log.
+//! One HTTP request of any version, from the decision to the log. Nothing else decides on a request.
 
 use std::borrow::Cow;
 
 use http_body_util::{BodyExt, Either};
 use hyper::body::{Body, Incoming};
-use hyper::header::{EXPECT, UPGRADE};
+use hyper::header::EXPECT;
 use hyper::http::request::Parts;
-use hyper::{Request, Response};
+use hyper::{Method, Request, Response, StatusCode};
 use tokio::time::timeout;
 
 use crate::connection::Connection;
@@ -14,7 +14,7 @@ use crate::limits::DRAIN_WAIT;
 use crate::log::Record;
 use crate::refusal::{Refusal, decide_request};
 use crate::reply::{self, Exposure, ReplyBody};
-use crate::request;
+use crate::{request, upgrade};
 
 pub async fn serve(
     connection: &Connection,
@@ -24,6 +24,7 @@ pub async fn serve(
     let (head, body) = request.into_parts();
     let mut body = Some(body).filter(|body| !body.is_end_stream());
     let awaits_continue = body.is_some() && head.headers.contains_key(EXPECT);
+    let is_head = head.method == Method::HEAD;
     let mut record = Record::new(proxy, host, *port);
     record.request = Some((head.method.clone(), head.uri.clone()));
     let response = match forward(connection, head, &mut body, &mut record).await {
@@ -32,7 +33,8 @@ pub async fn serve(
             if let Some(body) = body.filter(|_| !awaits_continue) {
                 tokio::spawn(timeout(DRAIN_WAIT, drain(body)));
             }
-            record.refusal.insert(refusal).response(host, *port).map(Either::Right)
+            let response = record.refusal.insert(refusal).response(host, *port);
+            response.map(|text| Either::Right(if is_head { String::new() } else { text }))
         }
     };
     record.status = Some(response.status());
@@ -47,9 +49,13 @@ async fn forward<'a>(
 ) -> Result<Response<ReplyBody>, Refusal> {
     let Connection { proxy, host, port, tls, upstream, .. } = connection;
     let permit = decide_request(&proxy.policy, host, *port, &head, body.is_some())?;
+    request::name_host(connection, &mut head);
     request::check_names(connection, &head)?;
+    request::check_framing(&head)?;
     record.allowed_by = Some(permit.rule().clone());
     let bound = proxy.binds(host, *port);
+    let inspected = bound || proxy.policy.inspects(host, *port);
+    let offer = upgrade::offer(&mut head, inspected)?;
     let scrubber = proxy.scrubbers()?.on(bound);
 
     let link = upstream.link(&permit).await?;
@@ -71,12 +77,13 @@ async fn forward<'a>(
     if exposure == Exposure::Sent {
         request::narrow_encodings(&mut head.headers);
     }
-    // After a switch of protocol nothing could be judged or scrubbed. A server may ignore the offer anyway.
-    request::remove_headers(&mut head.headers, |name| name == UPGRADE);
 
     proxy.company.address(&permit, &mut head)?;
-    let response = upstream.send(&permit, link, head, body).await?;
+    let mut response = upstream.send(&permit, link, head, body).await?;
     proxy.company.check_reply(&permit, &response)?;
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        upgrade::accept(&mut response, offer, inspected, scrubber)?;
+    }
     reply::scrubbed(response, scrubber, exposure)
 }
 

@@ -7,11 +7,12 @@
 //! |---|---|
 //! | give each name an address, asking nobody | `dns` |
 //! | accept, and name the destination | `listen`, `connection`, `tls` |
+//! | read requests | `http1`, `framing`, `http2` |
 //! | decide | `exchange`, `request`, `refusal` |
 //! | resolve, guard and dial | `resolve`, `dial`, `company` |
 //! | substitute | `secret`, `placeholder` |
-//! | send | `upstream`, `tunnel`, `passthrough` |
-//! | scrub the reply | `reply`, `scrub`, `gzip` |
+//! | send | `upstream`, `pool`, `translate`, `upload`, `upgrade`, `tunnel`, `passthrough` |
+//! | scrub the reply | `reply`, `scrub`, `gzip`, `grpc`, `websocket`, `frames` |
 //! | log | `log` |
 
 mod company;
@@ -19,13 +20,19 @@ mod connection;
 mod dial;
 mod dns;
 mod exchange;
+mod frames;
+mod framing;
+mod grpc;
 mod gzip;
+mod http1;
+mod http2;
 mod limits;
 mod listen;
 mod local;
 mod log;
 mod passthrough;
 mod placeholder;
+mod pool;
 mod refusal;
 mod reply;
 mod request;
@@ -35,8 +42,12 @@ mod secret;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod translate;
 mod tunnel;
+mod upgrade;
+mod upload;
 mod upstream;
+mod websocket;
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -66,7 +77,7 @@ pub struct Proxy {
     names: dns::Names,
     tls: tls::Tls,
     resolver: resolve::Resolver,
-    idle: upstream::Pool,
+    idle: pool::Pool,
     scrubbers: OnceLock<Result<scrub::Scrubbers, aho_corasick::BuildError>>,
 }
 

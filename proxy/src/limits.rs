@@ -29,6 +29,27 @@ pub const MAX_BUFFER_BYTES: usize = 256 << 10;
 pub const TUNNEL_BUFFER_BYTES: usize = 32 << 10;
 /// A refused upload is read and dropped for this long, since many clients read nothing until it is sent.
 pub const DRAIN_WAIT: Duration = Duration::from_secs(10);
+/// Of a line of an HTTP/1 request, enough to tell which length it declares.
+pub const FRAMING_LINE_BYTES: usize = 256;
+/// A client that stops sending this soon after its request still wants the reply. Later, it has given up.
+pub const HALF_CLOSE_WINDOW: Duration = Duration::from_secs(1);
+/// For an upstream's `100 Continue`. curl and Go wait as long.
+pub const CONTINUE_WAIT: Duration = Duration::from_secs(1);
+/// Between the last byte of a cut reply and the error, so that what did arrive is delivered.
+pub const CUT_PAUSE: Duration = Duration::from_millis(50);
+
+/// Open streams of one HTTP/2 connection. Servers allow 100 to 250.
+pub const MAX_STREAMS: u32 = 256;
+/// The client is on this machine, so a small window costs no speed.
+pub const CLIENT_STREAM_WINDOW: u32 = 256 << 10;
+/// Lets one download reach 80 MB/s from a server that is 50 ms away.
+pub const UPSTREAM_STREAM_WINDOW: u32 = 4 << 20;
+/// Other streams still move while up to 63 are left unread.
+pub const UPSTREAM_CONNECTION_WINDOW: u32 = 64 * UPSTREAM_STREAM_WINDOW;
+/// HTTP/1 connections that carry HTTP/2 clients' streams, one each.
+pub const MAX_SPREAD_CONNECTIONS: usize = 1024;
+/// For a kept connection to finish its last request, before another is used.
+pub const REUSE_WAIT: Duration = Duration::from_millis(100);
 
 /// For each of: the lookup, the TCP connection, the TLS handshake.
 pub const DIAL_WAIT: Duration = Duration::from_secs(20);

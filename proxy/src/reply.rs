@@ -8,11 +8,14 @@ use std::task::{Context, Poll, ready};
 
 use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
 use hyper::ext::ReasonPhrase;
-use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, HeaderMap, TRANSFER_ENCODING};
+use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, TRANSFER_ENCODING};
 use hyper::http::response::Parts;
 use hyper::{Response, StatusCode, Version};
+use tokio::time::{Sleep, sleep};
 
+use crate::grpc::Messages;
 use crate::gzip::{Inflater, Wrapper};
+use crate::limits::CUT_PAUSE;
 use crate::refusal::{Reason, Refusal};
 use crate::request::{remove_headers, tokens};
 use crate::scrub::Scrubber;
@@ -54,13 +57,18 @@ pub fn scrubbed(
     exposure: Exposure,
 ) -> Result<Response<ReplyBody>, Refusal> {
     let (mut head, source) = response.into_parts();
-    if head.status == StatusCode::SWITCHING_PROTOCOLS {
-        return Err(Refusal::new(Reason::Upstream, "it switched protocols unasked"));
-    }
+    let is_chunked = head.headers.contains_key(TRANSFER_ENCODING);
+    remove_headers(&mut head.headers, |name| is_chunked && name == CONTENT_LENGTH);
+    let ends_by_close =
+        head.version != Version::HTTP_2 && source.size_hint().exact().is_none() && !is_chunked;
+    let kind = head.headers.get(CONTENT_TYPE);
     // So that a body of unknown length goes out chunked, where a cut shows.
     head.version = Version::HTTP_11;
     let mut body = ReplyBody {
-        ends_by_close: source.size_hint().exact().is_none() && !head.headers.contains_key(TRANSFER_ENCODING),
+        may_just_stop: ends_by_close
+            && kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream")),
+        messages: Messages::of(&head.headers),
+        cut: None,
         ended: source.is_end_stream(),
         source,
         scrubber: scrubber.cloned(),
@@ -93,10 +101,14 @@ pub fn scrubbed(
     Ok(Response::from_parts(head, body))
 }
 
-/// An error in it ends the client's connection, so a cut body never looks whole.
+/// An error in it ends the client's connection or stream, so a cut body never looks whole.
 pub struct ReplyBody {
     source: Incoming,
-    ends_by_close: bool,
+    /// An event stream that ends with its connection. Its reader drops an unfinished event by itself.
+    may_just_stop: bool,
+    messages: Option<Messages>,
+    /// Runs once the body has failed.
+    cut: Option<Pin<Box<Sleep>>>,
     scrubber: Option<Arc<Scrubber>>,
     held: Vec<u8>,
     gzip: Option<Box<(Inflater, Wrapper)>>,
@@ -116,7 +128,7 @@ impl ReplyBody {
             }
             let frame = match ready!(Pin::new(&mut self.source).poll_frame(context)) {
                 Some(Ok(frame)) => frame,
-                Some(Err(error)) if !(self.ends_by_close && is_bare_close(&error)) => {
+                Some(Err(error)) if !(self.may_just_stop && is_bare_close(&error)) => {
                     return Poll::Ready(Err(io::Error::other(error)));
                 }
                 _ => return Poll::Ready(Ok(None)),
@@ -131,7 +143,14 @@ impl ReplyBody {
 
     fn pass(&mut self, plain: Bytes) -> Bytes {
         let clean = match &self.scrubber {
-            Some(scrubber) => scrubber.piece(&mut self.held, plain),
+            Some(scrubber) => {
+                let ends_message = self.messages.as_mut().is_some_and(|messages| messages.end_with(&plain));
+                let clean = scrubber.piece(&mut self.held, plain);
+                match ends_message && !self.held.is_empty() {
+                    true => [&clean[..], &scrubber.rest(&mut self.held)].concat().into(),
+                    false => clean,
+                }
+            }
             None => plain,
         };
         match &mut self.gzip {
@@ -143,9 +162,9 @@ impl ReplyBody {
     /// What was held back, now that nothing can follow it.
     fn finish(&mut self) -> io::Result<Bytes> {
         self.ended = true;
-        let mut rest = std::mem::take(&mut self.held);
+        let mut rest = Vec::new();
         if let Some(scrubber) = &self.scrubber {
-            rest = scrubber.replace(&rest).unwrap_or(rest);
+            rest = scrubber.rest(&mut self.held);
             self.trailers.iter_mut().for_each(|trailers| scrubber.headers(trailers));
         }
         match &mut self.gzip {
@@ -155,7 +174,7 @@ impl ReplyBody {
     }
 }
 
-/// Many servers end such a body without TLS's closing message, and clients accept that.
+/// The connection ended without TLS's closing message.
 fn is_bare_close(error: &hyper::Error) -> bool {
     let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
     cause.is_some_and(|cause| cause.kind() == io::ErrorKind::UnexpectedEof)
@@ -166,10 +185,20 @@ impl Body for ReplyBody {
     type Error = io::Error;
 
     fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        while !self.ended {
-            let data = match ready!(self.poll_plain(context))? {
-                Some(plain) => self.pass(plain),
-                None => self.finish()?,
+        while !self.ended || self.cut.is_some() {
+            // hyper drops what it has not yet written when a body fails, the head included.
+            if let Some(pause) = &mut self.cut {
+                ready!(pause.as_mut().poll(context));
+                // Not the upstream's own error, whose HTTP/2 code could say "no error" or "try again".
+                return Poll::Ready(Some(Err(io::Error::other("the upstream's reply was cut short"))));
+            }
+            let data = ready!(self.poll_plain(context)).and_then(|plain| match plain {
+                Some(plain) => Ok(self.pass(plain)),
+                None => self.finish(),
+            });
+            let Ok(data) = data else {
+                self.cut = Some(Box::pin(sleep(CUT_PAUSE)));
+                continue;
             };
             if !data.is_empty() {
                 return Poll::Ready(Some(Ok(Frame::data(data))));
@@ -179,7 +208,7 @@ impl Body for ReplyBody {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.ended && self.trailers.is_none()
+        self.ended && self.cut.is_none() && self.trailers.is_none()
     }
 
     fn size_hint(&self) -> SizeHint {

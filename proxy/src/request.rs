@@ -1,12 +1,43 @@
 //! What a request's head must satisfy, and the few edits that it gets.
 
-use hyper::Method;
-use hyper::header::{ACCEPT_ENCODING, HOST, HeaderMap, HeaderName, HeaderValue};
+use hyper::header::{
+    ACCEPT_ENCODING, CONTENT_LENGTH, HOST, HeaderMap, HeaderName, HeaderValue, TRANSFER_ENCODING,
+};
 use hyper::http::request::Parts;
+use hyper::{Method, Version};
 use policy::Host;
 
 use crate::connection::Connection;
 use crate::refusal::{Reason, Refusal};
+
+/// Marks a request that came with both `Content-Length` and `Transfer-Encoding`.
+#[derive(Clone)]
+pub struct TwoLengths;
+
+/// HTTP/1.0 needs no `Host`, but without one a server would choose the site.
+pub fn name_host(Connection { host, port, .. }: &Connection, head: &mut Parts) {
+    if head.version == Version::HTTP_10 && !head.headers.contains_key(HOST) {
+        let name = if matches!(port, 80 | 443) { host.to_string() } else { format!("{host}:{port}") };
+        head.headers.extend(HeaderValue::try_from(name).map(|name| (HOST, name)));
+    }
+}
+
+/// Refuses a request that two servers could cut in different places.
+pub fn check_framing(head: &Parts) -> Result<(), Refusal> {
+    let codings = Vec::from_iter(tokens(&head.headers, &TRANSFER_ENCODING));
+    let fault = if head.extensions.get::<TwoLengths>().is_some() {
+        "it has both Content-Length and Transfer-Encoding"
+    } else if head.headers.get_all(CONTENT_LENGTH).iter().count() > 1 {
+        "it has several Content-Length headers"
+    } else if codings.len() > 1 {
+        "it has a Transfer-Encoding other than plain chunked"
+    } else if !head.uri.path().starts_with('/') && head.uri.path() != "*" {
+        "its target is not a path"
+    } else {
+        return Ok(());
+    };
+    Err(Refusal::new(Reason::Protocol, format!("servers could read it in two ways: {fault}")))
+}
 
 /// Every place that names a host must name the one that was dialled and judged. Otherwise a server
 /// that hosts many sites would carry the request to one that is not allowed.
@@ -24,22 +55,27 @@ pub fn check_names(connection: &Connection, head: &Parts) -> Result<(), Refusal>
         return mismatch("the TLS server name is another host's");
     }
     let mut headers = head.headers.get_all(HOST).iter();
-    let (Some(header), None) = (headers.next(), headers.next()) else {
+    let (header, is_repeated) = (headers.next(), headers.next().is_some());
+    let has_authority = head.version == Version::HTTP_2 && head.uri.authority().is_some();
+    if is_repeated || (header.is_none() && !has_authority) {
         return mismatch("a request needs exactly one Host header");
-    };
-    if !header.to_str().is_ok_and(agrees) {
+    }
+    if header.is_some_and(|header| !header.to_str().is_ok_and(agrees)) {
         return mismatch("the Host header names another host or port");
     }
     if let Some(authority) = head.uri.authority()
         && !(agrees(authority.as_str()) && head.uri.scheme_str() == Some(if *tls { "https" } else { "http" }))
     {
-        return mismatch("the request's target names another host, port or scheme");
+        return mismatch("the request's target or :authority names another host, port or scheme");
     }
     Ok(())
 }
 
 /// Asks only for codings that the scrub can read.
 pub fn narrow_encodings(headers: &mut HeaderMap) {
+    if let Some(offer) = headers.get_mut("grpc-accept-encoding") {
+        *offer = HeaderValue::from_static("identity");
+    }
     let offered = || tokens(headers, &ACCEPT_ENCODING);
     let readable = |offer: &&[u8]| {
         let coding = offer.split(|&byte| byte == b';').next().unwrap_or_default().trim_ascii();

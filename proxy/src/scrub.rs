@@ -97,6 +97,12 @@ impl Scrubber {
         piece
     }
 
+    /// What was held back, now that nothing can follow it.
+    pub fn rest(&self, held: &mut Vec<u8>) -> Vec<u8> {
+        let rest = std::mem::take(held);
+        self.replace(&rest).unwrap_or(rest)
+    }
+
     /// Replaces the values that start before `settled`, and moves that mark past any that crosses it.
     fn replace_before(&self, text: &[u8], mut settled: usize) -> (Option<Vec<u8>>, usize) {
         let mut copy = None;

@@ -10,11 +10,16 @@ use tokio::time::timeout;
 use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_rustls::rustls::server::{Acceptor, ResolvesServerCert};
 use tokio_rustls::rustls::sign::SingleCertAndKey;
-use tokio_rustls::rustls::{self, ClientConfig, ServerConfig};
+use tokio_rustls::rustls::{self, AlertDescription, ClientConfig, ServerConfig};
 use tokio_rustls::{LazyConfigAcceptor, TlsConnector, client, server};
 
 use crate::limits::{CLIENT_IDLE, DIAL_WAIT};
 use crate::refusal::{Reason, Refusal};
+
+pub const H2: &[u8] = b"h2";
+pub const HTTP1: &[u8] = b"http/1.1";
+/// Best first.
+const PROTOCOLS: [&[u8]; 3] = [H2, HTTP1, b"http/1.0"];
 
 pub struct Tls {
     authority: Arc<Authority>,
@@ -38,55 +43,64 @@ impl Tls {
             let start = LazyConfigAcceptor::new(Acceptor::default(), client).await?;
             let sni =
                 start.client_hello().server_name().map(Host::parse).transpose().map_err(io::Error::other)?;
-            let config = self.server_config(sni.as_ref().unwrap_or(dialled))?;
-            Ok((start.into_stream(config).await?, sni))
+            let mut config = self.server_config(sni.as_ref().unwrap_or(dialled))?;
+            // To a client that offers none of these, no protocol is named: it may still speak HTTP.
+            if start
+                .client_hello()
+                .alpn()
+                .is_some_and(|mut offers| offers.any(|offer| PROTOCOLS.contains(&offer)))
+            {
+                config.alpn_protocols = PROTOCOLS.map(Vec::from).into();
+            }
+            Ok((start.into_stream(Arc::new(config)).await?, sni))
         };
         timeout(CLIENT_IDLE, handshake).await?
     }
 
-    fn server_config(&self, host: &Host) -> io::Result<Arc<ServerConfig>> {
+    fn server_config(&self, host: &Host) -> io::Result<ServerConfig> {
         let leaf = self.authority.leaf(&server_name(host)?.to_str()).map_err(io::Error::other)?;
         let leaf: Arc<dyn ResolvesServerCert> = Arc::new(SingleCertAndKey::from(leaf));
         // Clones share one session cache, so clients can resume.
         let shared = self.server.get_or_init(|| {
             let builder = ServerConfig::builder_with_provider(certs::provider());
             let builder = builder.with_safe_default_protocol_versions()?;
-            let mut config = builder.with_no_client_auth().with_cert_resolver(leaf.clone());
-            config.alpn_protocols = vec![b"http/1.1".into(), b"http/1.0".into()];
-            Ok(config)
+            Ok(builder.with_no_client_auth().with_cert_resolver(leaf.clone()))
         });
         let mut config = shared.clone().map_err(io::Error::other)?;
         config.cert_resolver = leaf;
-        Ok(Arc::new(config))
+        Ok(config)
     }
 
+    /// `None` if the server speaks none of `protocols`.
     pub async fn connect(
         &self,
         stream: TcpStream,
         host: &Host,
-    ) -> Result<client::TlsStream<TcpStream>, Refusal> {
+        protocols: &[&[u8]],
+    ) -> Result<Option<client::TlsStream<TcpStream>>, Refusal> {
         let connector = self.client.get_or_init(|| connector(UpstreamVerifier::from_system()?)).as_ref();
         let connector = connector.map_err(|error| Refusal::upstream("cannot verify it", error))?;
+        let connector = connector.with_alpn(protocols.iter().map(|protocol| protocol.to_vec()).collect());
         let handshake = async { timeout(DIAL_WAIT, connector.connect(server_name(host)?, stream)).await? };
-        handshake.await.map_err(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-            Some(rustls::Error::General(verdict)) => Refusal::new(
+        handshake.await.map(Some).or_else(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+            Some(rustls::Error::AlertReceived(AlertDescription::NoApplicationProtocol)) => Ok(None),
+            Some(rustls::Error::General(verdict)) => Err(Refusal::new(
                 Reason::Upstream,
                 format!(
                     "{verdict}; nothing was sent. The user can trust an issuer by naming it in SSL_CERT_FILE"
                 ),
-            ),
-            _ => Refusal::upstream("the TLS handshake failed", &error),
+            )),
+            _ => Err(Refusal::upstream("the TLS handshake failed", &error)),
         })
     }
 }
 
 pub fn connector(verifier: UpstreamVerifier) -> Result<TlsConnector, certs::Error> {
-    let mut config = ClientConfig::builder_with_provider(certs::provider())
+    let config = ClientConfig::builder_with_provider(certs::provider())
         .with_safe_default_protocol_versions()?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier))
         .with_no_client_auth();
-    config.alpn_protocols = vec![b"http/1.1".into()];
     Ok(Arc::new(config).into())
 }
 

@@ -105,7 +105,7 @@ impl Rig {
     /// Runs curl through the proxy, with `$URL`, `$PORT` and `$KEY` set. Its output ends with its exit code.
     pub async fn curl(&self, arguments: &str) -> String {
         let script = format!(
-            "curl -qs -m 20 --noproxy '*' --connect-to ::127.0.0.1:{} --cacert <(echo \"$CA\") {arguments}; echo -n \" $?\"",
+            "curl -qs --http1.1 -m 20 --noproxy '*' --connect-to ::127.0.0.1:{} --cacert <(echo \"$CA\") {arguments}; echo -n \" $?\"",
             self.front
         );
         let mut bash = Command::new("bash");

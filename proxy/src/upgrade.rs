@@ -1,0 +1,124 @@
+//! `Upgrade`: which offers go upstream, and the relay that follows a 101.
+
+use std::io;
+use std::sync::Arc;
+
+use hyper::body::{Bytes, Incoming};
+use hyper::header::{HeaderMap, SEC_WEBSOCKET_EXTENSIONS, UPGRADE};
+use hyper::http::request::Parts;
+use hyper::upgrade::OnUpgrade;
+use hyper::{Response, Version};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, split};
+
+use crate::limits::TUNNEL_BUFFER_BYTES;
+use crate::refusal::{Reason, Refusal};
+use crate::request::{remove_headers, tokens};
+use crate::scrub::Scrubber;
+use crate::websocket;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Offer {
+    None,
+    WebSocket,
+    Opaque,
+}
+
+/// Edits the request's offer. `inspected` says that a secret or a rule names the host.
+pub fn offer(head: &mut Parts, inspected: bool) -> Result<Offer, Refusal> {
+    let mut protocols = tokens(&head.headers, &UPGRADE).peekable();
+    let is_absent = protocols.peek().is_none() || head.version != Version::HTTP_11;
+    // These carry more requests, whose hosts nobody would check. Clients go on without them.
+    let carries_http = protocols.any(|protocol| {
+        let name = protocol.split(|&byte| byte == b'/').next().unwrap_or_default().to_ascii_lowercase();
+        name.starts_with(b"h2") || name == b"http" || name == b"tls"
+    });
+    drop(protocols);
+    if is_absent || carries_http {
+        remove_headers(&mut head.headers, |name| name == UPGRADE);
+        Ok(Offer::None)
+    } else if is_websocket(&head.headers) {
+        // Compressed messages could not be read.
+        remove_headers(&mut head.headers, |name| inspected && name == SEC_WEBSOCKET_EXTENSIONS);
+        Ok(Offer::WebSocket)
+    } else if inspected {
+        let detail = "a secret or rule names this host, so the only protocol to upgrade to is WebSocket";
+        Err(Refusal::new(Reason::Protocol, detail))
+    } else {
+        Ok(Offer::Opaque)
+    }
+}
+
+fn is_websocket(headers: &HeaderMap) -> bool {
+    headers.contains_key(UPGRADE)
+        && tokens(headers, &UPGRADE).all(|protocol| protocol.eq_ignore_ascii_case(b"websocket"))
+}
+
+/// The upstream's side of a switched connection. It travels in the 101's extensions.
+#[derive(Clone)]
+pub struct Switch {
+    server: OnUpgrade,
+    scrubber: Option<Arc<Scrubber>>,
+}
+
+/// Checks a 101 against the offer, and attaches its [`Switch`].
+pub fn accept(
+    response: &mut Response<Incoming>,
+    offer: Offer,
+    inspected: bool,
+    scrubber: Option<&Arc<Scrubber>>,
+) -> Result<(), Refusal> {
+    let is_websocket = is_websocket(response.headers());
+    let is_readable = is_websocket && tokens(response.headers(), &SEC_WEBSOCKET_EXTENSIONS).next().is_none();
+    if offer == Offer::None || (offer == Offer::WebSocket && !is_websocket) || (inspected && !is_readable) {
+        return Err(Refusal::new(Reason::Upstream, "it switched to a protocol that was not asked for"));
+    }
+    let server = hyper::upgrade::on(&mut *response);
+    response.extensions_mut().insert(Switch { server, scrubber: scrubber.filter(|_| is_readable).cloned() });
+    Ok(())
+}
+
+impl Switch {
+    /// `early` is what the client sent behind its request. Each direction ends on its own.
+    pub async fn relay(self, client: impl AsyncRead + AsyncWrite, early: Bytes) -> io::Result<()> {
+        let server = self.server.await.map_err(io::Error::other)?;
+        let (mut from_server, mut to_server) = split(TokioIo::new(server));
+        let (from_client, mut to_client) = split(client);
+        let up = async {
+            copy(AsyncReadExt::chain(&early[..], from_client), &mut to_server).await?;
+            // It fails if the server has left, which the other direction reports.
+            let _ = to_server.shutdown().await;
+            Ok(())
+        };
+        let down = async {
+            let copied = match &self.scrubber {
+                Some(scrubber) => websocket::copy_scrubbed(&mut from_server, &mut to_client, scrubber).await,
+                None => copy(from_server, &mut to_client).await,
+            };
+            match copied {
+                Ok(()) => to_client.shutdown().await,
+                Err(error) => to_client.flush().await.and(Err(error)),
+            }
+        };
+        match tokio::try_join!(up, down) {
+            // TLS ended without its closing message, and the other side's ends likewise, for its peer to judge.
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(()),
+            relayed => relayed.map(drop),
+        }
+    }
+}
+
+async fn copy(from: impl AsyncRead + Unpin, to: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+    let mut from = BufReader::with_capacity(TUNNEL_BUFFER_BYTES, from);
+    loop {
+        let bytes = from.fill_buf().await?;
+        let length = bytes.len();
+        if length == 0 {
+            return Ok(());
+        }
+        to.write_all(bytes).await?;
+        // TLS keeps what the socket would not take until it is flushed.
+        to.flush().await?;
+        from.consume(length);
+    }
+}
