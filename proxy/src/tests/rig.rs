@@ -131,7 +131,9 @@ async fn play(stream: impl AsyncRead + AsyncWrite + Unpin, script: Script, seen:
         let reply = script(&head, earlier);
         stream.write_all(&reply).await.ok()?;
         stream.flush().await.ok()?;
-        String::from_utf8_lossy(&reply).find("keep-alive")?;
+        if !String::from_utf8_lossy(&reply).contains("keep-alive") {
+            return stream.shutdown().await.ok();
+        }
     }
     None
 }
