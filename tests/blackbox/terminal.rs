@@ -201,3 +201,24 @@ fn a_refusal_is_held_until_exit_while_a_full_screen_program_runs() {
         assert_has(&terminal.screen(), "other.example.net");
     });
 }
+
+#[test]
+fn a_job_started_behind_a_line_editor_gets_ordinary_modes_with_fg() {
+    world(|w| {
+        w.write("script", "until [ -e go ]; do sleep 0.05; done; exec egressjail sh inner");
+        w.write("inner", "touch started; until [ -e read ]; do sleep 0.05; done; read -r word; echo got $word");
+        let terminal = w.terminal();
+        terminal.enter("sh script &");
+        terminal.wait_for("[1]");
+        terminal.wait_for_prompt();
+        w.write("go", "");
+        wait_until("the command runs", || w.exists("started"));
+        terminal.enter("set -b; touch read");
+        terminal.wait_for("Stopped");
+        terminal.enter("fg");
+        let stat = format!("/proc/{}/stat", w.processes("sh inner")[0]);
+        wait_until("the command goes on", || !w.read(&stat).contains(") T "));
+        terminal.enter("typed");
+        terminal.wait_for("got typed");
+    });
+}
