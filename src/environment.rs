@@ -45,6 +45,8 @@ pub struct Environment {
     pub variables: BTreeMap<OsString, OsString>,
     /// Variables that were left out because they name a service of the host.
     pub host_services: Vec<(OsString, OsString)>,
+    /// The values of the stripped variables that are tokens.
+    pub stripped_tokens: Vec<OsString>,
     /// Names that the user lets through, whatever they look like.
     passed: BTreeSet<OsString>,
     /// Names that the policy strips, whatever they look like.
@@ -59,6 +61,7 @@ impl Environment {
         let mut this = Self {
             variables: BTreeMap::new(),
             host_services: Vec::new(),
+            stripped_tokens: Vec::new(),
             passed: names(&policy.env().pass),
             stripped: names(&policy.env().strip),
         };
@@ -88,6 +91,8 @@ impl Environment {
             } else if !this.keeps_out(&text_name, &text_value) {
                 this.variables
                     .insert(name, OsString::from_vec(sensitive::without_url_passwords(value.as_bytes())));
+            } else if sensitive::is_secret(&text_name, &text_value) && sensitive::is_token(&text_value) {
+                this.stripped_tokens.push(value);
             }
         }
         this.mend_git_config();

@@ -16,6 +16,7 @@ pub fn load(places: &Places, options: &PolicyOptions, program: Option<&OsStr>) -
     let mut layers = Vec::from_iter(profiles::choose(options.profile.as_deref(), program)?);
     layers.extend(read(Path::new(SYSTEM_POLICY))?);
     layers.extend(read(&places.user_policy())?);
+    layers.extend(trust::enclosing_layers(places)?);
     // Named on the command line, the project's file is trusted like any other.
     if !options.files.iter().any(|file| file.canonicalize().is_ok_and(|file| file == places.project_policy()))
     {

@@ -22,11 +22,7 @@ pub struct Project {
 
 impl Project {
     pub fn around(current: &Path, home: &Path) -> Self {
-        // Anyone can put a .git in a folder such as /tmp.
-        let shared = |folder: &Path| folder.metadata().is_ok_and(|about| about.mode() & STICKY != 0);
-        let mut candidates = current.ancestors().take_while(|folder| !home.starts_with(folder));
-        let found =
-            candidates.find(|folder| folder.join(".git").symlink_metadata().is_ok() && !shared(folder));
+        let found = own_folders(current, home).find(|folder| folder.join(".git").symlink_metadata().is_ok());
         Self { root: found.unwrap_or(current).to_owned() }
     }
 
@@ -72,6 +68,12 @@ impl Project {
         let is_ours = pointers(&named.join("config"), b"worktree =").any(|back| back == self.root);
         if is_ours { Ok(Some(named)) } else { Err(named) }
     }
+}
+
+/// `start` and the folders above it, short of home, but for those such as /tmp, where anyone can put a file.
+pub fn own_folders<'a>(start: &'a Path, home: &'a Path) -> impl Iterator<Item = &'a Path> {
+    let shared = |folder: &Path| folder.metadata().is_ok_and(|about| about.mode() & STICKY != 0);
+    start.ancestors().take_while(|folder| !home.starts_with(folder)).filter(move |folder| !shared(folder))
 }
 
 /// The paths that follow `key` on the lines of `file`, resolved from its folder.

@@ -30,8 +30,17 @@ const SECRET_ENDINGS: [&str; 16] = [
     "SSHPASS",
 ];
 /// Whole names and beginnings of names that the words miss.
-const SECRET_NAMES: [&str; 5] =
-    ["MYSQL_PWD", "BW_SESSION", "OP_SESSION_", "OTEL_EXPORTER_OTLP_HEADERS", "NPMAUTH"];
+/// direnv and mise pack a copy of the variables that they set into one of their own.
+const SECRET_NAMES: [&str; 8] = [
+    "BW_SESSION",
+    "OP_SESSION_",
+    "OTEL_EXPORTER_OTLP_HEADERS",
+    "NPMAUTH",
+    "DIRENV_DIFF",
+    "__MISE_DIFF",
+    "__MISE_SESSION",
+    "__SHADOWENV_DATA",
+];
 const SECRET_PREFIXES: [&str; 20] = [
     "sk-",
     "sk_live_",
@@ -61,7 +70,9 @@ pub fn is_secret(name: &str, value: &str) -> bool {
     let switch = ["", "0", "1", "true", "false", "yes", "no", "on", "off"]
         .iter()
         .any(|s| value.eq_ignore_ascii_case(s));
-    !switch && (secret_name(name) || secret_value(value))
+    // PWD is a password or a working directory.
+    let password = name.ends_with("_PWD") && (name == "MYSQL_PWD" || !value.starts_with('/'));
+    !switch && (password || secret_name(name) || secret_value(value))
 }
 
 fn secret_name(name: &str) -> bool {
@@ -75,10 +86,17 @@ fn secret_name(name: &str) -> bool {
 fn secret_value(value: &str) -> bool {
     let token = value.len() >= SHORTEST_TOKEN && !value.contains([' ', '/']);
     token && SECRET_PREFIXES.iter().any(|prefix| value.starts_with(prefix))
-        || value.contains("PRIVATE KEY-----")
-        || ["password=", "accountkey=", "bearer ", "authorization:"]
+        || value.contains("-----BEGIN") && value.contains("PRIVATE KEY")
+        || ["password=", "accountkey=", "bearer ", "authorization:", "api-key:"]
             .iter()
             .any(|s| value.to_ascii_lowercase().contains(s))
+}
+
+/// Whether `value` is so plainly a token that it can be taken out of any text without harm.
+pub fn is_token(value: &str) -> bool {
+    value.len() >= SHORTEST_TOKEN
+        && !value.starts_with(['/', '.'])
+        && value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./+=".contains(&byte))
 }
 
 /// `text` without the user and password of any URL in it. The URL stays, since a package manager that loses its

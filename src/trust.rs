@@ -1,7 +1,7 @@
 //! A project's policy comes with the repository, so only the version that the user accepted may widen anything.
 
 use std::io::{self, IsTerminal, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use policy::{Layer, MAX_POLICY_BYTES, Origin};
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::layers::{name_of, text_of};
 use crate::notices::say;
 use crate::places::{PROJECT_POLICY, Places};
-use crate::store;
+use crate::{project, store};
 
 const VERSION: u64 = 1;
 /// Follows the file's name wherever one of its lines is cited before it is trusted.
@@ -28,19 +28,18 @@ fn record_path(places: &Places) -> PathBuf {
     places.state.join("trust").join(format!("{}.json", places.project.id()))
 }
 
-fn current_text(places: &Places) -> Result<Option<String>> {
-    let path = places.project_policy();
+fn current_text(path: &Path) -> Result<Option<String>> {
     anyhow::ensure!(
         !path.is_symlink(),
         "{path:?} is a symlink; make it a plain file, or name its target with --policy"
     );
-    text_of(&path, store::read_no_follow(&path, MAX_POLICY_BYTES))
+    text_of(path, store::read_no_follow(path, MAX_POLICY_BYTES))
 }
 
 /// The last trusted version, and whatever tightens in the current one.
 pub fn project_layers(places: &Places) -> Result<Vec<Layer>> {
     let name = name_of(&places.project_policy());
-    let current = current_text(places)?;
+    let current = current_text(&places.project_policy())?;
     let trusted = store::read_record::<Record>(&record_path(places), VERSION)?.map(|record| record.policy);
     if current == trusted {
         return Ok(Vec::from_iter(current.map(|text| Layer::parse(&name, &text)).transpose()?));
@@ -63,6 +62,24 @@ pub fn project_layers(places: &Places) -> Result<Vec<Layer>> {
     Ok(old.into_iter().chain(new.map(|layer| layer.tightening())).collect())
 }
 
+/// What the policies in the folders above the project forbid. Otherwise a jail could shed its project's policy, by
+/// making a repository in a subfolder that the user later starts from.
+pub fn enclosing_layers(places: &Places) -> Result<Vec<Layer>> {
+    let (root, mut layers) = (&places.project.root, Vec::new());
+    for folder in project::own_folders(root, &places.home).filter(|folder| folder != root) {
+        let Some(text) = current_text(&folder.join(PROJECT_POLICY))? else { continue };
+        let up = "../".repeat(root.iter().count() - folder.iter().count());
+        layers.push(Layer::parse(&format!("{up}{PROJECT_POLICY}{UNTRUSTED}"), &text)?.tightening());
+    }
+    Ok(layers)
+}
+
+/// Where the relative paths of a policy file start: the project's root, or an enclosing policy's own folder.
+pub fn folder_of<'a>(origin: &Origin, places: &'a Places) -> &'a Path {
+    let up = origin.to_string().split('/').take_while(|part| *part == ".." && !is_trusted(origin)).count();
+    places.project.root.ancestors().nth(up).unwrap_or(&places.project.root)
+}
+
 pub fn is_trusted(origin: &Origin) -> bool {
     !origin.to_string().contains(UNTRUSTED)
 }
@@ -72,7 +89,7 @@ pub fn command() -> Result<u8> {
     let places = Places::find()?;
     let (name, record) = (name_of(&places.project_policy()), record_path(&places));
     let mut out = io::stdout();
-    let Some(policy) = current_text(&places)? else {
+    let Some(policy) = current_text(&places.project_policy())? else {
         std::fs::remove_file(&record).with_context(|| format!("there is no {name} to trust"))?;
         writeln!(out, "{name} is gone, and the version that you trusted is now forgotten.")?;
         return Ok(0);

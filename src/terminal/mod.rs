@@ -11,7 +11,7 @@ use anyhow::{Result, bail};
 use jail::{Change, Jail, Signal, Signals, Terminal};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, ioctl_fionbio, read, retry_on_intr, write};
-use rustix::termios::{LocalModes, tcgetattr, tcsetwinsize};
+use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr, tcsetwinsize};
 
 use crate::notices::{Notices, say};
 use real::RealTerminal;
@@ -40,6 +40,8 @@ struct Link {
     real: RealTerminal,
     pty: OwnedFd,
     wants_keyboard: bool,
+    /// What the pty started with in the background: perhaps the modes of the shell's line editor, or a pager's.
+    borrowed_modes: Option<LocalModes>,
     /// Read from the keyboard, and not yet taken by the pty.
     typed: Vec<u8>,
 }
@@ -56,6 +58,7 @@ impl<'a> Relay<'a> {
             ioctl_fionbio(&pty, true)?;
             Ok(Link {
                 real: RealTerminal::open()?,
+                borrowed_modes: local_modes(&pty).filter(|_| place == Terminal::Background),
                 pty,
                 wants_keyboard: place == Terminal::Foreground,
                 typed: Vec::new(),
@@ -157,6 +160,7 @@ impl<'a> Relay<'a> {
             link.real.take_up_again();
             link.copy_size();
         }
+        link.replace_borrowed_modes();
         // After `bg` the command must stop again if it reads, as it would with no jail.
         self.jail.resume(link.wants_keyboard && (link.real.take_keyboard() || asks_for_keyboard));
         Ok(())
@@ -206,13 +210,28 @@ impl Link {
         }
     }
 
+    /// When the command first gets the keyboard, it finds the modes that it would with no jail.
+    fn replace_borrowed_modes(&mut self) {
+        if self.wants_keyboard
+            && self.real.take_keyboard()
+            && self.borrowed_modes.take().is_some_and(|borrowed| local_modes(&self.pty) == Some(borrowed))
+            && let Some(settings) = self.real.settings()
+        {
+            let _ = tcsetattr(&self.pty, OptionalActions::Now, settings);
+        }
+    }
+
     fn copy_size(&self) {
         // The kernel tells the pty's foreground group.
         let _ = self.real.size().map(|size| tcsetwinsize(&self.pty, size));
     }
 
     fn full_screen(&self) -> bool {
-        let by_line = tcgetattr(&self.pty).is_ok_and(|pty| pty.local_modes.contains(LocalModes::ICANON));
+        let by_line = local_modes(&self.pty).is_some_and(|modes| modes.contains(LocalModes::ICANON));
         !by_line || self.real.on_alternate_screen()
     }
+}
+
+fn local_modes(terminal: impl AsFd) -> Option<LocalModes> {
+    tcgetattr(terminal).ok().map(|settings| settings.local_modes)
 }

@@ -60,6 +60,11 @@ impl RealTerminal {
         self.has_keyboard()
     }
 
+    /// The user's settings, once the keyboard is taken.
+    pub fn settings(&self) -> Option<&Termios> {
+        self.saved.as_ref()
+    }
+
     fn make_raw(&self) {
         let Some(saved) = &self.saved else { return };
         let mut raw = saved.clone();

@@ -1,12 +1,14 @@
 //! The credentials that are hidden by default.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
+use super::View;
+use super::redact::Redactor;
 use super::resolve::{resolve, resolve_from};
 use super::trust_stores::without_own_roots;
-use super::{View, redact};
 use crate::environment::Environment;
 use crate::places::absolute_variable;
 use crate::secrets::Secrets;
@@ -43,6 +45,8 @@ const HIDDEN: &[&str] = &[
     ".config/chromium", ".config/BraveSoftware", ".config/microsoft-edge", ".config/vivaldi", ".config/opera",
     ".config/Slack", ".config/discord", ".config/Signal", ".config/Code/User/globalStorage",
     ".config/Cursor/User/globalStorage", ".var/app", "snap/firefox", "snap/chromium",
+    // Copies of the above: dotfile managers', and those of jails that were started with another state folder
+    ".local/share/chezmoi", ".config/chezmoi", ".local/share/yadm/repo.git", ".local/state/egressjail",
     // Histories
     ".bash_history", ".zsh_history", ".zhistory", ".sh_history", ".history", ".histfile", ".python_history",
     ".node_repl_history", ".psql_history", ".mysql_history", ".sqlite_history", ".rediscli_history", ".viminfo",
@@ -59,6 +63,9 @@ const REDACTED: &[&str] = &[
     ".terraformrc", ".config/helm/repositories.yaml", ".claude.json", ".claude/settings.json", ".codex/config.toml",
     ".gemini/settings.json",
 ];
+
+/// In the project. The jail sees these with placeholders for the held secrets, if they have any.
+const PROJECT_ENVIRONMENTS: [&str; 4] = [".env", ".env.local", ".envrc", ".claude/settings.local.json"];
 
 /// A variable that moves a part of home elsewhere, and that part.
 #[rustfmt::skip]
@@ -114,14 +121,12 @@ impl View<'_> {
         ensure!(!hidden.contains(root), "{root:?} holds credentials; to work in it all the same, add --rw .");
         for path in &hidden {
             self.tree.mask(path);
-            // What the user named inside a hidden folder must come from the host, past the mask.
-            for inside in self.shown.iter().filter(|shown| shown.starts_with(path)) {
-                self.tree.show_through(inside);
-            }
+            self.show_named_in(path);
         }
-        for path in locate(REDACTED) {
-            if !self.shown.contains(&path) && self.tree.shows_host(&path) {
-                self.show_edited(&path, |real| secrets.conceal(without_own_roots(&redact::config(real))));
+        self.redact_configuration(locate(REDACTED), secrets, environment);
+        for path in PROJECT_ENVIRONMENTS.map(|name| resolve_from(root, Path::new(name)).path) {
+            if path.is_file() && self.tree.shows_unchanged(&path) && !secrets.0.is_empty() {
+                self.show_edited(&path, |real| secrets.conceal(real.to_vec()));
             }
         }
         self.redact_shell_files(secrets, environment)?;
@@ -137,6 +142,40 @@ impl View<'_> {
         }
         Ok(())
     }
+
+    fn redact_configuration(
+        &mut self,
+        mut files: Vec<PathBuf>,
+        secrets: &Secrets,
+        environment: &Environment,
+    ) {
+        let (places, redactor, mut seen) =
+            (self.places, Redactor::new(secrets, environment), BTreeSet::new());
+        while let Some(path) = files.pop() {
+            if self.shown.contains(&path) || !self.tree.shows_host(&path) || !seen.insert(path.clone()) {
+                continue;
+            }
+            let mut included = Vec::new();
+            self.show_edited(&path, |real| {
+                // git starts a relative path at the including file as it was named, which may be a symlink in home.
+                for base in [path.parent().unwrap_or(&path), &places.home] {
+                    included.extend(git_includes(real).map(|name| resolve(&places.expand(name, base)).path));
+                }
+                without_own_roots(&redactor.config(&secrets.conceal(real.to_vec())))
+            });
+            files.extend(
+                included.into_iter().filter(|file| file.is_file() && self.tree.shows_unchanged(file)),
+            );
+        }
+    }
+}
+
+fn git_includes(config: &[u8]) -> impl Iterator<Item = &str> {
+    let sections = str::from_utf8(config).unwrap_or_default().split("[include").skip(1);
+    let lines = sections.flat_map(|section| section.lines().take_while(|line| !line.starts_with('[')));
+    lines.filter_map(|line| {
+        Some(line.trim().strip_prefix("path")?.trim_start().strip_prefix('=')?.trim().trim_matches('"'))
+    })
 }
 
 fn linked_files(folder: &Path) -> Vec<PathBuf> {

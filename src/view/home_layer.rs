@@ -5,7 +5,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -145,6 +145,14 @@ fn merge(from: &Path, into: &Path, depth: usize) -> io::Result<()> {
     for entry in from.read_dir()? {
         let entry = entry?;
         let (source, target, new) = (entry.path(), into.join(entry.file_name()), entry.metadata()?);
+        // A folder must be writable to be moved or emptied, and Go's module cache is not.
+        for folder in [&source, &target] {
+            if let Some(about) =
+                folder.symlink_metadata().ok().filter(|it| it.is_dir() && it.mode() & 0o700 != 0o700)
+            {
+                fs::set_permissions(folder, fs::Permissions::from_mode(about.mode() | 0o700))?;
+            }
+        }
         match target.symlink_metadata() {
             Ok(old) if old.is_dir() && new.is_dir() && !opaque(&source) && depth < MAX_MERGE_DEPTH => {
                 merge(&source, &target, depth + 1)?;

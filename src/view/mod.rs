@@ -1,6 +1,7 @@
 //! Decides what the jail sees of the file system. The result is a list of mounts, which `jail` carries out.
 
 mod credentials;
+mod exports;
 mod home_layer;
 mod host_mounts;
 mod host_services;
@@ -68,7 +69,7 @@ impl<'a> View<'a> {
     }
 
     fn make_writable(&mut self, path: &Path) {
-        self.tree.set(path, Region::Host { writable: true });
+        self.tree.make_writable(path);
         self.writable.push(path.to_owned());
     }
 
@@ -96,7 +97,11 @@ impl<'a> View<'a> {
     }
 
     fn locate(&self, Entry { value, origin }: &Entry<String>) -> Resolved {
-        let base = if layers::is_flag(origin) { &self.places.current } else { &self.places.project.root };
+        let base = if layers::is_flag(origin) {
+            &self.places.current
+        } else {
+            trust::folder_of(origin, self.places)
+        };
         resolve(&self.places.expand(value, base))
     }
 
@@ -116,7 +121,7 @@ impl<'a> View<'a> {
                 say(format_args!("{origin}: {path:?} does not exist, so writes to it stay in the jail"));
                 continue;
             }
-            self.tree.set(&path, Region::Host { writable: true });
+            self.tree.make_writable(&path);
             self.shown.insert(path);
             self.keep_links(found);
         }
@@ -136,15 +141,30 @@ impl<'a> View<'a> {
                 self.keep_links(found);
             }
             self.tree.seal(&path);
+            // git's folder is a region of its own, wherever it lies, and is part of the project.
+            if path == self.places.project.root
+                && let Ok(Some(git)) = self.places.project.git_folder()
+            {
+                self.tree.seal(&git);
+            }
         }
         self.lay_host_services(policy)?;
-        for entry in &files.hidden {
-            let path = self.locate(entry).path;
+        let hidden: Vec<_> =
+            files.hidden.iter().map(|entry| (&entry.origin, self.locate(entry).path)).collect();
+        hidden.iter().for_each(|(_, path)| self.show_named_in(path));
+        for (origin, path) in hidden {
             let needed = path.parent().is_none() || path == self.places.project.root;
-            ensure!(!needed, "{}: {path:?} cannot be hidden, since the command runs there", entry.origin);
+            ensure!(!needed, "{origin}: {path:?} cannot be hidden, since the command runs there");
             self.tree.hide(&path);
         }
         Ok(())
+    }
+
+    /// What the user named inside a hidden folder must come from the host, past the mask.
+    fn show_named_in(&mut self, folder: &Path) {
+        for inside in self.shown.iter().filter(|shown| shown.starts_with(folder)) {
+            self.tree.show_through(inside);
+        }
     }
 
     /// The jail must not read egressjail's state, nor change it or the policy of the next run.

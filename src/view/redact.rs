@@ -1,7 +1,11 @@
 //! Takes the credentials out of a configuration file and leaves the rest working.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
+use crate::environment::Environment;
+use crate::secrets::Secrets;
 use crate::sensitive::{is_secret, without_url_passwords};
 
 /// Keys that look secret and are not, or that only name where a secret is.
@@ -17,80 +21,126 @@ const HARMLESS: [&str; 9] = [
     "credential.helper",
 ];
 /// JSON members that hold credentials under any name, or name a store that the jail cannot reach.
-const SECRET_MEMBERS: [&str; 3] = ["auths", "credsStore", "credHelpers"];
-const SECRET_ELEMENTS: [&str; 3] = ["password", "passphrase", "value"];
+const SECRET_MEMBERS: [&str; 4] = ["auths", "credsStore", "credHelpers", "customApiKeyResponses"];
+/// XML elements that do, though their names do not say so.
+const SECRET_ELEMENTS: [&str; 2] = ["value", "apikeys"];
 
-pub fn config(real: &[u8]) -> Vec<u8> {
-    let text = without_url_passwords(real);
-    if let Ok(mut json @ Value::Object(_)) =
-        serde_json::from_slice(text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&text))
-    {
-        return if prune(&mut json) { format!("{json:#}\n").into() } else { text };
+#[derive(Default)]
+pub struct Redactor {
+    /// Values that give nothing away and work in the jail: placeholders, and references to its variables.
+    usable: Vec<String>,
+}
+
+impl Redactor {
+    pub fn new(secrets: &Secrets, environment: &Environment) -> Self {
+        let references = environment.variables.keys().map(|name| format!("${{{}}}", name.display()));
+        Self { usable: references.chain(secrets.0.iter().map(|held| held.placeholder.clone())).collect() }
     }
-    let xml = text.trim_ascii_start().starts_with(b"<");
-    let text =
-        if xml { SECRET_ELEMENTS.iter().fold(text, |text, name| empty_elements(&text, name)) } else { text };
-    let mut in_secret = None;
-    let harmless = |line: &&[u8]| {
-        // An indented line continues the value above it.
-        let indent = line.len() - line.trim_ascii_start().len();
-        if in_secret.is_none_or(|outer| indent <= outer) {
-            in_secret = holds_secret(&String::from_utf8_lossy(line), xml).then_some(indent);
+
+    pub fn config(&self, real: &[u8]) -> Vec<u8> {
+        let text = without_url_passwords(real);
+        if let Ok(mut json @ Value::Object(_)) =
+            serde_json::from_slice(text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&text))
+        {
+            return if self.prune(&mut json) { format!("{json:#}\n").into() } else { text };
         }
-        in_secret.is_none()
-    };
-    text.split_inclusive(|byte| *byte == b'\n').filter(harmless).collect::<Vec<_>>().concat()
-}
+        let xml = text.trim_ascii_start().starts_with(b"<");
+        let text = if xml { without_secret_elements(text) } else { text };
+        let (mut secret_above, mut joined) = (None, false);
+        let harmless = |line: &&[u8]| {
+            let indent = line.len() - line.trim_ascii_start().len();
+            let line = String::from_utf8_lossy(line.trim_ascii());
+            // A value goes on after a backslash, or in indented lines that are not settings themselves.
+            let continues =
+                secret_above.is_some_and(|outer| joined || indent > outer && !line.contains(" = "));
+            let secret = continues || self.holds_secret(&line, xml);
+            if !continues {
+                secret_above = (secret && !line.starts_with(['#', ';'])).then_some(indent);
+            }
+            joined = line.ends_with('\\');
+            !secret
+        };
+        text.split_inclusive(|byte| *byte == b'\n').filter(harmless).collect::<Vec<_>>().concat()
+    }
 
-/// Returns whether anything was removed.
-fn prune(json: &mut Value) -> bool {
-    match json {
-        Value::Array(items) => items.iter_mut().fold(false, |any, item| prune(item) | any),
-        Value::Object(members) => {
-            let before = members.len();
-            members.retain(|name, value| match value {
-                _ if SECRET_MEMBERS.contains(&&**name) => false,
-                Value::String(text) => !secret_setting(name, text),
-                _ => true,
-            });
-            let removed = members.len() < before;
-            members.values_mut().fold(removed, |any, member| prune(member) | any)
+    /// Returns whether anything was removed.
+    fn prune(&self, json: &mut Value) -> bool {
+        match json {
+            Value::Array(items) => {
+                // In a command's arguments, an option names the item that follows it.
+                let mut option = String::new();
+                items.iter_mut().fold(false, |any, item| {
+                    let name = std::mem::take(&mut option);
+                    let Value::String(text) = item else { return self.prune(item) | any };
+                    if text.starts_with('-') && !text.contains('=') {
+                        option.clone_from(text);
+                        return any;
+                    }
+                    let setting = text.split_once('=').filter(|(name, _)| !name.contains([' ', '(']));
+                    let (name, value) = setting.filter(|_| !is_secret(&name, text)).unwrap_or((&name, text));
+                    let secret = self.secret_setting(name, value);
+                    if secret {
+                        *text = format!("{}REDACTED", &text[..text.len() - value.len()]);
+                    }
+                    secret | any
+                })
+            }
+            Value::Object(members) => {
+                let before = members.len();
+                members.retain(|name, value| match value {
+                    _ if SECRET_MEMBERS.contains(&&**name) => false,
+                    Value::String(text) => !self.secret_setting(name, text),
+                    _ => true,
+                });
+                let removed = members.len() < before;
+                members.values_mut().fold(removed, |any, member| self.prune(member) | any)
+            }
+            _ => false,
         }
-        _ => false,
+    }
+
+    fn secret_setting(&self, name: &str, value: &str) -> bool {
+        let harmless = HARMLESS.iter().any(|harmless| name.eq_ignore_ascii_case(harmless));
+        let bare = value.trim_start_matches("Authorization: ").trim_start_matches("Bearer ");
+        is_secret(if harmless { "" } else { name }, value) && !self.usable.iter().any(|usable| usable == bare)
+    }
+
+    /// For lines of INI, TOML, YAML and properties files, commented out or not, and NuGet's `<add key= value=>`.
+    fn holds_secret(&self, line: &str, xml: bool) -> bool {
+        if xml {
+            let key = line.split_once("key=\"").and_then(|(_, rest)| rest.split('"').next());
+            return key.is_some_and(|key| is_secret(key, "-")) || line.contains("Password\"");
+        }
+        if line.starts_with('[') {
+            return false;
+        }
+        let unquote = |text: &'_ str| text.trim().trim_matches(['"', '\'', ',']).to_owned();
+        let secret = |setting: &str| {
+            let split = setting
+                .split_once('=')
+                .or_else(|| setting.split_once(": "))
+                .or_else(|| setting.split_once(' '));
+            split.is_some_and(|(name, value)| {
+                let (name, value) = (unquote(name), unquote(value));
+                // npm puts a registry's address before the setting's name.
+                let name = name.rsplit_once("/:").map_or(&*name, |(_, name)| name);
+                // These names say nothing: curl's `user`, and Bundler's host names, with `__` for each dot.
+                let dots = name.strip_prefix("BUNDLE_").map_or(0, |host| host.matches("__").count());
+                let pair = (["user", "-u", "--user"].contains(&name) || dots > 0) && value.contains(':');
+                (pair || dots > 1) && !value.contains('/')
+                    || !matches!(&*value, "{" | "[") && self.secret_setting(name, &value)
+            })
+        };
+        // An inline table holds several settings.
+        secret(line) || line.split(['{', ',']).skip(1).any(|setting| setting.contains('=') && secret(setting))
     }
 }
 
-fn secret_setting(name: &str, value: &str) -> bool {
-    !HARMLESS.iter().any(|harmless| name.eq_ignore_ascii_case(harmless)) && is_secret(name, value)
-}
-
-/// For lines of INI, TOML, YAML and properties files, commented out or not, and NuGet's `<add key= value=>`.
-fn holds_secret(line: &str, xml: bool) -> bool {
-    let line = line.trim();
-    if xml {
-        let key = line.split_once("key=\"").and_then(|(_, rest)| rest.split('"').next());
-        return key.is_some_and(|key| is_secret(key, "-")) || line.contains("Password\"");
-    }
-    if line.starts_with('[') {
-        return false;
-    }
-    let unquote = |text: &'_ str| text.trim().trim_matches(['"', '\'', ',']).to_owned();
-    let secret = |setting: &str| {
-        let split =
-            setting.split_once('=').or_else(|| setting.split_once(": ")).or_else(|| setting.split_once(' '));
-        split.is_some_and(|(name, value)| {
-            let (name, value) = (unquote(name), unquote(value));
-            // npm puts a registry's address before the setting's name.
-            let name = name.rsplit_once("/:").map_or(&*name, |(_, name)| name);
-            // curl and Bundler write `user:password` under names that say nothing.
-            let pair = (["user", "-u", "--user"].contains(&name) || name.starts_with("BUNDLE_"))
-                && value.contains(':')
-                && !value.contains('/');
-            pair || !matches!(&*value, "{" | "[") && secret_setting(name, &value)
-        })
-    };
-    // An inline table holds several settings.
-    secret(line) || line.split(['{', ',']).skip(1).any(|setting| setting.contains('=') && secret(setting))
+fn without_secret_elements(xml: Vec<u8>) -> Vec<u8> {
+    let text = String::from_utf8_lossy(&xml).into_owned();
+    let names = BTreeSet::from_iter(text.split("</").skip(1).filter_map(|closing| closing.split('>').next()));
+    let secret = names.into_iter().filter(|name| SECRET_ELEMENTS.contains(name) || is_secret(name, "-"));
+    secret.fold(xml, |xml, name| empty_elements(&xml, name))
 }
 
 fn empty_elements(mut text: &[u8], name: &str) -> Vec<u8> {
@@ -128,7 +178,7 @@ mod tests {
             ),
             (r#"{"auths": {"r": {"auth": "abc"}}, "psFormat": "x"}"#, "{\n  \"psFormat\": \"x\"\n}\n"),
         ] {
-            assert_eq!(String::from_utf8_lossy(&config(real.as_bytes())), shown);
+            assert_eq!(String::from_utf8_lossy(&Redactor::default().config(real.as_bytes())), shown);
         }
     }
 }

@@ -36,7 +36,7 @@ pub struct Tree {
     nodes: BTreeMap<PathBuf, Node>,
     /// Hidden even if an earlier run left a copy in the home layer.
     hidden: BTreeSet<PathBuf>,
-    /// Read-only views of what an overlay shows.
+    /// Made read-only at the end, when all that is hidden is known.
     sealed: BTreeSet<PathBuf>,
 }
 
@@ -56,10 +56,14 @@ impl Tree {
         self.regions.insert(path.to_owned(), region);
     }
 
+    pub fn make_writable(&mut self, path: &Path) {
+        self.sealed.remove(path);
+        self.set(path, Region::Host { writable: true });
+    }
+
     /// Shows `node` in place of what the host has, unless that path is hidden.
     pub fn put(&mut self, path: &Path, node: Node) {
-        let root = self.region_of(path).0;
-        if !path.ancestors().take_while(|above| *above != root).any(|above| self.hidden.contains(above)) {
+        if !self.within_region(path).any(|above| self.hidden.contains(above)) {
             self.nodes.insert(path.to_owned(), node);
         }
     }
@@ -97,20 +101,13 @@ impl Tree {
 
     /// Makes `path` read-only. It shows nothing that was not to be seen.
     pub fn seal(&mut self, path: &Path) {
-        if self.changes_host(path) {
-            self.set(path, Region::Host { writable: false });
-        } else if matches!(self.region_of(path).1, Region::Layered(Some(_))) {
-            self.sealed.insert(path.to_owned());
-        }
-        // git's folder is a region of its own, and is part of a project that is made read-only.
-        let git = path.join(".git");
-        if self.regions.contains_key(&git) {
-            self.seal(&git);
-        }
+        self.sealed.insert(path.to_owned());
     }
 
     pub fn changes_host(&self, path: &Path) -> bool {
-        matches!(self.region_of(path).1, Region::Host { writable: true })
+        let (root, region) = self.region_of(path);
+        matches!(region, Region::Host { writable: true })
+            && !self.within_region(path).chain([root]).any(|above| self.sealed.contains(above))
     }
 
     pub fn passes_socket(&self, path: &Path) -> bool {
@@ -126,10 +123,8 @@ impl Tree {
     }
 
     pub fn is_writable(&self, path: &Path) -> bool {
-        matches!(
-            self.region_of(path).1,
-            Region::Host { writable: true } | Region::Private(_) | Region::Layered(Some(_))
-        )
+        self.changes_host(path)
+            || matches!(self.region_of(path).1, Region::Private(_) | Region::Layered(Some(_)))
     }
 
     /// Whether the jail would see the host's own file at `path`.
@@ -143,10 +138,12 @@ impl Tree {
 
     /// Whether a whiteout within `path`'s own region covers it.
     fn is_masked(&self, path: &Path) -> bool {
-        let root = self.region_of(path).0;
-        path.ancestors()
-            .take_while(|above| *above != root)
-            .any(|above| self.nodes.get(above) == Some(&Node::Whiteout))
+        self.within_region(path).any(|above| self.nodes.get(above) == Some(&Node::Whiteout))
+    }
+
+    /// `path` and the folders above it, short of its region's root.
+    fn within_region<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = &'a Path> {
+        path.ancestors().take_while(|above| above.parent().is_some() && !self.regions.contains_key(*above))
     }
 
     fn region_of(&self, path: &Path) -> (&Path, &Region) {
@@ -156,6 +153,7 @@ impl Tree {
     }
 
     pub fn into_mounts(mut self) -> Result<Vec<Mount>> {
+        self.apply_seals();
         self.open_hidden_folders();
         for overlay in self.paths_where(|region| matches!(region, Region::Layered(_))) {
             self.split_around_mounts(&overlay).with_context(|| format!("cannot list {overlay:?}"))?;
@@ -191,6 +189,18 @@ impl Tree {
         self.regions.iter().filter(|(_, region)| wanted(region)).map(|(path, _)| path.clone()).collect()
     }
 
+    /// Leaves in `sealed` only what an overlay shows. A mount inside a hidden folder would bring that part back.
+    fn apply_seals(&mut self) {
+        for path in std::mem::take(&mut self.sealed) {
+            match self.region_of(&path).1 {
+                _ if self.is_masked(&path) => {}
+                Region::Host { writable: true } => self.set(&path, Region::Host { writable: false }),
+                Region::Layered(Some(_)) => drop(self.sealed.insert(path)),
+                _ => {}
+            }
+        }
+    }
+
     /// A hidden folder with something to show inside it, such as the project, becomes an empty one.
     fn open_hidden_folders(&mut self) {
         let whiteouts = self.nodes.iter().filter(|(_, node)| **node == Node::Whiteout);
@@ -214,7 +224,12 @@ impl Tree {
         let upper = upper.clone();
         self.set(folder, Region::Skeleton(upper.clone()));
         let mut copied = 0;
-        for child in folder.read_dir()? {
+        let children = match folder.read_dir() {
+            // Such as a container engine's data, of which the user sees nothing either.
+            Err(closed) if closed.kind() == std::io::ErrorKind::PermissionDenied => return Ok(()),
+            children => children?,
+        };
+        for child in children {
             let (path, name) = child.map(|child| (child.path(), child.file_name()))?;
             // A mount that no longer answers is left out.
             let (false, Ok(about)) = (self.nodes.contains_key(&path), path.symlink_metadata()) else {

@@ -68,7 +68,9 @@ fn fish_keeps_neither_universal_nor_aligned_secrets() {
         let escaped = KEY.replace('-', "\\x2d");
         w.write(
             "~/.config/fish/fish_variables",
-            format!("SETUVAR --export EXAMPLE_KEY:{escaped}\nSETUVAR --export GH_TOKEN:{OTHER}\nSETUVAR A:b\n"),
+            format!(
+                "SETUVAR --export EXAMPLE_KEY:{escaped}\nSETUVAR --export GH_TOKEN:{OTHER}\nSETUVAR A:b\n"
+            ),
         );
         w.write(
             "~/.config/fish/config.fish",

@@ -50,7 +50,10 @@ fn a_read_only_work_tree_cannot_change_its_repository() {
 fn a_repository_made_in_the_project_does_not_shed_what_the_project_forbids() {
     world(|w| {
         w.write("app/secret", "canary\n");
-        w.write(".egressjail.toml", "[files]\nhidden = ['app/secret']\n[network]\ndeny = ['www.example.com']\n");
+        w.write(
+            ".egressjail.toml",
+            "[files]\nhidden = ['app/secret']\n[network]\ndeny = ['www.example.com']\n",
+        );
         w.jail(&[], "git init -q app").success();
         w.cd("app");
         let script = format!("cat secret; {}", status("https://www.example.com/"));
@@ -76,7 +79,8 @@ fn two_runs_merge_read_only_folders_with_a_disk_below_home() {
         w.mkdir("~/go/disk");
         w.mkdir("~/.cache");
         w.root("mount -t tmpfs -o mode=777 disk /home/dev/go/disk");
-        let script = "set -e; echo ready; read -r; cd ~/.cache; mkdir -p $0/m; echo $0 > $0/m/file; chmod -R a-w $0";
+        let script =
+            "set -e; echo ready; read -r; cd ~/.cache; mkdir -p $0/m; echo $0 > $0/m/file; chmod -R a-w $0";
         let runs = ["a", "b"].map(|name| {
             let run = w.jailed(&[], script).args(&[name]).start();
             run.wait_for("ready");

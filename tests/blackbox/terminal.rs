@@ -206,7 +206,10 @@ fn a_refusal_is_held_until_exit_while_a_full_screen_program_runs() {
 fn a_job_started_behind_a_line_editor_gets_ordinary_modes_with_fg() {
     world(|w| {
         w.write("script", "until [ -e go ]; do sleep 0.05; done; exec egressjail sh inner");
-        w.write("inner", "touch started; until [ -e read ]; do sleep 0.05; done; read -r word; echo got $word");
+        w.write(
+            "inner",
+            "touch started; until [ -e read ]; do sleep 0.05; done; read -r word; echo got $word",
+        );
         let terminal = w.terminal();
         terminal.enter("sh script &");
         terminal.wait_for("[1]");
