@@ -95,6 +95,7 @@ impl Environment {
                 this.stripped_tokens.push(value);
             }
         }
+        this.stripped_tokens.retain(|token| !this.variables.values().any(|passed| passed == token));
         this.mend_git_config();
         this.variables.extend(trust_variables());
         this.variables.insert("EGRESSJAIL".into(), "1".into());

@@ -129,7 +129,9 @@ impl Connection {
         if malformed.is_some() || self.requests.load(Ordering::Relaxed) == 0 {
             let step =
                 "it is not HTTP; a host that speaks another protocol over TLS needs network.passthrough";
-            self.log_unserved(malformed.map(|error| Refusal::new(Reason::Protocol, with_causes(step, error))));
+            self.log_unserved(
+                malformed.map(|error| Refusal::new(Reason::Protocol, with_causes(step, error))),
+            );
         }
     }
 

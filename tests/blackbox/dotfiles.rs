@@ -57,6 +57,8 @@ fn a_stripped_variable_is_not_read_back_from_a_file() {
         w.write("~/.token", OTHER);
         w.write("~/.bashrc", "export GH_TOKEN=$(cat ~/.token)\n");
         assert_only_outside(w, ". ~/.bashrc; env", OTHER);
+        w.set_env("GITHUB_TOKEN", OTHER);
+        assert_eq!(w.jail(&["--env", "GH_TOKEN"], ". ~/.bashrc; printf %s $GH_TOKEN").success(), OTHER);
     });
 }
 
