@@ -2,19 +2,17 @@
 
 use std::borrow::Cow;
 
-use http_body_util::{BodyExt, Either};
+use http_body_util::Either;
 use hyper::body::{Body, Incoming};
 use hyper::header::EXPECT;
 use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode};
-use tokio::time::timeout;
 
 use crate::connection::Connection;
-use crate::limits::DRAIN_WAIT;
 use crate::log::Record;
 use crate::refusal::{Refusal, decide_request};
 use crate::reply::{self, Exposure, ReplyBody};
-use crate::{request, upgrade};
+use crate::{request, upgrade, upload};
 
 pub async fn serve(
     connection: &Connection,
@@ -31,7 +29,7 @@ pub async fn serve(
         Ok(response) => response.map(Either::Left),
         Err(refusal) => {
             if let Some(body) = body.filter(|_| !awaits_continue) {
-                tokio::spawn(timeout(DRAIN_WAIT, drain(body)));
+                upload::drain(body);
             }
             let response = record.refusal.insert(refusal).response(host, *port);
             response.map(|text| Either::Right(if is_head { String::new() } else { text }))
@@ -85,8 +83,4 @@ async fn forward<'a>(
         upgrade::accept(&mut response, offer, inspected, scrubber)?;
     }
     reply::scrubbed(response, scrubber, exposure)
-}
-
-async fn drain(mut body: Incoming) {
-    while let Some(Ok(_)) = body.frame().await {}
 }

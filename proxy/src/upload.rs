@@ -5,22 +5,35 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use http_body_util::BodyExt;
 use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
 use hyper::{Request, StatusCode};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use crate::limits::CONTINUE_WAIT;
+use crate::limits::{CONTINUE_WAIT, DRAIN_WAIT};
+
+/// Reads and drops, for a while, an upload that will go nowhere.
+pub fn drain(mut body: Incoming) {
+    // There is no runtime only when the proxy is ending.
+    if let Ok(runtime) = Handle::try_current() {
+        runtime.spawn(async move {
+            timeout(DRAIN_WAIT, async { while let Some(Ok(_)) = body.frame().await {} }).await
+        });
+    }
+}
 
 pub struct Upload {
     pub body: Option<Incoming>,
+    from_http2: bool,
     gate: Option<Pin<Box<dyn Future<Output = ()> + Send + Sync>>>,
 }
 
 impl Upload {
-    pub fn new(body: Option<Incoming>) -> Self {
-        Self { body, gate: None }
+    pub fn new(body: Option<Incoming>, from_http2: bool) -> Self {
+        Self { body, from_http2, gate: None }
     }
 
     /// hyper tells the client to continue when the body is first read, so that waits for the server's word.
@@ -36,6 +49,15 @@ impl Upload {
             // Some servers never say it.
             let _ = timeout(CONTINUE_WAIT, told.notified()).await;
         }));
+    }
+}
+
+/// Dropping an unfinished stream would reset it, and curl then loses the reply that came just before.
+impl Drop for Upload {
+    fn drop(&mut self) {
+        if let Some(body) = self.body.take().filter(|body| self.from_http2 && !body.is_end_stream()) {
+            drain(body);
+        }
     }
 }
 

@@ -164,7 +164,7 @@ impl Upstream {
             refusal: Refusal::upstream("the request does not fit its version of HTTP", &error),
             repeatable: false,
         })?;
-        let mut request = Request::from_parts(head, Upload::new(body.take()));
+        let mut request = Request::from_parts(head, Upload::new(body.take(), self.key.http2));
         let sent = match &mut sender {
             Sender::Http1(sender) => {
                 if request.headers().contains_key(EXPECT) {
@@ -177,7 +177,7 @@ impl Upstream {
         let response = sent.map_err(|mut failure| {
             let unsent = failure.take_message();
             let repeatable = unsent.is_some() || (is_harmless && !failure.error().is_parse());
-            *body = unsent.and_then(|request| request.into_body().body);
+            *body = unsent.and_then(|request| request.into_body().body.take());
             Failure { refusal: Refusal::upstream("it gave no valid reply", failure.error()), repeatable }
         })?;
         match sender {

@@ -16,5 +16,6 @@ mod network;
 mod overlaps;
 mod policy;
 mod process;
+mod protocols;
 mod side_doors;
 mod terminal;

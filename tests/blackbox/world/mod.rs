@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-pub use command::Cmd;
+pub use command::{Cmd, Running};
 pub use origin::{Reply, Request};
 pub use rustix::process::Signal;
 pub use terminal::Terminal;
@@ -53,6 +53,7 @@ struct Internet {
     answers: Shared<Vec<(String, Vec<std::net::IpAddr>)>>,
     routes: Shared<Vec<(String, origin::Route)>>,
     offers_h2: Shared<bool>,
+    refuses_http1: Shared<bool>,
     questions: Shared<Vec<String>>,
     connections: Shared<Vec<String>>,
     requests: Shared<Vec<Request>>,

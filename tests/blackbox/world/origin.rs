@@ -52,6 +52,11 @@ impl World {
         *self.internet.offers_h2.lock() = true;
     }
 
+    pub fn offer_only_h2(&self) {
+        self.offer_h2();
+        *self.internet.refuses_http1.lock() = true;
+    }
+
     pub fn requests(&self) -> Vec<Request> {
         self.internet.requests.lock().clone()
     }
@@ -168,7 +173,9 @@ impl Origin {
         if *self.internet.offers_h2.lock() {
             config.alpn_protocols.push(b"h2".into());
         }
-        config.alpn_protocols.push(b"http/1.1".into());
+        if !*self.internet.refuses_http1.lock() {
+            config.alpn_protocols.push(b"http/1.1".into());
+        }
         let stream = handshake.into_stream(Arc::new(config)).await?;
         self.speak_http(stream, connection, Some(name)).await
     }
@@ -182,15 +189,21 @@ impl Origin {
         let service =
             hyper::service::service_fn(move |request| self.clone().answer(request, connection, sni.clone()));
         let builder = auto::Builder::new(TokioExecutor::new());
-        builder.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
+        builder.serve_connection_with_upgrades(TokioIo::new(stream), service).await.map_err(io::Error::other)
     }
 
     async fn answer(
         self: Arc<Self>,
-        request: hyper::Request<Incoming>,
+        mut request: hyper::Request<Incoming>,
         connection: usize,
         sni: Option<String>,
     ) -> io::Result<Response<Chunks>> {
+        // After a 101, whatever arrives is sent back.
+        let upgrade = hyper::upgrade::on(&mut request);
+        tokio::spawn(async move {
+            let (mut from, mut to) = tokio::io::split(TokioIo::new(upgrade.await.ok()?));
+            tokio::io::copy(&mut from, &mut to).await.ok()
+        });
         let (head, mut body) = request.into_parts();
         let target = head.uri.path_and_query().map(ToString::to_string).unwrap_or_default();
         let (version, method, headers) = (head.version, head.method.to_string(), head.headers);
