@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use super::View;
 use super::redact::Redactor;
 use super::resolve::{resolve, resolve_from};
+use super::shell_files::matching;
 use super::trust_stores::without_own_roots;
 use crate::environment::Environment;
 use crate::places::absolute_variable;
@@ -62,6 +63,12 @@ const REDACTED: &[&str] = &[
     ".gitconfig", ".config/git/config", ".hgrc", ".curlrc", ".wgetrc", ".docker/config.json", ".aws/config",
     ".terraformrc", ".config/helm/repositories.yaml", ".claude.json", ".claude/settings.json", ".codex/config.toml",
     ".gemini/settings.json",
+];
+
+/// The same for the machine's own settings, where a company puts its proxy's password.
+#[rustfmt::skip]
+const REDACTED_IN_ETC: &[&str] = &[
+    "apt/apt.conf", "apt/apt.conf.d/*", "dnf/dnf.conf", "yum.conf", "wgetrc", "pip.conf", "npmrc", "gitconfig",
 ];
 
 /// In the project. The jail sees these with placeholders for the held secrets, if they have any.
@@ -123,7 +130,8 @@ impl View<'_> {
             self.tree.mask(path);
             self.show_named_in(path);
         }
-        self.redact_configuration(locate(REDACTED), secrets, environment);
+        let in_etc = REDACTED_IN_ETC.iter().flat_map(|name| matching(Path::new("/etc"), name));
+        self.redact_configuration(locate(REDACTED).into_iter().chain(in_etc).collect(), secrets, environment);
         for path in PROJECT_ENVIRONMENTS.map(|name| resolve_from(root, Path::new(name)).path) {
             if path.is_file() && self.tree.shows_unchanged(&path) && !secrets.0.is_empty() {
                 self.show_edited(&path, |real| secrets.conceal(real.to_vec()));

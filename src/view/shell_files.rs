@@ -123,7 +123,7 @@ impl Variables {
 }
 
 /// The files that `pattern` names. Its last part may have one `*`.
-fn matching(base: &Path, pattern: &str) -> Vec<PathBuf> {
+pub(super) fn matching(base: &Path, pattern: &str) -> Vec<PathBuf> {
     let (folder, name) = pattern.rsplit_once('/').unwrap_or(("", pattern));
     let Some((start, end)) = name.split_once('*') else {
         return Vec::from_iter(

@@ -4,6 +4,7 @@ mod world;
 
 mod claude;
 mod clients;
+mod company;
 mod credentials;
 mod dotfiles;
 mod fail_closed;
@@ -17,5 +18,6 @@ mod overlaps;
 mod policy;
 mod process;
 mod protocols;
+mod rules;
 mod side_doors;
 mod terminal;

@@ -136,7 +136,9 @@ impl Hop {
 
     fn answered(&self, status: StatusCode) -> Refusal {
         self.failed(match status {
-            StatusCode::PROXY_AUTHENTICATION_REQUIRED => format!("answered {status}; {LOGIN_FIX}"),
+            StatusCode::UNAUTHORIZED | StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
+                format!("answered {status}; {LOGIN_FIX}")
+            }
             _ => format!("answered {status}; {BYPASS_FIX}"),
         })
     }
