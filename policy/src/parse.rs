@@ -27,11 +27,23 @@ impl Layer {
         let file = File::new(origin, text);
         let table = DeTable::parse(text).map_err(|error| {
             let at = error.span().map_or(0, |span| span.start);
-            file.error(at, format!("not valid TOML: {}", error.message()))
+            file.error(at, format!("not valid TOML: {}{}", error.message(), stray_character(text, at)))
         })?;
         let root = DeValue::Table(table.into_inner());
         layer(Node { file: &file, key: "", at: 0, value: Some(&root) })
     }
+}
+
+/// Names a character that a word processor or an old editor left on the line, since it is hard to see.
+fn stray_character(text: &str, at: usize) -> &'static str {
+    let before = text.bytes().take(at).filter(|&byte| byte == b'\n').count();
+    let hint = |c| match c {
+        '\r' => Some("; save the file with LF or CRLF line ends"),
+        '“' | '”' | '‘' | '’' => Some("; use straight quotes"),
+        _ if c.is_whitespace() && !c.is_ascii() => Some("; replace the non-breaking space with a plain one"),
+        _ => None,
+    };
+    text.lines().nth(before).and_then(|line| line.chars().find_map(hint)).unwrap_or_default()
 }
 
 fn layer(root: Node) -> Result<Layer, Error> {

@@ -73,7 +73,8 @@ pub fn in_name(c: char) -> bool {
 }
 
 /// The name that ends `before` and the place of its value, if `script[at]` parts them as in `NAME=value`, or in
-/// fish's and csh's forms of it. A name in lower case is a script's own unless it is exported on the spot.
+/// fish's and csh's forms of it. A name in lower case is a script's own unless it is exported on the spot,
+/// or names a proxy.
 fn assignment<'a>(before: &'a str, script: &[u8], at: usize) -> Option<(&'a str, Range<usize>)> {
     let (lead, name) = before.split_at(before.trim_end_matches(in_name).len());
     if name.is_empty() || !(lead.is_empty() || lead.ends_with([' ', '\t', ';', '#', '\'', '"'])) {
@@ -93,7 +94,8 @@ fn assignment<'a>(before: &'a str, script: &[u8], at: usize) -> Option<(&'a str,
         ["set", "setenv"].contains(&verb).then_some(())?;
         start += script[start..].iter().take_while(|byte| b" \t".contains(byte)).count();
     }
-    (exported || !name.starts_with(|c: char| c.is_ascii_lowercase())).then_some(())?;
+    (exported || name.ends_with("proxy") || !name.starts_with(|c: char| c.is_ascii_lowercase()))
+        .then_some(())?;
     let rest = &script[start..];
     let line = rest.split(|byte| *byte == b'\n').next()?;
     let length = match (open_quote(lead), rest.first()?) {
@@ -145,6 +147,7 @@ mod tests {
         for (real, shown) in [
             ("export A=1 GH_TOKEN=\"a b\" B=2 # note\n", "export A=1 GH_TOKEN='' B=2 # note\n"),
             ("if x; then DB_PASSWORD='a$b'; fi", "if x; then DB_PASSWORD=''; fi"),
+            ("proxy=http://u:p@h; https_proxy=u:p@h", "proxy=http://h; https_proxy=''"),
             ("set -gx GH_TOKEN abc\n", "set -gx GH_TOKEN ''\n"),
             ("KEPT_TOKEN=abc key=abc A_KEY=$(pass \"a b\")", "KEPT_TOKEN=abc key=abc A_KEY=$(pass \"a b\")"),
         ] {
