@@ -39,6 +39,10 @@ fn allowed_traffic_goes_through_it_and_nothing_else_does() {
         w.set_env("NO_PROXY", "localhost, .direct.example.com");
         w.resolve("inner.example.com", &[PRIVATE[1]]);
         assert_eq!(w.jail(ALLOW, BOTH).success(), "hellohello");
+        assert_has(
+            &w.jail(ALLOW, "curl -s --http2-prior-knowledge http://www.example.com/").stdout,
+            "$NO_PROXY",
+        );
         assert_has(&proxy_log(w), "CONNECT www.example.com:443");
         assert_has(&proxy_log(w), "GET http://www.example.com/a%2fb?c");
         assert!(w.requests().iter().all(|request| request.header("proxy-authorization").is_empty()));

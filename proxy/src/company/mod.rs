@@ -9,7 +9,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use hyper::header::{HeaderValue, PROXY_AUTHORIZATION};
 use hyper::http::request::Parts;
-use hyper::{Response, StatusCode, Uri};
+use hyper::{Response, StatusCode, Uri, Version};
 use percent_encoding::percent_decode_str;
 use policy::{Host, Permit};
 use secrecy::{ExposeSecret, SecretSlice, SecretString};
@@ -73,6 +73,9 @@ impl Company {
         let Some(hop) = self.forwarder(to)? else { return Ok(()) };
         if ["TRACE", "TRACK"].iter().any(|echo| head.method.as_str().eq_ignore_ascii_case(echo)) {
             return Err(Refusal::new(Reason::Protocol, "TRACE would echo the login for the company's proxy"));
+        }
+        if head.version == Version::HTTP_2 {
+            return Err(hop.failed(format!("cannot carry HTTP/2 without TLS; {BYPASS_FIX}")));
         }
         // Only the host that was judged may be named: a target such as `*` would run into it.
         let path = head.uri.path_and_query().map(|path| path.as_str()).filter(|path| path.starts_with('/'));
