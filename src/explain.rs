@@ -1,14 +1,19 @@
-//! `egressjail explain`: the verdict that a run would give, and the rule behind it. Nothing is looked up.
+//! `egressjail explain`: the verdict that a run would give, and the rule behind it. The URL's host is not looked up.
 
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use policy::{GIT_FETCH_TYPE, Host, HostPattern, Permit, Policy, Request, Verdict};
-use proxy::Refusal;
+use proxy::{Config, Proxy, Refusal};
 
 use crate::cli::ExplainOptions;
-use crate::layers;
+use crate::defaults::Defaults;
+use crate::helper::Helpers;
+use crate::notices::{Notices, say};
 use crate::places::Places;
+use crate::record::Record;
+use crate::{layers, remotes};
 
 const ALLOW: u8 = 0;
 const ASK: u8 = 1;
@@ -28,18 +33,20 @@ pub fn command(options: &ExplainOptions) -> Result<u8> {
         !method.is_empty() && method.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-'),
         "--method takes one HTTP method, such as POST"
     );
-    let policy = layers::load(&Places::find()?, &options.policy, None)?;
+    let places = Arc::new(Places::find()?);
+    let policy = Arc::new(layers::load(&places, &options.policy, None)?);
 
     let bound = policy.secrets().iter().any(|secret| secret.binds(&host, port));
+    let unlisted = policy.decide(&host, port).is_unlisted();
     let decrypted = !policy.is_passthrough(&host, port)
-        && (matches!(port, 80 | 443) || bound || policy.inspects(&host, port));
+        && (matches!(port, 80 | 443) || bound || unlisted || policy.inspects(&host, port));
     let (verdict, subject) = if decrypted {
         let mut request = Request::new(&method, &target, false);
         // Only a POST to git-upload-pack is affected, and that is how git would send it.
         request.header("content-type", GIT_FETCH_TYPE.as_bytes());
         let path = target.split('?').next().unwrap_or_default().escape_debug();
         (
-            policy.decide_request(&host, port, &request),
+            judge(&places, &policy, &host, port, &request)?,
             format!("{method} {}{path}", proxy::place(&host, port)),
         )
     } else {
@@ -53,6 +60,30 @@ pub fn command(options: &ExplainOptions) -> Result<u8> {
     };
     writeln!(io::stdout(), "{word}: {subject}\n  {}", lines.join("\n  "))?;
     Ok(status)
+}
+
+/// Asks a proxy that serves nobody, so that the presets discover just what they would in a run.
+fn judge(
+    places: &Arc<Places>,
+    policy: &Arc<Policy>,
+    host: &Host,
+    port: u16,
+    request: &Request,
+) -> Result<Verdict> {
+    let notices = Arc::new(Notices::new()?);
+    let remotes = remotes::peek(places, &Helpers::new(places, policy))?;
+    let proxy = Proxy::new(Config {
+        discovery: Some(Arc::new(Defaults::new(places, policy, &remotes, &notices))),
+        policy: policy.clone(),
+        authority: Arc::new(certs::Authority::new()?),
+        secrets: Vec::new(),
+        company: proxy::Company::new(|name| Some(std::env::var_os(name)?.to_string_lossy().into())),
+        log: Arc::new(Record { file: None, notices: notices.clone() }),
+    });
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let verdict = runtime.block_on(proxy.judge(host, port, request));
+    notices.take().iter().for_each(say);
+    Ok(verdict)
 }
 
 /// An address needs no lookup, so the guard can judge it here.

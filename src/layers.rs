@@ -36,7 +36,14 @@ pub fn load(places: &Places, options: &PolicyOptions, program: Option<&OsStr>) -
         sockets: options.socket.clone(),
     })?);
     layers.iter().flat_map(Layer::warnings).for_each(crate::notices::say);
-    Ok(Policy::new(layers)?)
+    let mut expanded = Vec::new();
+    for layer in layers {
+        for preset in layer.includes() {
+            expanded.extend(profiles::preset(preset)?);
+        }
+        expanded.push(layer);
+    }
+    Ok(Policy::new(expanded)?)
 }
 
 fn read(path: &Path) -> Result<Option<Layer>> {

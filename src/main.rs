@@ -1,16 +1,21 @@
 //! The supervisor: reads the policy, holds the secrets, and wires the jail to the proxy.
 
 mod cli;
+mod defaults;
 mod environment;
 mod explain;
+mod git_config;
+mod helper;
 mod layers;
 mod local_ports;
 mod notices;
+mod packages;
 mod places;
 mod profiles;
 mod project;
 mod proxy_thread;
 mod record;
+mod remotes;
 mod run;
 mod secrets;
 mod sensitive;

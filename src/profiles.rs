@@ -1,10 +1,10 @@
-//! The built-in agent profiles, which are policy files compiled in.
+//! The built-in agent profiles and presets, which are policy files compiled in.
 
 use std::ffi::OsStr;
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use policy::Layer;
+use policy::{Layer, Preset};
 
 const PROFILES: [(&str, &str); 1] = [("claude", include_str!("../profiles/claude.toml"))];
 
@@ -24,4 +24,14 @@ pub fn choose(wanted: Option<&str>, program: Option<&OsStr>) -> Result<Option<La
         }
         None => Ok(None),
     }
+}
+
+/// `None` for a preset whose hosts are discovered.
+pub fn preset(preset: Preset) -> Result<Option<Layer>> {
+    let text = match preset {
+        Preset::Github => include_str!("../presets/github.toml"),
+        Preset::Gitlab => include_str!("../presets/gitlab.toml"),
+        Preset::Packages | Preset::Remotes => return Ok(None),
+    };
+    Ok(Some(Layer::parse(preset.name(), text)?))
 }

@@ -10,7 +10,9 @@ use jail::{Command, Init, Plan, Signals};
 use proxy::{Company, Config, Listeners, Proxy};
 
 use crate::cli::RunOptions;
+use crate::defaults::Defaults;
 use crate::environment::Environment;
+use crate::helper::Helpers;
 use crate::local_ports::Published;
 use crate::notices::{Notices, say};
 use crate::places::Places;
@@ -18,13 +20,13 @@ use crate::proxy_thread::ProxyThread;
 use crate::record::Record;
 use crate::secrets::Secrets;
 use crate::view::{HomeLayer, View};
-use crate::{layers, terminal};
+use crate::{layers, remotes, terminal};
 
 pub fn run(options: &RunOptions) -> Result<u8> {
     // First of all, so that init is a copy of a process that has read nothing.
     let init = Init::fork()?;
 
-    let places = Places::find()?;
+    let places = Arc::new(Places::find()?);
     places.project.check(&places.home)?;
     let shell =
         || std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into());
@@ -45,6 +47,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     view.name_sockets(&mut environment);
     let local = policy.local().clone();
     let published = Published::bind(&local)?;
+    let remotes = remotes::pin(&places, || Helpers::new(&places, &policy))?;
     let plan = Plan {
         mounts: view.finish()?,
         command: Command {
@@ -63,7 +66,9 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let notices = Arc::new(Notices::new()?);
     let log = Arc::new(Record { file: log, notices: notices.clone() });
     let company = Company::new(|name| Some(std::env::var_os(name)?.to_string_lossy().into()));
-    let proxy = Proxy::new(Config { policy, authority, secrets: for_proxy, company, log });
+    let defaults = Arc::new(Defaults::new(&places, &policy, &remotes, &notices));
+    let proxy =
+        Proxy::new(Config { discovery: Some(defaults), policy, authority, secrets: for_proxy, company, log });
     let (proxy, listeners) = ProxyThread::start(proxy).context("cannot start the proxy")?;
     let signals = Signals::catch()?;
     let place = plan.command.terminal;

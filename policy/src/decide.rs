@@ -24,6 +24,7 @@ pub struct Policy {
     files: Files,
     env: Env,
     nesting: bool,
+    presets: crate::preset::Presets,
     local: crate::Local,
 }
 
@@ -54,6 +55,8 @@ pub enum Cause {
     Ambiguous,
     /// `quiet`, or `unlisted = "deny"`.
     Unlisted,
+    /// A preset opens the host for installing packages, and the request does more.
+    Grant,
 }
 
 #[derive(Debug)]
@@ -70,9 +73,15 @@ pub struct Permit {
     host: Host,
     port: u16,
     rule: Origin,
+    /// The host was discovered. The user did not write it.
+    granted: bool,
 }
 
 impl Permit {
+    pub(crate) fn granted(grant: &crate::Grant) -> Self {
+        Self { host: grant.host.clone(), port: grant.port, rule: grant.origin.clone(), granted: true }
+    }
+
     pub fn host(&self) -> &Host {
         &self.host
     }
@@ -108,7 +117,8 @@ impl Policy {
     pub fn new(layers: Vec<Layer>) -> Result<Self, Error> {
         let mut policy = Self::default();
         let mut passthrough = Vec::new();
-        for Layer { network, secrets, files, env, commands: _, nesting, local } in layers {
+        for Layer { network, secrets, files, env, commands: _, nesting, local, presets } in layers {
+            policy.presets.extend(presets);
             policy.local.extend(local)?;
             policy.nesting = nesting.unwrap_or(policy.nesting);
             policy.allow.extend(network.allow);
@@ -144,6 +154,11 @@ impl Policy {
     /// Whether sandboxes may nest, at the price of Landlock's file rules.
     pub fn nesting(&self) -> bool {
         self.nesting
+    }
+
+    /// What puts `preset` in force, if anything does.
+    pub fn preset(&self, preset: crate::Preset) -> Option<Origin> {
+        self.presets.in_force(preset, self.unlisted.as_ref().map(|entry| entry.value))
     }
 
     pub fn local(&self) -> &crate::Local {
@@ -223,7 +238,9 @@ impl Policy {
         let deny = |rule: &Origin, cause| {
             Verdict::Deny(Denial { rule: rule.clone(), cause, quiet: quiet().is_some() })
         };
-        let allow = |rule: &Origin| Verdict::Allow(Permit { host: host.clone(), port, rule: rule.clone() });
+        let allow = |rule: &Origin| {
+            Verdict::Allow(Permit { host: host.clone(), port, rule: rule.clone(), granted: false })
+        };
         if let Some(rule) = self.deny.find(host, port, Portless::Every) {
             return deny(rule, Cause::Listed);
         }
@@ -268,7 +285,7 @@ impl Policy {
         }
         let is_own = spellings.iter().any(|ip| own.contains(ip)) && !is_documentation(address);
         let literal = Host::from(address);
-        let opened = permit.host == literal
+        let opened = (permit.host == literal && !permit.granted)
             || self.allow.find(&literal, port, Portless::Web).is_some()
             || [&permit.host, &literal]
                 .iter()

@@ -19,6 +19,7 @@ impl Layer {
             commands,
             nesting,
             local,
+            presets,
         } = self;
         let mut lines: Vec<String> = secrets.iter().map(secret).collect();
         lines.extend(each(pass, |name| format!("show the real value of ${name} in the jail")));
@@ -34,6 +35,7 @@ impl Layer {
         lines.extend(each(readable, |host| format!("allow reading from {host}")));
         lines.extend(each(private, |host| format!("let {host} lead to this machine or a private network")));
         lines.extend(rules.iter().map(ToString::to_string));
+        lines.extend(presets.describe());
         lines.extend(each(set, |(name, value)| format!("set ${name} in the jail to: {value}")));
         lines.extend(each(etc, |file| format!("give the jail its own {}: {}", file.path, file.text)));
         lines.extend(each(seed, |seed| format!("merge into the jail's {}: {}", seed.path, seed.json)));

@@ -12,6 +12,7 @@ pub struct Layer {
     pub(crate) commands: Vec<String>,
     pub(crate) nesting: Option<bool>,
     pub(crate) local: crate::Local,
+    pub(crate) presets: crate::preset::Presets,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -111,6 +112,7 @@ impl Layer {
         tight.files.hidden = self.files.hidden.clone();
         tight.env.strip = self.env.strip.clone();
         tight.local.gpu = self.local.gpu.filter(|gpu| !gpu);
+        tight.presets.defaults = self.presets.defaults.filter(|on| !on);
         tight.nesting = self.nesting.filter(|nesting| !nesting);
         tight
     }
@@ -126,12 +128,15 @@ impl Layer {
             commands,
             nesting,
             local: doors,
+            presets,
         } = self;
         let network =
             allow.len() + read_only.len() + private.len() + passthrough.len() + quiet.len() + secrets.len();
         let local = writable.len() + etc.len() + seed.len() + pass.len() + set.len() + commands.len();
         network + local > 0
             || rules.iter().any(|rule| rule.action != Action::Deny)
+            || !presets.included.is_empty()
+            || presets.defaults == Some(true)
             || *nesting == Some(true)
             || !doors.describe().is_empty()
             || unlisted.as_ref().is_some_and(|entry| entry.value == Unlisted::Ask)

@@ -5,6 +5,7 @@ use toml::de::{DeTable, DeValue};
 use crate::host_set::HostSet;
 use crate::layer::{Network, host_entry, path_entry};
 use crate::node::{File, Node};
+use crate::preset::{Preset, Presets};
 use crate::rule::Rule;
 use crate::{Entry, Env, Error, EtcFile, Files, Layer, Origin, PathGlob, SecretRule, Seed, Source, Unlisted};
 
@@ -53,12 +54,14 @@ fn layer(root: Node) -> Result<Layer, Error> {
     {
         return Err(version.error("this egressjail reads `version = 1`; write that, or upgrade"));
     }
-    let [_, net, secrets, paths, variables, profile, jail, local] =
-        root.fields(["version", "network", "secret", "files", "env", "profile", "jail", "local"])?;
+    let [_, include, net, secrets, paths, variables, profile, jail, local] =
+        root.fields(["version", "include", "network", "secret", "files", "env", "profile", "jail", "local"])?;
     let [nesting] = jail.fields(["nesting"])?;
     let [commands] = profile.fields(["commands"])?;
+    let (network, defaults) = network(net)?;
     Ok(Layer {
-        network: network(net)?,
+        network,
+        presets: Presets { included: includes(include)?, defaults },
         secrets: secrets.members()?.into_iter().map(secret).collect::<Result<_, _>>()?,
         files: files(paths)?,
         env: env(variables)?,
@@ -68,8 +71,19 @@ fn layer(root: Node) -> Result<Layer, Error> {
     })
 }
 
-fn network(table: Node) -> Result<Network, Error> {
-    let [allow, read_only, private, passthrough, rules, deny, quiet, unlisted] = table.fields([
+fn includes(list: Node) -> Result<Vec<Entry<Preset>>, Error> {
+    let preset = |item: Node| match item.value {
+        Some(DeValue::Table(_)) => {
+            Err(item.expected(r#"a list of presets, such as "preset:github"; it takes no URL"#))
+        }
+        _ => item.string(Preset::parse),
+    };
+    list.items().into_iter().map(preset).collect()
+}
+
+/// The lists and rules, and `defaults`.
+fn network(table: Node) -> Result<(Network, Option<bool>), Error> {
+    let [allow, read_only, private, passthrough, rules, deny, quiet, unlisted, defaults] = table.fields([
         "allow",
         "read_only",
         "private",
@@ -78,8 +92,9 @@ fn network(table: Node) -> Result<Network, Error> {
         "deny",
         "quiet",
         "unlisted",
+        "defaults",
     ])?;
-    Ok(Network {
+    let network = Network {
         allow: allow.list(host_entry)?,
         read_only: read_only.list(host_entry)?,
         private: private.list(host_entry)?,
@@ -92,7 +107,8 @@ fn network(table: Node) -> Result<Network, Error> {
             "deny" => Ok(Unlisted::Deny),
             _ => Err(r#"`unlisted` is "ask" or "deny""#.into()),
         })?,
-    })
+    };
+    Ok((network, boolean(&defaults)?))
 }
 
 fn secret(table: Node) -> Result<SecretRule, Error> {

@@ -13,11 +13,11 @@ pub const GIT_FETCH_TYPE: &str = "application/x-git-upload-pack-request";
 #[derive(Debug)]
 pub struct Request<'a> {
     method: &'a str,
-    path: &'a str,
-    has_query: bool,
-    has_body: bool,
-    upgrades: bool,
-    reroutes: bool,
+    pub(crate) path: &'a str,
+    pub(crate) query: &'a str,
+    pub(crate) has_body: bool,
+    pub(crate) upgrades: bool,
+    pub(crate) reroutes: bool,
     /// Whether every Content-Type is that of a git fetch. `None` if there is none.
     git_type: Option<bool>,
     overrides: Vec<String>,
@@ -30,7 +30,7 @@ impl<'a> Request<'a> {
         let mut request = Self {
             method,
             path,
-            has_query: !query.is_empty(),
+            query,
             has_body,
             upgrades: false,
             reroutes: false,
@@ -66,6 +66,11 @@ impl<'a> Request<'a> {
         }
     }
 
+    /// As it was sent, without the query.
+    pub fn path(&self) -> &str {
+        self.path
+    }
+
     pub(crate) fn method(&self) -> &str {
         self.method
     }
@@ -83,7 +88,7 @@ impl<'a> Request<'a> {
     /// Whether `read_only` admits the request, taken as `method`.
     pub(crate) fn reads(&self, method: &str) -> bool {
         let fetches = || {
-            (self.git_type, self.has_query, self.reroutes) == (Some(true), false, false)
+            (self.git_type, self.query, self.reroutes) == (Some(true), "", false)
                 && path::normalise(self.path).is_some_and(|path| path.ends_with(b"/git-upload-pack"))
         };
         match method {

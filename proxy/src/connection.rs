@@ -138,6 +138,7 @@ impl Connection {
     /// Logs what never became a request. An allowed client that connects and says nothing is no event.
     fn log_unserved(&self, fault: Option<Refusal>) {
         let refused = decide(&self.proxy.policy, &self.host, self.port).err();
+        let refused = refused.filter(|_| !self.proxy.has_grant(&self.host, self.port));
         if let Some(refusal) = refused.or(fault) {
             Record::new(&self.proxy, &self.host, self.port).refusal = Some(refusal);
         }

@@ -46,7 +46,7 @@ async fn forward<'a>(
     record: &mut Record<'a>,
 ) -> Result<Response<ReplyBody>, Refusal> {
     let Connection { proxy, host, port, tls, upstream, .. } = connection;
-    let permit = decide_request(&proxy.policy, host, *port, &head, body.is_some())?;
+    let permit = decide_request(proxy, host, *port, &head, body.is_some()).await?;
     request::name_host(connection, &mut head);
     request::check_names(connection, &head)?;
     request::check_framing(&head)?;

@@ -8,7 +8,7 @@
 //! | give each name an address, asking nobody | `dns` |
 //! | accept, and name the destination | `listen`, `connection`, `tls` |
 //! | read requests | `http1`, `framing`, `http2` |
-//! | decide | `exchange`, `request`, `refusal` |
+//! | decide | `exchange`, `request`, `discovery`, `refusal` |
 //! | resolve, guard and dial | `resolve`, `dial`, `company` |
 //! | substitute | `secret`, `placeholder` |
 //! | send | `upstream`, `pool`, `translate`, `upload`, `upgrade`, `tunnel`, `passthrough` |
@@ -18,6 +18,7 @@
 mod company;
 mod connection;
 mod dial;
+mod discovery;
 mod dns;
 mod exchange;
 mod frames;
@@ -55,6 +56,7 @@ use certs::Authority;
 use policy::Policy;
 
 pub use company::Company;
+pub use discovery::{Discovery, Fetched};
 pub use listen::Listeners;
 pub use local::{Forward, InsideSocket};
 pub use log::{Event, Kind, Log, Outcome};
@@ -67,12 +69,14 @@ pub struct Config {
     pub secrets: Vec<Secret>,
     pub company: Company,
     pub log: Arc<dyn Log>,
+    pub discovery: Option<Arc<dyn Discovery>>,
 }
 
 pub struct Proxy {
     policy: Arc<Policy>,
     secrets: Vec<Secret>,
     log: Arc<dyn Log>,
+    discovery: Option<Arc<dyn Discovery>>,
     company: Company,
     names: dns::Names,
     tls: tls::Tls,
@@ -83,11 +87,12 @@ pub struct Proxy {
 
 impl Proxy {
     /// Reads and computes nothing: each part is set up when a request first needs it.
-    pub fn new(Config { policy, authority, secrets, company, log }: Config) -> Arc<Self> {
+    pub fn new(Config { policy, authority, secrets, company, log, discovery }: Config) -> Arc<Self> {
         Arc::new(Self {
             policy,
             secrets,
             log,
+            discovery,
             company,
             names: Default::default(),
             tls: tls::Tls::new(authority),

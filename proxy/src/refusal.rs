@@ -58,8 +58,8 @@ pub fn decide(policy: &Policy, host: &Host, port: u16) -> Result<Permit, Refusal
 }
 
 /// The policy's verdict on a request.
-pub fn decide_request(
-    policy: &Policy,
+pub async fn decide_request(
+    proxy: &std::sync::Arc<crate::Proxy>,
     host: &Host,
     port: u16,
     head: &Parts,
@@ -68,7 +68,7 @@ pub fn decide_request(
     let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
     let mut request = Request::new(head.method.as_str(), target, has_body);
     head.headers.iter().for_each(|(name, value)| request.header(name.as_str(), value.as_bytes()));
-    permit(policy.decide_request(host, port, &request))
+    permit(proxy.judge(host, port, &request).await)
 }
 
 /// There is nobody to ask, so "ask" refuses.
@@ -90,6 +90,9 @@ pub fn permit(verdict: Verdict) -> Result<Permit, Refusal> {
                     "the host is in network.read_only, which admits only a git fetch, and GET and HEAD with no \
                      body, Upgrade or method override",
                 ),
+                Cause::Grant => {
+                    (Reason::ReadOnly, "the host is open for installing packages, not for publishing")
+                }
                 Cause::Ambiguous => {
                     (Reason::Ambiguous, "the host has rules, and servers could read this request in two ways")
                 }

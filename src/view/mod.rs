@@ -7,7 +7,7 @@ mod host_mounts;
 mod host_services;
 mod jdks;
 mod redact;
-mod resolve;
+pub mod resolve;
 mod seed;
 mod shell_files;
 mod system;

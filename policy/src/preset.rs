@@ -1,0 +1,85 @@
+//! `include`, and which presets are in force.
+
+use crate::{Entry, Layer, Origin, Unlisted};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Preset {
+    Packages,
+    Remotes,
+    Github,
+    Gitlab,
+}
+
+impl Preset {
+    const ALL: [Self; 4] = [Self::Packages, Self::Remotes, Self::Github, Self::Gitlab];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Packages => "preset:packages",
+            Self::Remotes => "preset:remotes",
+            Self::Github => "preset:github",
+            Self::Gitlab => "preset:gitlab",
+        }
+    }
+
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        Self::ALL.into_iter().find(|preset| preset.name() == text.trim()).ok_or_else(|| {
+            let all = Self::ALL.map(Self::name).join(", ");
+            match text.contains("preset:") {
+                true => format!("there is no `{text}`; there are: {all}"),
+                false => format!("`include` takes only presets ({all}); give another file with --policy"),
+            }
+        })
+    }
+
+    pub(crate) fn describe(self) -> String {
+        let what = match self {
+            Self::Packages => "installing from the registries that your package managers use",
+            Self::Remotes => "fetching from the project's git remotes",
+            Self::Github => "reading from GitHub",
+            Self::Gitlab => "reading from GitLab",
+        };
+        format!("allow {what} ({})", self.name())
+    }
+}
+
+/// `include` and `network.defaults`, of one layer or of all.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Presets {
+    pub included: Vec<Entry<Preset>>,
+    pub defaults: Option<bool>,
+}
+
+impl Presets {
+    pub fn extend(&mut self, later: Self) {
+        self.included.extend(later.included);
+        self.defaults = later.defaults.or(self.defaults);
+    }
+
+    pub fn describe(&self) -> Vec<String> {
+        let defaults = self.defaults.map(|on| {
+            format!(
+                "switch {} the default access to package registries and git remotes",
+                if on { "on" } else { "off" }
+            )
+        });
+        self.included.iter().map(|entry| entry.value.describe()).chain(defaults).collect()
+    }
+
+    /// Whoever refuses unlisted hosts expects their own lists to be all there is.
+    pub fn in_force(&self, preset: Preset, unlisted: Option<Unlisted>) -> Option<Origin> {
+        let by_default = matches!(preset, Preset::Packages | Preset::Remotes)
+            && self.defaults != Some(false)
+            && unlisted != Some(Unlisted::Deny);
+        let included = self.included.iter().find(|entry| entry.value == preset);
+        included
+            .map(|entry| entry.origin.clone())
+            .or_else(|| by_default.then(|| Origin::named("network.defaults")))
+    }
+}
+
+impl Layer {
+    pub fn includes(&self) -> impl Iterator<Item = Preset> {
+        self.presets.included.iter().map(|entry| entry.value)
+    }
+}
