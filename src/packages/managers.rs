@@ -46,7 +46,7 @@ const MANAGERS: [Manager; 6] = [
     },
     Manager {
         programs: &["uv"],
-        inputs: &[".config/uv", "$XDG_CONFIG_HOME/uv", "/etc/uv", "/etc/xdg/uv", "$UV_CONFIG_FILE"],
+        inputs: &[".config/uv", "$XDG_CONFIG_HOME/uv", "/etc/uv", "/etc/xdg/uv", "$UV_CONFIG_FILE", ".pyenv/versions"],
         variables: &["UV_"],
         ask: uv,
     },
@@ -188,14 +188,18 @@ fn pip(pip: &Installed) -> io::Result<Vec<(Protocol, String)>> {
     let help = pip.print("install --help")?;
     let (_, option) = help.split_once("--index-url <url>").ok_or_else(unreadable)?;
     let index = urls(option.split("--extra-index-url").next().unwrap_or(option)).take(1);
-    let extra = settings.lines().filter_map(|line| line.split_once('=')).filter(|(key, _)| {
-        let (section, name) = key.rsplit_once('.').unwrap_or_default();
-        ["global", "install", ":env:"].contains(&section) && ["extra-index-url", "find-links"].contains(&name)
+    let extra = settings.lines().filter(|line| {
+        let (section, rest) = line.split_once('.').unwrap_or_default();
+        ["global", "install", ":env:"].contains(&section)
+            && ["extra-index-url=", "find-links="].iter().any(|key| rest.starts_with(key))
     });
-    Ok(index
-        .chain(extra.flat_map(|(_, list)| urls(list)))
-        .map(|url| (Protocol::Simple, url.into()))
-        .collect())
+    Ok(index.map(|url| (Protocol::Simple, url.into())).chain(extra.flat_map(python_sources)).collect())
+}
+
+/// The addresses on one line of pip's or uv's settings.
+fn python_sources(line: &str) -> impl Iterator<Item = (Protocol, String)> {
+    let protocol = if line.contains("find-links") { Protocol::Links } else { Protocol::Simple };
+    urls(line).map(move |url| (protocol, url.into()))
 }
 
 fn uv(uv: &Installed) -> io::Result<Vec<(Protocol, String)>> {
@@ -216,7 +220,7 @@ fn uv(uv: &Installed) -> io::Result<Vec<(Protocol, String)>> {
             text = format!("{text} {}", urls(option).next().ok_or_else(unreadable)?);
         }
     }
-    Ok(urls(&text).map(|url| (Protocol::Simple, url.into())).collect())
+    Ok(text.lines().flat_map(python_sources).collect())
 }
 
 /// Stable cargo cannot print its settings, so they are read from its file.

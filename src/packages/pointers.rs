@@ -38,7 +38,7 @@ pub async fn follow(proxy: Arc<Proxy>, registry: Registry) -> io::Result<Vec<Url
             }
             release => visit.redirects(&[&format!("dists/{release}/InRelease")]).await,
         },
-        Protocol::GoSums | Protocol::Git => Ok(Vec::new()),
+        Protocol::GoSums | Protocol::Git | Protocol::Links => Ok(Vec::new()),
     }
 }
 
@@ -85,19 +85,22 @@ impl Visit {
         ending: &str,
         link: fn(&str, &str) -> Option<String>,
     ) -> io::Result<Vec<Url>> {
-        let (mut seen, mut agreed) = (Vec::new(), Vec::new());
+        let (mut pages, mut files) = (Vec::new(), Vec::new());
         for package in packages {
-            let (mut trail, page) =
+            let (trail, page) =
                 self.trail(self.at(&format!("{package}{ending}"))?, MAX_DOCUMENT_BYTES).await?;
             let file = link(package, &String::from_utf8_lossy(&page));
-            if let Some(file) = file.and_then(|file| trail.last()?.join(&file).ok()) {
-                trail.extend(self.trail(file, 0).await?.0);
-            }
-            let folders = Vec::from_iter(trail.iter().map(|url| folder(url, package)));
-            agreed.extend(folders.iter().filter(|folder| seen.contains(*folder)).cloned());
-            seen.extend(folders);
+            files.extend(file.and_then(|file| Some((package, trail.last()?.join(&file).ok()?))));
+            pages.extend(trail.into_iter().map(|url| (package, url)));
         }
-        Ok(agreed)
+        // A link that stands alone is not even visited.
+        let agreed = shared(&files);
+        for (package, file) in
+            files.into_iter().filter(|(package, file)| agreed.contains(&folder(file, package)))
+        {
+            pages.extend(self.trail(file, 0).await?.0.into_iter().map(|url| (package, url)));
+        }
+        Ok(shared(&pages))
     }
 
     /// `dl` in config.json is the operator's own word.
@@ -124,6 +127,14 @@ impl Visit {
         }
         Ok(folders)
     }
+}
+
+/// The folders that hold files of more than one package.
+fn shared(files: &[(&str, Url)]) -> Vec<Url> {
+    let folders = Vec::from_iter(files.iter().map(|(package, file)| (package, folder(file, package))));
+    let seconded =
+        folders.iter().filter(|one| folders.iter().any(|other| one.0 != other.0 && one.1 == other.1));
+    seconded.map(|(_, folder)| folder.clone()).collect()
 }
 
 /// The folder that holds all such files: what comes before `name` in the path, or else the first segment. A

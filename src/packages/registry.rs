@@ -14,6 +14,8 @@ pub enum Protocol {
     Npm,
     /// Python's simple index.
     Simple,
+    /// The folder of a Python `find-links` page.
+    Links,
     /// cargo's sparse index.
     Cargo,
     /// cargo's older index, a git repository.
@@ -40,6 +42,9 @@ impl Registry {
         let mut url = Url::parse(url).ok()?;
         url.set_username("").and(url.set_password(None)).ok()?;
         url.set_query(None);
+        if protocol == Protocol::Links {
+            url = url.join(".").ok()?;
+        }
         url.path_segments_mut().ok()?.pop_if_empty().push("");
         Some(Self { manager: manager.into(), protocol, url, downloads: None })
     }
@@ -48,8 +53,8 @@ impl Registry {
         let (path, origin) = (self.url.path(), self.origin("registry"));
         let mut access = vec![match self.protocol {
             Protocol::Git => Access::Fetch(path.into()),
-            // apt's repositories often share a host with strangers', and keep all their files in one folder.
-            Protocol::Apt => Access::Read(path.into()),
+            // These often share a host with strangers', and keep all their files in one folder.
+            Protocol::Apt | Protocol::Links => Access::Read(path.into()),
             _ => Access::Read("/".into()),
         }];
         if self.protocol == Protocol::Npm {

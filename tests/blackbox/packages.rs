@@ -24,7 +24,10 @@ fn publish(w: &World, path: &str, content: impl AsRef<[u8]>) {
 /// No host heard anything but reads, and the stranger was not even looked up.
 #[track_caller]
 fn assert_only_read(w: &World) {
-    let writes = w.requests().into_iter().filter(|r| r.method != "GET" && !r.target.contains("/security/"));
+    let writes = w
+        .requests()
+        .into_iter()
+        .filter(|r| !matches!(&*r.method, "GET" | "HEAD") && !r.target.contains("/security/"));
     assert_eq!(writes.map(|request| request.target).collect::<Vec<_>>(), [""; 0]);
     assert_lacks(&w.questions().join("\n"), "stranger");
 }
@@ -104,6 +107,10 @@ fn pip_installs_from_the_users_index_and_not_the_projects() {
         assert_ne!(w.jailed(&[], install).env("PIP_CONFIG_FILE", "/home/dev/project/pip.conf").run().code, 0);
         w.jail(&[], install).success();
         assert!(w.exists("out/demo-1.0.dist-info"));
+        let pages =
+            ["simple/six/", "theirs/"].map(|path| status(&format!("https://links.example.com/{path}")));
+        let links = "https://links.example.com/simple/six/index.html";
+        assert_eq!(w.jailed(&[], &pages.concat()).env("PIP_FIND_LINKS", links).run().stdout, "200 403 ");
         assert_eq!(
             w.jail(&[], &status("-F content=@file.txt https://python.example.com/legacy/")).stdout,
             "403 "
@@ -303,7 +310,7 @@ fn managers_are_asked_late_once_and_never_where_the_jail_can_write() {
             w.write(format!("{folder}/npm"), script);
             w.chmod(format!("{folder}/npm"), 0o755);
         }
-        let path = w.outside("printf %s ~/project/bin:~/bin:$PATH");
+        let path = w.outside("printf %s $HOME/project/bin:$HOME/bin:$PATH");
         w.set_env("PATH", &path);
         w.write("~/.npmrc", "first");
         w.jail(&["--allow", "www.example.com"], "curl -s https://www.example.com/").success();
