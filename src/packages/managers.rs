@@ -20,6 +20,9 @@ const MAX_CONFIG_BYTES: usize = 1 << 20;
 /// Of one folder of settings, such as apt's list of sources.
 const MAX_CONFIG_FILES: usize = 1024;
 
+/// The URL of each registry that a manager names.
+type Answer = io::Result<Vec<(Protocol, String)>>;
+
 pub struct Manager {
     /// The first that is installed is asked.
     programs: &'static [&'static str],
@@ -27,7 +30,7 @@ pub struct Manager {
     inputs: &'static [&'static str],
     /// How the names of its variables start, in upper case.
     variables: &'static [&'static str],
-    ask: fn(&Installed) -> io::Result<Vec<(Protocol, String)>>,
+    ask: fn(&Installed) -> Answer,
 }
 
 #[rustfmt::skip]
@@ -168,7 +171,7 @@ fn urls(text: &str) -> impl Iterator<Item = &str> {
     pieces.filter(|word| word.starts_with("https://") || word.starts_with("http://"))
 }
 
-fn npm(npm: &Installed) -> io::Result<Vec<(Protocol, String)>> {
+fn npm(npm: &Installed) -> Answer {
     let mut command = npm.command("config list --json --no-update-notifier --logs-max=0");
     // `npm run` and npx export the project's own .npmrc as variables.
     if npm.variables().any(|(name, _)| name == "npm_command") {
@@ -182,7 +185,7 @@ fn npm(npm: &Installed) -> io::Result<Vec<(Protocol, String)>> {
     Ok(registries.filter_map(|(_, url)| Some((Protocol::Npm, url.as_str()?.into()))).collect())
 }
 
-fn pip(pip: &Installed) -> io::Result<Vec<(Protocol, String)>> {
+fn pip(pip: &Installed) -> Answer {
     let settings = pip.print("config list")?;
     // The help shows the index in force, whether it is configured or built in.
     let help = pip.print("install --help")?;
@@ -202,7 +205,7 @@ fn python_sources(line: &str) -> impl Iterator<Item = (Protocol, String)> {
     urls(line).map(move |url| (protocol, url.into()))
 }
 
-fn uv(uv: &Installed) -> io::Result<Vec<(Protocol, String)>> {
+fn uv(uv: &Installed) -> Answer {
     // Compiling no requirements prints the indexes and nothing else. It needs a Python, which the help does not.
     let compile =
         "pip compile - --emit-index-url --emit-find-links --no-header --offline --no-cache --system";
@@ -224,7 +227,7 @@ fn uv(uv: &Installed) -> io::Result<Vec<(Protocol, String)>> {
 }
 
 /// Stable cargo cannot print its settings, so they are read from its file.
-fn cargo(cargo: &Installed) -> io::Result<Vec<(Protocol, String)>> {
+fn cargo(cargo: &Installed) -> Answer {
     let home = cargo.folder("CARGO_HOME").unwrap_or_else(|| cargo.home.join(".cargo"));
     let read = |name| store::read(&home.join(name), MAX_CONFIG_BYTES).transpose();
     let bytes = read("config").or_else(|| read("config.toml")).transpose()?.unwrap_or_default();
@@ -261,7 +264,7 @@ fn cargo_default(cargo: &Installed) -> io::Result<String> {
     urls(&complaint).find_map(|url| url.strip_suffix("config.json")).map(str::to_owned).ok_or_else(unreadable)
 }
 
-fn go(go: &Installed) -> io::Result<Vec<(Protocol, String)>> {
+fn go(go: &Installed) -> Answer {
     let text = go.print("env GOPROXY GOSUMDB")?;
     let (proxies, sums) = text.split_once('\n').ok_or_else(unreadable)?;
     // Either may be a bare name. `direct` and `off` have no dot.
@@ -275,7 +278,7 @@ fn go(go: &Installed) -> io::Result<Vec<(Protocol, String)>> {
     Ok(proxies.chain(sums.map(|url| (Protocol::GoSums, url))).collect())
 }
 
-fn apt(apt: &Installed) -> io::Result<Vec<(Protocol, String)>> {
+fn apt(apt: &Installed) -> Answer {
     let text = apt.print("indextargets --no-release-info --format $(REPO_URI)\t$(RELEASE)")?;
     let mut found = Vec::new();
     for (source, release) in text.lines().filter_map(|line| line.split_once('\t')) {
