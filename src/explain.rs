@@ -77,6 +77,7 @@ fn judge(
         policy: policy.clone(),
         authority: Arc::new(certs::Authority::new()?),
         secrets: Vec::new(),
+        vault: proxy::Vault::new(b""),
         company: proxy::Company::new(|name| Some(std::env::var_os(name)?.to_string_lossy().into())),
         log: Arc::new(Record { file: None, notices: notices.clone() }),
     });

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use certs::Authority;
 use jail::{Command, Init, Plan, Signals};
-use proxy::{Company, Config, Listeners, Proxy};
+use proxy::{Company, Config, Listeners, Proxy, Vault};
 
 use crate::cli::RunOptions;
 use crate::defaults::Defaults;
@@ -33,7 +33,8 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let argv = if options.command.is_empty() { vec![shell()] } else { options.command.clone() };
     let policy = Arc::new(layers::load(&places, &options.policy, Some(&argv[0]))?);
     let home_layer = HomeLayer::open(&places)?;
-    let (secrets, for_proxy) = Secrets::read(&policy, home_layer.salt())?;
+    let vault = Vault::new(home_layer.salt());
+    let (secrets, for_proxy) = Secrets::read(&policy, &vault)?;
     let mut environment = Environment::build(&policy, &options.env, &secrets)?;
     let authority = Arc::new(Authority::new()?);
 
@@ -67,8 +68,15 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let log = Arc::new(Record { file: log, notices: notices.clone() });
     let company = Company::new(|name| Some(std::env::var_os(name)?.to_string_lossy().into()));
     let defaults = Arc::new(Defaults::new(&places, &policy, &remotes, &notices));
-    let proxy =
-        Proxy::new(Config { discovery: Some(defaults), policy, authority, secrets: for_proxy, company, log });
+    let proxy = Proxy::new(Config {
+        discovery: Some(defaults),
+        policy,
+        authority,
+        secrets: for_proxy,
+        vault,
+        company,
+        log,
+    });
     let (proxy, listeners) = ProxyThread::start(proxy).context("cannot start the proxy")?;
     let signals = Signals::catch()?;
     let place = plan.command.terminal;

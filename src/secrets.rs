@@ -4,8 +4,7 @@ use std::env::{self, VarError};
 
 use anyhow::{Context, Result, bail};
 use policy::{Policy, Source};
-use proxy::Secret;
-use secrecy::{ExposeSecret, SecretString};
+use proxy::{Secret, Value, Vault};
 
 use crate::sensitive;
 
@@ -14,7 +13,7 @@ pub struct Held {
     /// The variable that it was read from.
     pub source: String,
     pub placeholder: String,
-    value: SecretString,
+    value: std::sync::Arc<Value>,
 }
 
 #[derive(Default)]
@@ -22,12 +21,14 @@ pub struct Secrets(pub Vec<Held>);
 
 impl Secrets {
     /// Also returns the proxy's copies.
-    pub fn read(policy: &Policy, salt: &[u8]) -> Result<(Self, Vec<Secret>)> {
+    pub fn read(policy: &Policy, vault: &Vault) -> Result<(Self, Vec<Secret>)> {
         let (mut held, mut for_proxy) = (Vec::new(), Vec::new());
         for rule in policy.secrets() {
             let (Source::Env(source), name, origin) = (&rule.from, &rule.name, &rule.origin);
             let value = match env::var(source) {
-                Ok(value) if !value.trim().is_empty() => SecretString::from(value.trim()),
+                Ok(value) if !value.trim().is_empty() => {
+                    vault.hold(name, &value).with_context(|| origin.to_string())?
+                }
                 Err(VarError::NotUnicode(_)) => bail!("{origin}: the secret {name} in ${source} is not text"),
                 _ if rule.optional => continue,
                 _ => bail!(
@@ -35,8 +36,7 @@ impl Secrets {
                      Set it, or add `optional = true`"
                 ),
             };
-            let secret =
-                Secret::new(rule.clone(), value.clone(), salt).with_context(|| origin.to_string())?;
+            let secret = Secret::new(rule.clone(), value.clone());
             let placeholder = secret.placeholder().to_owned();
             held.push(Held { name: name.clone(), source: source.clone(), placeholder, value });
             for_proxy.push(secret);
@@ -55,7 +55,7 @@ impl Secrets {
     /// `text` with a placeholder for each real value.
     pub fn conceal(&self, mut text: Vec<u8>) -> Vec<u8> {
         for Held { value, placeholder, .. } in &self.0 {
-            text = sensitive::replace(text, value.expose_secret().as_bytes(), placeholder.as_bytes());
+            text = sensitive::replace(text, value.expose().as_bytes(), placeholder.as_bytes());
         }
         text
     }

@@ -10,7 +10,7 @@ use hyper::{Method, Request, Response, StatusCode};
 
 use crate::connection::Connection;
 use crate::log::Record;
-use crate::refusal::{Refusal, decide_request};
+use crate::refusal::{Reason, Refusal, decide_request};
 use crate::reply::{self, Exposure, ReplyBody};
 use crate::{request, upgrade, upload};
 
@@ -54,13 +54,15 @@ async fn forward<'a>(
     let bound = proxy.binds(host, *port);
     let inspected = bound || proxy.policy.inspects(host, *port);
     let offer = upgrade::offer(&mut head, inspected)?;
-    let scrubber = proxy.scrubbers()?.on(bound);
 
     let link = upstream.link(&permit).await?;
 
     for secret in &proxy.secrets {
         if let Some(permit) = secret.rule().permit(&permit, *tls, head.method.as_str(), head.uri.path())
-            && secret.substitute(permit, &mut head.headers)
+            && secret
+                .substitute(permit, proxy, &mut head.headers)
+                .await
+                .map_err(|error| Refusal::new(Reason::Upstream, error.to_string()))?
         {
             let name = secret.name();
             record.secret =
@@ -79,6 +81,9 @@ async fn forward<'a>(
     proxy.company.address(&permit, &mut head)?;
     let mut response = upstream.send(&permit, link, head, body).await?;
     proxy.company.check_reply(&permit, &response)?;
+    // Only now, since the vault may have gained a value while the reply was awaited.
+    let scrubber = proxy.vault.scrubber(bound)?;
+    let scrubber = scrubber.as_ref();
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         upgrade::accept(&mut response, offer, inspected, scrubber)?;
     }

@@ -10,7 +10,7 @@
 //! | read requests | `http1`, `framing`, `http2` |
 //! | decide | `exchange`, `request`, `discovery`, `refusal` |
 //! | resolve, guard and dial | `resolve`, `dial`, `company` |
-//! | substitute | `secret`, `placeholder` |
+//! | substitute | `secret`, `vault`, `placeholder` |
 //! | send | `upstream`, `pool`, `translate`, `upload`, `upgrade`, `tunnel`, `passthrough` |
 //! | scrub the reply | `reply`, `scrub`, `gzip`, `grpc`, `websocket`, `frames` |
 //! | log | `log` |
@@ -48,9 +48,10 @@ mod tunnel;
 mod upgrade;
 mod upload;
 mod upstream;
+mod vault;
 mod websocket;
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use certs::Authority;
 use policy::Policy;
@@ -61,12 +62,14 @@ pub use listen::Listeners;
 pub use local::{Forward, InsideSocket};
 pub use log::{Event, Kind, Log, Outcome};
 pub use refusal::{Reason, Refusal, permit, place};
-pub use secret::{Secret, SecretError};
+pub use secret::{Secret, Supply, Supplying};
+pub use vault::{SecretError, Value, Vault};
 
 pub struct Config {
     pub policy: Arc<Policy>,
     pub authority: Arc<Authority>,
     pub secrets: Vec<Secret>,
+    pub vault: Arc<Vault>,
     pub company: Company,
     pub log: Arc<dyn Log>,
     pub discovery: Option<Arc<dyn Discovery>>,
@@ -82,12 +85,12 @@ pub struct Proxy {
     tls: tls::Tls,
     resolver: resolve::Resolver,
     idle: pool::Pool,
-    scrubbers: OnceLock<Result<scrub::Scrubbers, aho_corasick::BuildError>>,
+    vault: Arc<Vault>,
 }
 
 impl Proxy {
     /// Reads and computes nothing: each part is set up when a request first needs it.
-    pub fn new(Config { policy, authority, secrets, company, log, discovery }: Config) -> Arc<Self> {
+    pub fn new(Config { policy, authority, secrets, vault, company, log, discovery }: Config) -> Arc<Self> {
         Arc::new(Self {
             policy,
             secrets,
@@ -98,13 +101,12 @@ impl Proxy {
             tls: tls::Tls::new(authority),
             resolver: Default::default(),
             idle: Default::default(),
-            scrubbers: OnceLock::new(),
+            vault,
         })
     }
 
-    fn scrubbers(&self) -> Result<&scrub::Scrubbers, refusal::Refusal> {
-        let built = self.scrubbers.get_or_init(|| scrub::Scrubbers::new(&self.secrets));
-        built.as_ref().map_err(|error| refusal::Refusal::upstream("cannot scrub replies", error))
+    pub fn vault(&self) -> &Vault {
+        &self.vault
     }
 
     /// Whether any secret may be sent to this destination.

@@ -70,6 +70,8 @@ pub const MIN_SECRET_BYTES: usize = 4;
 /// Shorter values could occur by chance or be guessed, so they are scrubbed only on bound hosts.
 pub const DISTINCT_SECRET_BYTES: usize = 16;
 pub const MAX_SECRET_BYTES: usize = 16 << 10;
+/// A token that has been replaced this often is long expired, and is no longer scrubbed.
+pub const MAX_VALUES_OF_A_SECRET: usize = 64;
 /// One step of decompression, whatever the ratio. It fits one stored block of deflate.
 pub const INFLATE_STEP_BYTES: usize = 32 << 10;
 /// Of a method or a path.

@@ -95,9 +95,9 @@ impl<'a> Record<'a> {
 
     /// Text from the jail or an upstream, with no real value in it and of bounded length.
     fn clean<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        let Ok(scrubbers) = self.proxy.scrubbers() else { return Cow::Borrowed("") };
+        let Ok(scrubber) = self.proxy.vault.scrubber(true) else { return Cow::Borrowed("") };
         let end = |text: &str| (0..=MAX_LOGGED_BYTES).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
-        match scrubbers.on(true).and_then(|scrubber| scrubber.replace(text.as_bytes())) {
+        match scrubber.and_then(|scrubber| scrubber.replace(text.as_bytes())) {
             None if text.len() <= MAX_LOGGED_BYTES => Cow::Borrowed(text),
             None => Cow::Borrowed(&text[..end(text)]),
             Some(scrubbed) => {

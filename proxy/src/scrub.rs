@@ -6,9 +6,10 @@ use aho_corasick::{AhoCorasick, BuildError, MatchKind};
 use bytes::Bytes;
 use hyper::header::{HeaderMap, HeaderValue};
 
-use crate::Secret;
+use crate::Value;
 use crate::limits::DISTINCT_SECRET_BYTES;
 use crate::request::remove_headers;
+use crate::secret::forms;
 
 pub struct Scrubbers {
     all: Option<Arc<Scrubber>>,
@@ -16,8 +17,8 @@ pub struct Scrubbers {
 }
 
 impl Scrubbers {
-    pub fn new(secrets: &[Secret]) -> Result<Self, BuildError> {
-        let is_distinct = |secret: &&Secret| secret.placeholder().len() >= DISTINCT_SECRET_BYTES;
+    pub fn new(secrets: &[Arc<Value>]) -> Result<Self, BuildError> {
+        let is_distinct = |secret: &&Arc<Value>| secret.shown().len() >= DISTINCT_SECRET_BYTES;
         let all = Scrubber::new(secrets.iter())?;
         let distinct = match secrets.iter().all(|secret| is_distinct(&secret)) {
             true => all.clone(),
@@ -48,12 +49,13 @@ struct Form {
 }
 
 impl Scrubber {
-    fn new<'a>(secrets: impl Iterator<Item = &'a Secret>) -> Result<Option<Arc<Self>>, BuildError> {
+    fn new<'a>(secrets: impl Iterator<Item = &'a Arc<Value>>) -> Result<Option<Arc<Self>>, BuildError> {
         let form = |(real, placeholder): (Vec<u8>, Vec<u8>)| {
             let shared = real.iter().zip(&placeholder).take_while(|(real, shown)| real == shown).count();
             Form { real, placeholder, telling: shared.max(1) }
         };
-        let forms: Vec<Form> = secrets.flat_map(Secret::forms).map(form).collect();
+        let pairs = |value: &Arc<Value>| forms(value.expose()).into_iter().zip(forms(value.shown()));
+        let forms: Vec<Form> = secrets.flat_map(pairs).map(form).collect();
         let Some(longest) = forms.iter().map(|form| form.real.len()).max() else { return Ok(None) };
         let reals = || forms.iter().map(|form| &form.real);
         let mut plausible = std::array::from_fn(|byte| (byte as u8).is_ascii_alphanumeric());

@@ -1,56 +1,49 @@
-//! A held credential, and the one place where it is put into a request.
+//! A bound credential, and the one place where it is put into a request.
+
+use std::pin::Pin;
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
-use hyper::header::{Entry, HeaderMap, HeaderName, HeaderValue};
+use hyper::header::{Entry, HeaderMap, HeaderValue};
 use policy::{SecretPermit, SecretRule};
-use secrecy::{ExposeSecret, SecretString};
 
-use crate::limits::{MAX_SECRET_BYTES, MIN_SECRET_BYTES};
-use crate::placeholder::placeholder;
+use crate::{Proxy, SecretError, Value};
 
-/// It has no `Debug`, `Display` or `Serialize`, so it cannot be printed by mistake.
-pub struct Secret {
-    rule: SecretRule,
-    header: HeaderName,
-    value: SecretString,
-    placeholder: String,
+pub type Supplying<'a> = Pin<Box<dyn Future<Output = Result<Arc<Value>, SecretError>> + Send + 'a>>;
+
+/// The source of a value that is slow to read, or that changes.
+pub trait Supply: Send + Sync {
+    /// Called on the proxy's thread for each request that carries the placeholder, so it must cache, and must
+    /// do anything slow elsewhere. The value comes from [`Proxy::vault`].
+    fn value<'a>(&'a self, proxy: &'a Arc<Proxy>) -> Supplying<'a>;
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("the secret {name} {problem}")]
-pub struct SecretError {
-    name: String,
-    problem: String,
+pub struct Secret {
+    rule: SecretRule,
+    placeholder: String,
+    source: Source,
+}
+
+enum Source {
+    Fixed(Arc<Value>),
+    Supplied(Arc<dyn Supply>),
 }
 
 impl Secret {
-    /// The same `salt` gives the same placeholder. White space around the value is dropped.
-    pub fn new(rule: SecretRule, value: SecretString, salt: &[u8]) -> Result<Self, SecretError> {
-        let fail = |problem: &str| SecretError { name: rule.name.clone(), problem: problem.into() };
-        let value = value.expose_secret().trim();
-        if value.is_empty() {
-            return Err(fail("is empty; give it a value"));
-        }
-        if !(MIN_SECRET_BYTES..=MAX_SECRET_BYTES).contains(&value.len()) {
-            return Err(fail(&format!(
-                "must have {MIN_SECRET_BYTES} to {MAX_SECRET_BYTES} bytes; check its value"
-            )));
-        }
-        if value.contains(char::is_control) {
-            return Err(fail(
-                "holds a line break or control character, which no header can carry; check its value",
-            ));
-        }
-        let header = HeaderName::try_from(&rule.header).map_err(|_| fail("names an invalid header"))?;
-        Ok(Self { placeholder: placeholder(&rule.name, value, salt), value: value.into(), header, rule })
+    pub fn new(rule: SecretRule, value: Arc<Value>) -> Self {
+        Self { rule, placeholder: value.shown().into(), source: Source::Fixed(value) }
+    }
+
+    pub fn supplied(rule: SecretRule, placeholder: String, supply: Arc<dyn Supply>) -> Self {
+        Self { rule, placeholder, source: Source::Supplied(supply) }
     }
 
     pub fn name(&self) -> &str {
         &self.rule.name
     }
 
-    /// What the jail sees. It has as many bytes as the value.
+    /// What the jail holds.
     pub fn placeholder(&self) -> &str {
         &self.placeholder
     }
@@ -60,25 +53,42 @@ impl Secret {
     }
 
     /// Puts the value where the declared header holds the placeholder, and says whether it did.
-    pub(crate) fn substitute(&self, permit: SecretPermit, headers: &mut HeaderMap) -> bool {
+    pub(crate) async fn substitute(
+        &self,
+        permit: SecretPermit<'_>,
+        proxy: &Arc<Proxy>,
+        headers: &mut HeaderMap,
+    ) -> Result<bool, SecretError> {
+        let header = self.rule.header.as_str();
         if !std::ptr::eq(permit.rule(), &self.rule) {
-            return false;
+            return Ok(false);
         }
-        let Ok(Entry::Occupied(mut lines)) = headers.try_entry(&self.header) else { return false };
+        let value = match &self.source {
+            Source::Fixed(value) => value.clone(),
+            Source::Supplied(supply)
+                if headers.get_all(header).iter().any(|line| self.swap(line.as_bytes(), b"").is_some()) =>
+            {
+                supply.value(proxy).await?
+            }
+            Source::Supplied(_) => return Ok(false),
+        };
+        let Ok(Entry::Occupied(mut lines)) = headers.try_entry(header) else { return Ok(false) };
         let mut swapped = false;
         for line in lines.iter_mut() {
-            if let Some(Ok(real)) = self.swap(line.as_bytes()).map(HeaderValue::try_from) {
+            if let Some(Ok(real)) =
+                self.swap(line.as_bytes(), value.expose().as_bytes()).map(HeaderValue::try_from)
+            {
                 *line = real;
                 line.set_sensitive(true);
                 swapped = true;
             }
         }
-        swapped
+        Ok(swapped)
     }
 
     /// The placeholder must be the whole credential: amid other text, a server might store or echo it.
-    fn swap(&self, line: &[u8]) -> Option<Vec<u8>> {
-        let (placeholder, value) = (self.placeholder.as_bytes(), self.value.expose_secret().as_bytes());
+    fn swap(&self, line: &[u8], value: &[u8]) -> Option<Vec<u8>> {
+        let placeholder = self.placeholder.as_bytes();
         if line == placeholder {
             return Some(value.into());
         }
@@ -99,15 +109,10 @@ impl Secret {
         parts.iter_mut().filter(|part| **part == placeholder).for_each(|part| *part = value);
         Some([lead, STANDARD.encode(parts.join(&b':')).as_bytes()].concat())
     }
-
-    /// Each form in which the value can come back, with the same form of the placeholder.
-    pub(crate) fn forms(&self) -> impl Iterator<Item = (Vec<u8>, Vec<u8>)> {
-        forms(self.value.expose_secret()).into_iter().zip(forms(&self.placeholder))
-    }
 }
 
 /// The text itself, and as it appears within Basic credentials after a user name of any length.
-fn forms(text: &str) -> Vec<Vec<u8>> {
+pub(crate) fn forms(text: &str) -> Vec<Vec<u8>> {
     // A base64 character that shares bits with an unknown neighbour is left out.
     let encoded = |offset: usize, known: String, is_last: bool| {
         let bytes = [&[0; 2][..offset], known.as_bytes()].concat();

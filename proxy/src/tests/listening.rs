@@ -21,6 +21,7 @@ async fn every_listener_answers() {
         policy: policy("").into(),
         authority,
         secrets: Vec::new(),
+        vault: crate::Vault::new(b""),
         company: Default::default(),
         log: log.clone(),
     });

@@ -15,6 +15,8 @@ fn policy(text: &str) -> Policy {
     Policy::new(vec![Layer::parse("policy.toml", text).unwrap()]).unwrap()
 }
 
-fn secret(policy: &Policy, value: &str) -> Secret {
-    Secret::new(policy.secrets()[0].clone(), value.into(), b"salt").unwrap()
+fn secret(vault: &crate::Vault, policy: &Policy, value: &str) -> Secret {
+    let rule = policy.secrets()[0].clone();
+    let value = vault.hold(&rule.name, value).unwrap();
+    Secret::new(rule, value)
 }

@@ -61,7 +61,8 @@ impl Rig {
         ];
         let (port, front_port) = (server.local_addr().unwrap().port(), front.local_addr().unwrap().port());
         let policy = Arc::new(policy(&text.replace("PORT", &port.to_string())));
-        let secrets = Vec::from_iter(policy.secrets().first().map(|_| secret(&policy, KEY)));
+        let vault = crate::Vault::new(b"salt");
+        let secrets = Vec::from_iter(policy.secrets().first().map(|_| secret(&vault, &policy, KEY)));
         let placeholder = secrets.iter().map(|secret| secret.placeholder()).collect();
         let [authority, issuer] = [(); 2].map(|()| Arc::new(Authority::new().unwrap()));
         let [log, seen] = [(); 2].map(|()| Arc::new(Lines::default()));
@@ -70,6 +71,7 @@ impl Rig {
             policy,
             authority: authority.clone(),
             secrets,
+            vault,
             company: Default::default(),
             log: log.clone(),
         });

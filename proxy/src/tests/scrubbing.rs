@@ -1,11 +1,11 @@
 use bytes::Bytes;
 
-use super::{KEY, policy, secret};
-use crate::Secret;
+use super::KEY;
 use crate::scrub::Scrubbers;
+use crate::{Value, Vault};
 
-fn secrets<const N: usize>(values: [&str; N]) -> [Secret; N] {
-    values.map(|value| secret(&policy(&format!("secret.K{}.hosts = 'a'", value.len())), value))
+fn secrets<const N: usize>(values: [&str; N]) -> [std::sync::Arc<Value>; N] {
+    values.map(|value| Vault::new(b"salt").hold(&format!("K{}", value.len()), value).unwrap())
 }
 
 #[test]
@@ -14,7 +14,8 @@ fn no_split_lets_a_value_through() {
     let held = secrets([KEY, &longer, "pass word!"]);
     let scrubbers = Scrubbers::new(&held).unwrap();
     let text = |[a, b, c]: [&str; 3]| format!("sk-{a}{b} sk-ant {c}{a}\n");
-    let (real, shown) = (text([KEY, &longer, "pass word!"]), text(held.each_ref().map(Secret::placeholder)));
+    let (real, shown) =
+        (text([KEY, &longer, "pass word!"]), text(held.each_ref().map(|value| value.shown())));
     for size in 1..real.len() {
         let mut carry = Vec::new();
         let pass = |piece| scrubbers.on(true).unwrap().piece(&mut carry, Bytes::copy_from_slice(piece));
@@ -39,8 +40,7 @@ fn what_is_held_back_tells_nothing_of_the_value() {
 #[test]
 fn an_unusable_value_is_named_but_not_shown() {
     for value in [" \n", "xyz", "first\nsecond"] {
-        let rule = policy("secret.TOKEN.hosts = 'a'").secrets()[0].clone();
-        let error = Secret::new(rule, value.into(), b"").err().unwrap().to_string();
+        let error = Vault::new(b"").hold("TOKEN", value).err().unwrap().to_string();
         assert!(error.contains("TOKEN") && !error.contains(value), "{error}");
     }
 }

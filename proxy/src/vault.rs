@@ -1,0 +1,119 @@
+//! Every real value that the supervisor has seen in this run, so that none of them goes back to the jail.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::limits::{MAX_SECRET_BYTES, MAX_VALUES_OF_A_SECRET, MIN_SECRET_BYTES};
+use crate::lock;
+use crate::placeholder::placeholder;
+use crate::refusal::Refusal;
+use crate::scrub::{Scrubber, Scrubbers};
+
+/// A real value. It has no `Debug`, `Display` or `Serialize`, so it cannot be printed by mistake.
+pub struct Value {
+    name: String,
+    real: SecretString,
+    shown: String,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the secret {name} {problem}")]
+pub struct SecretError {
+    name: String,
+    problem: String,
+}
+
+impl SecretError {
+    /// `problem` completes "the secret NAME ...". The jail reads it, so it must hold no value.
+    pub fn new(name: &str, problem: impl Into<String>) -> Self {
+        Self { name: name.into(), problem: problem.into() }
+    }
+}
+
+impl Value {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// What stands for the value in the jail. It has as many bytes.
+    pub fn shown(&self) -> &str {
+        &self.shown
+    }
+
+    pub fn expose(&self) -> &str {
+        self.real.expose_secret()
+    }
+}
+
+pub struct Vault {
+    salt: Vec<u8>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Oldest first.
+    values: VecDeque<Arc<Value>>,
+    /// Built when first needed after a change.
+    scrubbers: Option<Scrubbers>,
+}
+
+impl Vault {
+    /// The same `salt` gives the same placeholders.
+    pub fn new(salt: &[u8]) -> Arc<Self> {
+        Arc::new(Self { salt: salt.into(), state: Mutex::default() })
+    }
+
+    /// The only way to make a [`Value`], so that whatever can be sent is also scrubbed. White space around
+    /// `real` is dropped.
+    pub fn hold(&self, name: &str, real: &str) -> Result<Arc<Value>, SecretError> {
+        let (real, fail) = (real.trim(), |problem: &str| Err(SecretError::new(name, problem)));
+        if real.is_empty() {
+            return fail("is empty; give it a value");
+        }
+        if !(MIN_SECRET_BYTES..=MAX_SECRET_BYTES).contains(&real.len()) {
+            return fail(&format!(
+                "must have {MIN_SECRET_BYTES} to {MAX_SECRET_BYTES} bytes; check its value"
+            ));
+        }
+        if real.contains(char::is_control) {
+            return fail(
+                "holds a line break or control character, which no header can carry; check its value",
+            );
+        }
+        let mut state = lock(&self.state);
+        let earlier = || state.values.iter().enumerate().filter(|(_, value)| value.name == name);
+        if let Some((_, known)) = earlier().find(|(_, value)| value.expose() == real) {
+            return Ok(known.clone());
+        }
+        if let Some((oldest, _)) = earlier().next().filter(|_| earlier().count() >= MAX_VALUES_OF_A_SECRET) {
+            state.values.remove(oldest);
+        }
+        let value =
+            Arc::new(Value { name: name.into(), real: real.into(), shown: self.placeholder(name, real) });
+        state.values.push_back(value.clone());
+        state.scrubbers = None;
+        Ok(value)
+    }
+
+    /// The placeholder of any value that has the prefix, length and alphabet of `shaped_like`.
+    pub fn placeholder(&self, name: &str, shaped_like: &str) -> String {
+        placeholder(name, shaped_like, &self.salt)
+    }
+
+    pub fn values(&self) -> Vec<Arc<Value>> {
+        lock(&self.state).values.iter().cloned().collect()
+    }
+
+    /// The scrubber for a host that is bound to some secret, or to none.
+    pub(crate) fn scrubber(&self, bound: bool) -> Result<Option<Arc<Scrubber>>, Refusal> {
+        let State { values, scrubbers } = &mut *lock(&self.state);
+        if scrubbers.is_none() {
+            let built = Scrubbers::new(values.make_contiguous());
+            *scrubbers = Some(built.map_err(|error| Refusal::upstream("cannot scrub replies", &error))?);
+        }
+        Ok(scrubbers.as_ref().and_then(|scrubbers| scrubbers.on(bound)).cloned())
+    }
+}
