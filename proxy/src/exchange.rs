@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use http_body_util::Either;
-use hyper::body::{Body, Incoming};
+use hyper::body::Incoming;
 use hyper::header::EXPECT;
 use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode};
@@ -12,6 +12,7 @@ use crate::connection::Connection;
 use crate::log::Record;
 use crate::refusal::{Reason, Refusal, decide_request};
 use crate::reply::{self, Exposure, ReplyBody};
+use crate::request_body::RequestBody;
 use crate::{request, upgrade, upload};
 
 pub async fn serve(
@@ -20,7 +21,7 @@ pub async fn serve(
 ) -> Response<Either<ReplyBody, String>> {
     let Connection { proxy, host, port, .. } = connection;
     let (head, body) = request.into_parts();
-    let mut body = Some(body).filter(|body| !body.is_end_stream());
+    let mut body = RequestBody::of(body);
     let awaits_continue = body.is_some() && head.headers.contains_key(EXPECT);
     let is_head = head.method == Method::HEAD;
     let mut record = Record::new(proxy, host, *port);
@@ -42,7 +43,7 @@ pub async fn serve(
 async fn forward<'a>(
     connection: &'a Connection,
     mut head: Parts,
-    body: &mut Option<Incoming>,
+    body: &mut Option<RequestBody>,
     record: &mut Record<'a>,
 ) -> Result<Response<ReplyBody>, Refusal> {
     let Connection { proxy, host, port, tls, upstream, .. } = connection;

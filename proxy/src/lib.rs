@@ -7,14 +7,15 @@
 //! |---|---|
 //! | give each name an address, asking nobody | `dns` |
 //! | accept, and name the destination | `listen`, `connection`, `tls` |
-//! | read requests | `http1`, `framing`, `http2` |
+//! | read requests | `http1`, `framing`, `http2`, `request_body` |
 //! | decide | `exchange`, `request`, `discovery`, `refusal` |
 //! | resolve, guard and dial | `resolve`, `dial`, `company` |
 //! | substitute | `secret`, `vault`, `placeholder` |
 //! | send | `upstream`, `pool`, `translate`, `upload`, `upgrade`, `tunnel`, `passthrough` |
-//! | scrub the reply | `reply`, `scrub`, `gzip`, `grpc`, `websocket`, `frames` |
+//! | scrub the reply | `reply`, `scrub`, `coding`, `grpc`, `websocket`, `frames` |
 //! | log | `log` |
 
+mod coding;
 mod company;
 mod connection;
 mod dial;
@@ -24,7 +25,6 @@ mod exchange;
 mod frames;
 mod framing;
 mod grpc;
-mod gzip;
 mod http1;
 mod http2;
 mod limits;
@@ -37,6 +37,7 @@ mod pool;
 mod refusal;
 mod reply;
 mod request;
+mod request_body;
 mod resolve;
 mod scrub;
 mod secret;
@@ -85,6 +86,8 @@ pub struct Proxy {
     tls: tls::Tls,
     resolver: resolve::Resolver,
     idle: pool::Pool,
+    /// Turns to hold a whole request in memory.
+    gathering: Arc<tokio::sync::Semaphore>,
     vault: Arc<Vault>,
 }
 
@@ -101,6 +104,7 @@ impl Proxy {
             tls: tls::Tls::new(authority),
             resolver: Default::default(),
             idle: Default::default(),
+            gathering: tokio::sync::Semaphore::new(limits::MAX_GATHERED_AT_ONCE).into(),
             vault,
         })
     }

@@ -8,16 +8,16 @@ use std::task::{Context, Poll, ready};
 
 use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
 use hyper::ext::ReasonPhrase;
-use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, TRANSFER_ENCODING};
-use hyper::http::response::Parts;
+use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, TRANSFER_ENCODING};
+
 use hyper::{Response, StatusCode, Version};
 use tokio::time::{Sleep, sleep};
 
+use crate::coding::{Coding, Decoder, Unreadable, Wrapper};
 use crate::grpc::Messages;
-use crate::gzip::{Inflater, Wrapper};
 use crate::limits::CUT_PAUSE;
 use crate::refusal::{Reason, Refusal};
-use crate::request::{remove_headers, tokens};
+use crate::request::remove_headers;
 use crate::scrub::Scrubber;
 
 /// How near the upstream has been to a real value.
@@ -25,30 +25,10 @@ use crate::scrub::Scrubber;
 pub enum Exposure {
     /// It is never sent one, so compressed bodies pass byte for byte.
     Unbound,
-    /// It may have been sent one before, so gzip is opened.
+    /// It may have been sent one before, so compressed bodies are opened.
     Bound,
     /// This request carried one, so a body that cannot be read does not pass.
     Sent,
-}
-
-enum Coding {
-    Identity,
-    Gzip,
-    Unreadable,
-}
-
-fn coding(head: &Parts) -> Coding {
-    let is = |token: &[u8], name: &str| token.eq_ignore_ascii_case(name.as_bytes());
-    if !tokens(&head.headers, &TRANSFER_ENCODING).all(|token| is(token, "chunked")) {
-        return Coding::Unreadable;
-    }
-    let mut codings = tokens(&head.headers, &CONTENT_ENCODING).filter(|token| !is(token, "identity"));
-    let whole = head.status != StatusCode::PARTIAL_CONTENT;
-    match (codings.next(), codings.next()) {
-        (None, _) => Coding::Identity,
-        (Some(token), None) if whole && (is(token, "gzip") || is(token, "x-gzip")) => Coding::Gzip,
-        _ => Coding::Unreadable,
-    }
 }
 
 pub fn scrubbed(
@@ -73,7 +53,7 @@ pub fn scrubbed(
         source,
         scrubber: scrubber.cloned(),
         held: Vec::new(),
-        gzip: None,
+        coded: None,
         trailers: None,
     };
     let Some(scrubber) = scrubber else { return Ok(Response::from_parts(head, body)) };
@@ -85,13 +65,15 @@ pub fn scrubbed(
     {
         head.extensions.remove::<ReasonPhrase>();
     }
-    match (coding(&head), exposure) {
+    // A part of a compressed body cannot be opened.
+    let is_part = head.status == StatusCode::PARTIAL_CONTENT;
+    match (Coding::of(&head.headers), exposure) {
         _ if body.ended => {}
-        (Coding::Gzip, Exposure::Bound | Exposure::Sent) => {
+        (Ok(Some(coding)), Exposure::Bound | Exposure::Sent) if !is_part => {
             remove_headers(&mut head.headers, |name| name == CONTENT_LENGTH);
-            body.gzip = Some(Box::default());
+            body.coded = Some(Box::new((Decoder::new(coding), Wrapper::new(coding))));
         }
-        (Coding::Unreadable, Exposure::Sent) => {
+        (Ok(Some(_)) | Err(Unreadable), Exposure::Sent) => {
             let detail =
                 "its reply is in an encoding that was not asked for and cannot be checked for the key";
             return Err(Refusal::new(Reason::Upstream, detail));
@@ -111,7 +93,7 @@ pub struct ReplyBody {
     cut: Option<Pin<Box<Sleep>>>,
     scrubber: Option<Arc<Scrubber>>,
     held: Vec<u8>,
-    gzip: Option<Box<(Inflater, Wrapper)>>,
+    coded: Option<Box<(Decoder, Wrapper)>>,
     /// All data has been passed on; only `trailers` may be left.
     ended: bool,
     trailers: Option<HeaderMap>,
@@ -121,8 +103,8 @@ impl ReplyBody {
     /// The next piece of the body, decoded, or `None` at its end.
     fn poll_plain(&mut self, context: &mut Context) -> Poll<io::Result<Option<Bytes>>> {
         loop {
-            if let Some(gzip) = &mut self.gzip
-                && let Some(plain) = gzip.0.step()?
+            if let Some(coded) = &mut self.coded
+                && let Some(plain) = coded.0.step()?
             {
                 return Poll::Ready(Ok(Some(plain)));
             }
@@ -133,8 +115,8 @@ impl ReplyBody {
                 }
                 _ => return Poll::Ready(Ok(None)),
             };
-            match (frame.into_data(), &mut self.gzip) {
-                (Ok(data), Some(gzip)) => gzip.0.feed(data),
+            match (frame.into_data(), &mut self.coded) {
+                (Ok(data), Some(coded)) => coded.0.feed(data),
                 (Ok(data), None) => return Poll::Ready(Ok(Some(data))),
                 (Err(frame), _) => self.trailers = frame.into_trailers().ok(),
             }
@@ -153,8 +135,8 @@ impl ReplyBody {
             }
             None => plain,
         };
-        match &mut self.gzip {
-            Some(gzip) => gzip.1.wrap(&clean, false),
+        match &mut self.coded {
+            Some(coded) => coded.1.wrap(&clean, false),
             None => clean,
         }
     }
@@ -167,8 +149,8 @@ impl ReplyBody {
             rest = scrubber.rest(&mut self.held);
             self.trailers.iter_mut().for_each(|trailers| scrubber.headers(trailers));
         }
-        match &mut self.gzip {
-            Some(gzip) => gzip.0.finish().map(|()| gzip.1.wrap(&rest, true)),
+        match &mut self.coded {
+            Some(coded) => coded.0.finish().map(|()| coded.1.wrap(&rest, true)),
             None => Ok(rest.into()),
         }
     }
@@ -213,7 +195,7 @@ impl Body for ReplyBody {
 
     fn size_hint(&self) -> SizeHint {
         match self.source.size_hint().exact() {
-            Some(left) if self.gzip.is_none() => SizeHint::with_exact(left + self.held.len() as u64),
+            Some(left) if self.coded.is_none() => SizeHint::with_exact(left + self.held.len() as u64),
             _ => SizeHint::default(),
         }
     }

@@ -76,10 +76,12 @@ pub fn narrow_encodings(headers: &mut HeaderMap) {
     if let Some(offer) = headers.get_mut("grpc-accept-encoding") {
         *offer = HeaderValue::from_static("identity");
     }
+    // gRPC compresses each message on its own, and only for a client that offers it.
+    remove_headers(headers, |name| name == "grpc-accept-encoding" || name == "connect-accept-encoding");
     let offered = || tokens(headers, &ACCEPT_ENCODING);
     let readable = |offer: &&[u8]| {
         let coding = offer.split(|&byte| byte == b';').next().unwrap_or_default().trim_ascii();
-        coding.eq_ignore_ascii_case(b"gzip") || coding.eq_ignore_ascii_case(b"identity")
+        crate::coding::Coding::named(coding).is_some() || coding.eq_ignore_ascii_case(b"identity")
     };
     if offered().all(|offer| readable(&offer)) {
         return;
@@ -111,9 +113,9 @@ mod tests {
     #[test]
     fn only_readable_codings_are_asked_for() {
         for (offered, sent) in [
-            ("gzip, deflate, br, zstd", "gzip"),
-            ("br;q=1.0, GZIP;q=0.5, *;q=0.1", "GZIP;q=0.5"),
-            ("br", "identity"),
+            ("gzip, deflate, br, zstd", "gzip, deflate, br, zstd"),
+            ("dcb;q=1.0, GZIP;q=0.5, *;q=0.1", "GZIP;q=0.5"),
+            ("compress", "identity"),
             ("gzip,identity", "gzip,identity"),
         ] {
             let mut headers = HeaderMap::from_iter([(ACCEPT_ENCODING, HeaderValue::from_static(offered))]);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use http_body_util::BodyExt;
-use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
+use hyper::body::{Body, Bytes, Frame, SizeHint};
 use hyper::{Request, StatusCode};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::runtime::Handle;
@@ -14,9 +14,10 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use crate::limits::{CONTINUE_WAIT, DRAIN_WAIT};
+use crate::request_body::RequestBody;
 
 /// Reads and drops, for a while, an upload that will go nowhere.
-pub fn drain(mut body: Incoming) {
+pub fn drain(mut body: RequestBody) {
     // There is no runtime only when the proxy is ending.
     if let Ok(runtime) = Handle::try_current() {
         runtime.spawn(async move {
@@ -26,13 +27,13 @@ pub fn drain(mut body: Incoming) {
 }
 
 pub struct Upload {
-    pub body: Option<Incoming>,
+    pub body: Option<RequestBody>,
     from_http2: bool,
     gate: Option<Pin<Box<dyn Future<Output = ()> + Send + Sync>>>,
 }
 
 impl Upload {
-    pub fn new(body: Option<Incoming>, from_http2: bool) -> Self {
+    pub fn new(body: Option<RequestBody>, from_http2: bool) -> Self {
         Self { body, from_http2, gate: None }
     }
 
@@ -77,11 +78,11 @@ impl Body for Upload {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.as_ref().is_none_or(Incoming::is_end_stream)
+        self.body.as_ref().is_none_or(RequestBody::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.as_ref().map_or(SizeHint::with_exact(0), Incoming::size_hint)
+        self.body.as_ref().map_or(SizeHint::with_exact(0), RequestBody::size_hint)
     }
 }
 

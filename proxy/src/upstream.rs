@@ -22,6 +22,7 @@ use crate::limits::{
 };
 use crate::pool::{Key, Sender};
 use crate::refusal::{Reason, Refusal};
+use crate::request_body::RequestBody;
 use crate::tls::{H2, HTTP1};
 use crate::upload::{ReadFirst, Upload};
 use crate::{Proxy, translate};
@@ -136,7 +137,7 @@ impl Upstream {
         permit: &Permit,
         link: Link,
         head: Parts,
-        body: &mut Option<Incoming>,
+        body: &mut Option<RequestBody>,
     ) -> Result<Response<Incoming>, Refusal> {
         let (taken_at, again) = (link.taken_at, link.reused.then(|| head.clone()));
         match (self.attempt(link.sender, head, body).await, again) {
@@ -153,7 +154,7 @@ impl Upstream {
         &self,
         mut sender: Sender,
         mut head: Parts,
-        body: &mut Option<Incoming>,
+        body: &mut Option<RequestBody>,
     ) -> Result<Response<Incoming>, Failure> {
         let is_harmless = body.is_none() && head.method.is_idempotent();
         let translated = match sender {
