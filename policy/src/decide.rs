@@ -21,6 +21,7 @@ pub struct Policy {
     quiet: HostSet,
     unlisted: Option<Entry<Unlisted>>,
     secrets: Vec<SecretRule>,
+    logins: Vec<crate::LoginRule>,
     files: Files,
     env: Env,
     nesting: bool,
@@ -117,7 +118,7 @@ impl Policy {
     pub fn new(layers: Vec<Layer>) -> Result<Self, Error> {
         let mut policy = Self::default();
         let mut passthrough = Vec::new();
-        for Layer { network, secrets, files, env, commands: _, nesting, local, presets } in layers {
+        for Layer { network, secrets, logins, files, env, commands: _, nesting, local, presets } in layers {
             policy.presets.extend(presets);
             policy.local.extend(local)?;
             policy.nesting = nesting.unwrap_or(policy.nesting);
@@ -130,6 +131,7 @@ impl Policy {
             policy.quiet.extend(network.quiet);
             policy.unlisted = network.unlisted.or(policy.unlisted);
             replace(&mut policy.secrets, secrets, |rule| &rule.name);
+            replace(&mut policy.logins, logins, |rule| &rule.name);
             policy.files.writable.extend(files.writable);
             policy.files.read_only.extend(files.read_only);
             policy.files.hidden.extend(files.hidden);
@@ -146,7 +148,7 @@ impl Policy {
                 return Err(Error::new(passed.origin.clone(), message));
             }
         }
-        lint::check_passthrough(&passthrough, &policy.rules, &policy.secrets)?;
+        lint::check_passthrough(&passthrough, &policy.rules, &policy.secrets, &policy.logins)?;
         policy.passthrough.extend(passthrough);
         Ok(policy)
     }
@@ -177,9 +179,14 @@ impl Policy {
         &self.secrets
     }
 
+    pub fn logins(&self) -> &[crate::LoginRule] {
+        &self.logins
+    }
+
     /// 80, 443 and every port that an entry names, in order.
     pub fn ports(&self) -> Vec<u16> {
-        let bound = self.secrets.iter().map(|rule| &rule.index);
+        let bound = self.secrets.iter().chain(self.logins.iter().map(|login| &login.binding));
+        let bound = bound.map(|rule| &rule.index);
         let named = [&self.allow, &self.read_only, &self.passthrough, &self.deny, &self.quiet]
             .into_iter()
             .chain(bound)

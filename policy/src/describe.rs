@@ -14,6 +14,7 @@ impl Layer {
             network:
                 Network { allow, read_only: readable, private, passthrough, rules, deny, quiet, unlisted },
             secrets,
+            logins,
             files: Files { writable, read_only, hidden, etc, seed },
             env: Env { pass, strip, set },
             commands,
@@ -22,6 +23,7 @@ impl Layer {
             presets,
         } = self;
         let mut lines: Vec<String> = secrets.iter().map(secret).collect();
+        lines.extend(logins.iter().map(crate::LoginRule::describe));
         lines.extend(each(pass, |name| format!("show the real value of ${name} in the jail")));
         lines.extend(each(writable, |path| format!("let the jail change {path} on this machine")));
         lines.extend(local.describe());

@@ -7,6 +7,7 @@ use crate::{Entry, Error, HostPattern, Origin, SecretRule};
 pub struct Layer {
     pub(crate) network: Network,
     pub(crate) secrets: Vec<SecretRule>,
+    pub(crate) logins: Vec<crate::LoginRule>,
     pub(crate) files: Files,
     pub(crate) env: Env,
     pub(crate) commands: Vec<String>,
@@ -123,6 +124,7 @@ impl Layer {
         let Self {
             network: Network { allow, read_only, private, passthrough, rules, deny: _, quiet, unlisted },
             secrets,
+            logins,
             files: Files { writable, read_only: _, hidden: _, etc, seed },
             env: Env { pass, strip: _, set },
             commands,
@@ -135,6 +137,7 @@ impl Layer {
         let local = writable.len() + etc.len() + seed.len() + pass.len() + set.len() + commands.len();
         network + local > 0
             || rules.iter().any(|rule| rule.action != Action::Deny)
+            || !logins.is_empty()
             || !presets.included.is_empty()
             || presets.defaults == Some(true)
             || *nesting == Some(true)

@@ -9,6 +9,7 @@ pub(crate) fn check_passthrough(
     passthrough: &[Entry<HostPattern>],
     rules: &Rules,
     secrets: &[SecretRule],
+    logins: &[crate::LoginRule],
 ) -> Result<(), Error> {
     if passthrough.is_empty() {
         return Ok(());
@@ -23,6 +24,8 @@ pub(crate) fn check_passthrough(
     let (mut passed, mut read) = (HostSet::default(), HostSet::default());
     passed.extend(passthrough.iter().cloned());
     let rules = rules.iter().map(|rule| (&rule.hosts, &rule.origin));
+    let logins = Vec::from_iter(logins.iter().map(|login| (login.hosts(), login.origin())));
+    let rules = rules.chain(logins.iter().map(|(hosts, origin)| (hosts, *origin)));
     for (hosts, origin) in rules.chain(secrets.iter().map(|secret| (&secret.hosts, &secret.origin))) {
         for host in hosts {
             if let Some(entry) = passed.containing(host) {
@@ -45,6 +48,7 @@ impl Layer {
         let rules = network.rules.iter().filter(|rule| rule.action == Action::Allow);
         let tables = rules
             .map(|rule| (&rule.hosts, &rule.origin))
+            .chain(self.logins.iter().map(|login| (&login.binding.hosts, login.origin())))
             .chain(self.secrets.iter().map(|secret| (&secret.hosts, &secret.origin)));
         let all =
             listed.chain(tables.flat_map(|(hosts, origin)| hosts.iter().map(move |host| (host, origin))));

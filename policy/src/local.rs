@@ -12,7 +12,7 @@ const MAX_HOST_PORTS: usize = 100;
 
 /// A loopback port that the policy joins to the other side's. Only this crate can make one.
 #[derive(Clone, Debug)]
-pub struct LocalPort(Entry<u16>);
+pub struct LocalPort(pub(crate) Entry<u16>);
 
 impl LocalPort {
     pub fn number(&self) -> u16 {
@@ -109,7 +109,7 @@ impl Local {
     }
 }
 
-fn port(item: Node) -> Result<LocalPort, Error> {
+pub(crate) fn port(item: Node) -> Result<LocalPort, Error> {
     let entry = match item.value {
         Some(DeValue::Integer(number)) => Entry {
             value: port_number(&number.to_string()).map_err(|message| item.error(message))?,

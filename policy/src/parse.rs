@@ -54,8 +54,9 @@ fn layer(root: Node) -> Result<Layer, Error> {
     {
         return Err(version.error("this egressjail reads `version = 1`; write that, or upgrade"));
     }
-    let [_, include, net, secrets, paths, variables, profile, jail, local] =
-        root.fields(["version", "include", "network", "secret", "files", "env", "profile", "jail", "local"])?;
+    let [_, include, net, secrets, logins, paths, variables, profile, jail, local] = root.fields([
+        "version", "include", "network", "secret", "login", "files", "env", "profile", "jail", "local",
+    ])?;
     let [nesting] = jail.fields(["nesting"])?;
     let [commands] = profile.fields(["commands"])?;
     let (network, defaults) = network(net)?;
@@ -63,6 +64,7 @@ fn layer(root: Node) -> Result<Layer, Error> {
         network,
         presets: Presets { included: includes(include)?, defaults },
         secrets: secrets.members()?.into_iter().map(secret).collect::<Result<_, _>>()?,
+        logins: logins.members()?.into_iter().map(crate::LoginRule::parse).collect::<Result<_, _>>()?,
         files: files(paths)?,
         env: env(variables)?,
         nesting: boolean(&nesting)?,
@@ -116,6 +118,19 @@ fn secret(table: Node) -> Result<SecretRule, Error> {
         table.fields(["from", "hosts", "paths", "header", "optional"])?;
     let name = variable(table.key).map_err(|message| table.error(message))?;
     let [from_env] = from.fields(["env"])?;
+    Ok(SecretRule {
+        from: Source::Env(from_env.optional(variable)?.map_or_else(|| name.clone(), |entry| entry.value)),
+        optional: boolean(&optional)?.unwrap_or(false),
+        ..binding(table, name, [hosts, paths, header])?
+    })
+}
+
+/// The keys that say where a credential may go. The rest of the rule has its defaults.
+pub(crate) fn binding(
+    table: Node,
+    name: String,
+    [hosts, paths, header]: [Node; 3],
+) -> Result<SecretRule, Error> {
     let entries = hosts.list(host_entry)?;
     if entries.is_empty() {
         return Err(hosts.error(format!(r#"{name} is bound to no host; add hosts = ["api.example.com"]"#)));
@@ -127,9 +142,9 @@ fn secret(table: Node) -> Result<SecretRule, Error> {
     let mut index = HostSet::default();
     index.extend(entries.clone());
     Ok(SecretRule {
-        from: Source::Env(from_env.optional(variable)?.map_or_else(|| name.clone(), |entry| entry.value)),
+        from: Source::Env(name.clone()),
         header: header.optional(header_name)?.map_or_else(|| "authorization".into(), |entry| entry.value),
-        optional: boolean(&optional)?.unwrap_or(false),
+        optional: false,
         origin: table.file.origin(table.at),
         hosts: values(entries),
         paths: globs,
@@ -189,7 +204,7 @@ fn env(table: Node) -> Result<Env, Error> {
     })
 }
 
-fn variable(text: &str) -> Result<String, String> {
+pub(crate) fn variable(text: &str) -> Result<String, String> {
     let name = text.trim();
     let legal = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     if !legal || name.bytes().next().is_none_or(|first| first.is_ascii_digit()) {
