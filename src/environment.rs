@@ -112,6 +112,12 @@ impl Environment {
         self.passed.contains(OsStr::new(name)) && !self.stripped.contains(OsStr::new(name))
     }
 
+    /// The values that the user lets into the jail by name.
+    pub fn passed_values(&self) -> Vec<String> {
+        let values = self.passed.iter().filter_map(|name| self.variables.get(name)?.to_str());
+        values.map(str::to_owned).collect()
+    }
+
     /// Whether this setting must not reach the jail, from the environment or from a shell's start-up file.
     pub fn keeps_out(&self, name: &str, value: &str) -> bool {
         let unwanted = self.stripped.contains(OsStr::new(name))

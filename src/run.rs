@@ -49,6 +49,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let local = policy.local().clone();
     let published = Published::bind(&local)?;
     let remotes = remotes::pin(&places, || Helpers::new(&places, &policy))?;
+    let passed = environment.passed_values();
     let plan = Plan {
         mounts: view.finish()?,
         command: Command {
@@ -77,6 +78,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         company,
         log,
     });
+    proxy.admit(passed);
     let (proxy, listeners) = ProxyThread::start(proxy).context("cannot start the proxy")?;
     let signals = Signals::catch()?;
     let place = plan.command.terminal;

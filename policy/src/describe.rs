@@ -62,10 +62,8 @@ fn each<T>(entries: &[Entry<T>], say: impl Fn(&T) -> String) -> impl Iterator<It
 fn secret(rule: &SecretRule) -> String {
     let Source::Env(variable) = &rule.from;
     let paths = if rule.paths.is_empty() { "any path".into() } else { joined(&rule.paths) };
-    let (hosts, header, name) = (joined(&rule.hosts), &rule.header, &rule.name);
-    format!(
-        "send your secret ${variable} to {hosts}, in the {header} header, on {paths} (placeholder: ${name})"
-    )
+    let (hosts, places, name) = (joined(&rule.hosts), &rule.places, &rule.name);
+    format!("send your secret ${variable} to {hosts}, in {places}, on {paths} (placeholder: ${name})")
 }
 
 pub(crate) fn joined(items: &[impl Display]) -> String {

@@ -12,10 +12,6 @@ use crate::{Entry, Env, Error, EtcFile, Files, Layer, Origin, PathGlob, SecretRu
 /// Room for some 100,000 hosts.
 pub const MAX_POLICY_BYTES: usize = 4 << 20;
 
-/// These route or frame a request, so a key in one would change its meaning.
-const STRUCTURAL_HEADERS: [&str; 6] =
-    ["host", "content-length", "transfer-encoding", "connection", "upgrade", "te"];
-
 impl Layer {
     /// `source_name` is how errors and verdicts will name the text.
     pub fn parse(source_name: &str, text: &str) -> Result<Self, Error> {
@@ -114,13 +110,14 @@ fn network(table: Node) -> Result<(Network, Option<bool>), Error> {
 }
 
 fn secret(table: Node) -> Result<SecretRule, Error> {
-    let [from, hosts, paths, header, optional] =
-        table.fields(["from", "hosts", "paths", "header", "optional"])?;
+    let [from, hosts, paths, header, query, user, other_keys, optional] =
+        table.fields(["from", "hosts", "paths", "header", "query", "user", "other_keys", "optional"])?;
     let name = variable(table.key).map_err(|message| table.error(message))?;
     let [from_env] = from.fields(["env"])?;
     Ok(SecretRule {
         from: Source::Env(from_env.optional(variable)?.map_or_else(|| name.clone(), |entry| entry.value)),
         optional: boolean(&optional)?.unwrap_or(false),
+        places: crate::Places::parse([header, query, user, other_keys])?,
         ..binding(table, name, [hosts, paths, header])?
     })
 }
@@ -143,7 +140,7 @@ pub(crate) fn binding(
     index.extend(entries.clone());
     Ok(SecretRule {
         from: Source::Env(name.clone()),
-        header: header.optional(header_name)?.map_or_else(|| "authorization".into(), |entry| entry.value),
+        places: crate::Places::in_headers(header)?,
         optional: false,
         origin: table.file.origin(table.at),
         hosts: values(entries),
@@ -211,15 +208,6 @@ pub(crate) fn variable(text: &str) -> Result<String, String> {
         return Err(format!("`{name}` is not a variable's name; use letters, digits and _, as in API_KEY"));
     }
     Ok(name.into())
-}
-
-fn header_name(text: &str) -> Result<String, String> {
-    let name = text.trim().to_ascii_lowercase();
-    let legal = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-    if !legal || name.is_empty() || STRUCTURAL_HEADERS.contains(&&*name) {
-        return Err(format!("`{name}` cannot carry a secret; give a header's name alone, such as x-api-key"));
-    }
-    Ok(name)
 }
 
 pub(crate) fn values<T>(entries: Vec<Entry<T>>) -> Vec<T> {

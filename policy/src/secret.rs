@@ -15,8 +15,7 @@ pub struct SecretRule {
     /// The variable that holds the placeholder in the jail.
     pub name: String,
     pub from: Source,
-    /// In lower case.
-    pub header: String,
+    pub places: crate::Places,
     /// Whether the run goes on without the secret when its source is unset.
     pub optional: bool,
     pub origin: Origin,

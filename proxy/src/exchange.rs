@@ -13,7 +13,7 @@ use crate::log::Record;
 use crate::refusal::{Reason, Refusal, decide_request};
 use crate::reply::{self, Exposure, ReplyBody};
 use crate::request_body::RequestBody;
-use crate::{request, upgrade, upload};
+use crate::{foreign, request, upgrade, upload};
 
 pub async fn serve(
     connection: &Connection,
@@ -51,6 +51,7 @@ async fn forward<'a>(
     request::name_host(connection, &mut head);
     request::check_names(connection, &head)?;
     request::check_framing(&head)?;
+    foreign::check(proxy, host, *port, &head)?;
     record.allowed_by = Some(permit.rule().clone());
     let bound = proxy.binds(host, *port);
     let inspected = bound || proxy.policy.inspects(host, *port);
@@ -61,7 +62,7 @@ async fn forward<'a>(
     for secret in &proxy.secrets {
         if let Some(permit) = secret.rule().permit(&permit, *tls, head.method.as_str(), head.uri.path())
             && secret
-                .substitute(permit, proxy, &mut head.headers)
+                .substitute(permit, proxy, &mut head)
                 .await
                 .map_err(|error| Refusal::new(Reason::Upstream, error.to_string()))?
         {
@@ -82,6 +83,7 @@ async fn forward<'a>(
     proxy.company.address(&permit, &mut head)?;
     let mut response = upstream.send(&permit, link, head, body).await?;
     proxy.company.check_reply(&permit, &response)?;
+    foreign::note_cookies(proxy, host, *port, response.headers());
     // Only now, since the vault may have gained a value while the reply was awaited.
     let scrubber = proxy.vault.scrubber(bound)?;
     let scrubber = scrubber.as_ref();

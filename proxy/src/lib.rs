@@ -8,7 +8,7 @@
 //! | give each name an address, asking nobody | `dns` |
 //! | accept, and name the destination | `listen`, `connection`, `tls` |
 //! | read requests | `http1`, `framing`, `http2`, `request_body` |
-//! | decide | `exchange`, `request`, `discovery`, `refusal` |
+//! | decide | `exchange`, `request`, `discovery`, `foreign`, `key_names`, `refusal` |
 //! | resolve, guard and dial | `resolve`, `dial`, `company` |
 //! | substitute | `secret`, `vault`, `placeholder` |
 //! | send | `upstream`, `pool`, `translate`, `upload`, `upgrade`, `tunnel`, `passthrough` |
@@ -22,11 +22,13 @@ mod dial;
 mod discovery;
 mod dns;
 mod exchange;
+mod foreign;
 mod frames;
 mod framing;
 mod grpc;
 mod http1;
 mod http2;
+mod key_names;
 mod limits;
 mod listen;
 mod local;
@@ -86,6 +88,7 @@ pub struct Proxy {
     tls: tls::Tls,
     resolver: resolve::Resolver,
     idle: pool::Pool,
+    admitted: foreign::Admitted,
     /// Turns to hold a whole request in memory.
     gathering: Arc<tokio::sync::Semaphore>,
     vault: Arc<Vault>,
@@ -104,6 +107,7 @@ impl Proxy {
             tls: tls::Tls::new(authority),
             resolver: Default::default(),
             idle: Default::default(),
+            admitted: Default::default(),
             gathering: tokio::sync::Semaphore::new(limits::MAX_GATHERED_AT_ONCE).into(),
             vault,
         })

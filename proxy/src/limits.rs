@@ -69,6 +69,8 @@ pub const POOL_IDLE: Duration = Duration::from_secs(30);
 pub const MIN_SECRET_BYTES: usize = 4;
 /// Shorter values could occur by chance or be guessed, so they are scrubbed only on bound hosts.
 pub const DISTINCT_SECRET_BYTES: usize = 16;
+/// Cookies of bound hosts that are remembered. A browser keeps about 3,000 in all.
+pub const MAX_COOKIES: usize = 4096;
 pub const MAX_SECRET_BYTES: usize = 16 << 10;
 /// A token that has been replaced this often is long expired, and is no longer scrubbed.
 pub const MAX_VALUES_OF_A_SECRET: usize = 64;

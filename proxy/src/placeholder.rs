@@ -21,10 +21,15 @@ const ALPHABETS: [&[u8]; 6] = [
 ];
 const ALPHANUMERIC: &[u8] = b"0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
 
+/// The well-known start of `value`, or nothing.
+pub fn prefix(value: &str) -> &'static str {
+    let fits = |prefix: &&str| value.strip_prefix(prefix).is_some_and(|rest| rest.len() >= MIN_HIDDEN_BYTES);
+    PREFIXES.split(' ').filter(fits).max_by_key(|prefix| prefix.len()).unwrap_or_default()
+}
+
 /// Depends on the value only through its prefix, its length in bytes and its alphabet.
 pub fn placeholder(name: &str, value: &str, salt: &[u8]) -> String {
-    let fits = |prefix: &&str| value.strip_prefix(prefix).is_some_and(|rest| rest.len() >= MIN_HIDDEN_BYTES);
-    let prefix = PREFIXES.split(' ').filter(fits).max_by_key(|prefix| prefix.len()).unwrap_or_default();
+    let prefix = prefix(value);
     let hidden = &value[prefix.len()..];
     let covers = |alphabet: &&[u8]| {
         hidden.bytes().filter(u8::is_ascii_alphanumeric).all(|byte| alphabet.contains(&byte))

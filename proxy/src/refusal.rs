@@ -21,6 +21,8 @@ pub enum Reason {
     Address,
     Mismatch,
     Protocol,
+    /// A credential that is not the user's, on a host with a bound secret.
+    ForeignKey,
     /// The client in the jail rejected the proxy's certificate.
     Certificate,
     /// Allowed, but it failed.
@@ -39,6 +41,7 @@ impl Reason {
             Self::Address => "address",
             Self::Mismatch => "mismatch",
             Self::Protocol => "protocol",
+            Self::ForeignKey => "foreign_key",
             Self::Upstream => "upstream",
         }
     }
@@ -177,6 +180,10 @@ impl Refusal {
             Reason::ReadOnly => format!(
                 "add a [[network.rule]] to the policy with host = \"{place}\", action = \"allow\" and the \
                  methods and paths that are needed"
+            ),
+            Reason::ForeignKey => format!(
+                "bind that credential as a secret of its own, pass it with `--env NAME`, or set \
+                 other_keys = \"allow\" in {rule}"
             ),
             Reason::Address => add(host, "private"),
             Reason::Certificate => add(&place, "passthrough"),

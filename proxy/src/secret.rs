@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
-use hyper::header::{Entry, HeaderMap, HeaderValue};
+use hyper::Uri;
+use hyper::header::{HeaderName, HeaderValue, SEC_WEBSOCKET_PROTOCOL};
+use hyper::http::request::Parts;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
 use policy::{SecretPermit, SecretRule};
 
 use crate::{Proxy, SecretError, Value};
@@ -52,56 +55,70 @@ impl Secret {
         &self.rule
     }
 
-    /// Puts the value where the declared header holds the placeholder, and says whether it did.
+    pub(crate) async fn value(
+        &self,
+        permit: &SecretPermit<'_>,
+        proxy: &Arc<Proxy>,
+    ) -> Result<Arc<Value>, SecretError> {
+        match &self.source {
+            _ if !std::ptr::eq(permit.rule(), &self.rule) => {
+                Err(SecretError::new(self.name(), "may not go with this request"))
+            }
+            Source::Fixed(value) => Ok(value.clone()),
+            Source::Supplied(supply) => supply.value(proxy).await,
+        }
+    }
+
+    /// Puts the value wherever a declared place holds the placeholder, and says whether it did.
     pub(crate) async fn substitute(
         &self,
         permit: SecretPermit<'_>,
         proxy: &Arc<Proxy>,
-        headers: &mut HeaderMap,
+        head: &mut Parts,
     ) -> Result<bool, SecretError> {
-        let header = self.rule.header.as_str();
-        if !std::ptr::eq(permit.rule(), &self.rule) {
+        let is_wanted = head.headers.iter().any(|(name, line)| self.in_header(name, line, b"").is_some())
+            || self.in_query(&head.uri, "").is_some();
+        if !is_wanted {
             return Ok(false);
         }
-        let value = match &self.source {
-            Source::Fixed(value) => value.clone(),
-            Source::Supplied(supply)
-                if headers.get_all(header).iter().any(|line| self.swap(line.as_bytes(), b"").is_some()) =>
-            {
-                supply.value(proxy).await?
-            }
-            Source::Supplied(_) => return Ok(false),
-        };
-        let Ok(Entry::Occupied(mut lines)) = headers.try_entry(header) else { return Ok(false) };
-        let mut swapped = false;
-        for line in lines.iter_mut() {
-            if let Some(Ok(real)) =
-                self.swap(line.as_bytes(), value.expose().as_bytes()).map(HeaderValue::try_from)
-            {
-                *line = real;
+        let value = self.value(&permit, proxy).await?;
+        let unfit = || SecretError::new(self.name(), "does not fit into the request; check its value");
+        for (name, line) in &mut head.headers {
+            if let Some(real) = self.in_header(name, line, value.expose().as_bytes()) {
+                *line = HeaderValue::try_from(real).map_err(|_| unfit())?;
                 line.set_sensitive(true);
-                swapped = true;
             }
         }
-        Ok(swapped)
+        if let Some(target) = self.in_query(&head.uri, value.expose()) {
+            let mut uri = head.uri.clone().into_parts();
+            uri.path_and_query = Some(target.try_into().map_err(|_| unfit())?);
+            head.uri = Uri::from_parts(uri).map_err(|_| unfit())?;
+        }
+        Ok(true)
     }
 
     /// The placeholder must be the whole credential: amid other text, a server might store or echo it.
-    fn swap(&self, line: &[u8], value: &[u8]) -> Option<Vec<u8>> {
-        let placeholder = self.placeholder.as_bytes();
+    fn in_header(&self, name: &HeaderName, line: &HeaderValue, value: &[u8]) -> Option<Vec<u8>> {
+        let (line, placeholder) = (line.as_bytes(), self.placeholder.as_bytes());
+        if !self.rule.places.has_header(name.as_str()) {
+            return None;
+        }
         if line == placeholder {
             return Some(value.into());
         }
-        let (scheme, rest) = line.split_at(line.iter().position(|&byte| byte == b' ')?);
+        if name == SEC_WEBSOCKET_PROTOCOL {
+            return swap_items(line, b',', |item| {
+                let label = item.trim_ascii().strip_suffix(placeholder)?;
+                (label.is_empty() || label.ends_with(b".")).then(|| [label, value].concat())
+            });
+        }
+        let (scheme, rest) = split_at_first(line, b' ');
         let credential = rest.trim_ascii_start();
         let lead = &line[..line.len() - credential.len()];
         if scheme.eq_ignore_ascii_case(b"bearer") || scheme.eq_ignore_ascii_case(b"token") {
             return (credential == placeholder).then(|| [lead, value].concat());
         }
-        if !scheme.eq_ignore_ascii_case(b"basic") {
-            return None;
-        }
-        let pair = STANDARD.decode(credential).or_else(|_| STANDARD_NO_PAD.decode(credential)).ok()?;
+        let pair = basic_pair(line)?;
         let mut parts: Vec<&[u8]> = pair.splitn(2, |&byte| byte == b':').collect();
         if !parts.contains(&placeholder) {
             return None;
@@ -109,6 +126,43 @@ impl Secret {
         parts.iter_mut().filter(|part| **part == placeholder).for_each(|part| *part = value);
         Some([lead, STANDARD.encode(parts.join(&b':')).as_bytes()].concat())
     }
+
+    /// The path and query, with `value` in each declared parameter that is the placeholder.
+    fn in_query(&self, uri: &Uri, value: &str) -> Option<Vec<u8>> {
+        let names = &self.rule.places.query;
+        let is = |sent: &[u8], text: &str| percent_decode(sent).eq(text.bytes());
+        let query = swap_items(uri.query().filter(|_| !names.is_empty())?.as_bytes(), b'&', |parameter| {
+            let (name, sent) = split_at_first(parameter, b'=');
+            (names.iter().any(|declared| is(name, declared)) && is(sent, &self.placeholder))
+                .then(|| [name, b"=", escaped(value.as_bytes()).as_bytes()].concat())
+        })?;
+        Some([uri.path().as_bytes(), b"?", &query].concat())
+    }
+}
+
+/// `list` with the items that `swap` replaces, unless it replaces none.
+fn swap_items(list: &[u8], separator: u8, swap: impl Fn(&[u8]) -> Option<Vec<u8>>) -> Option<Vec<u8>> {
+    let items = || list.split(|&byte| byte == separator);
+    items().find_map(&swap)?;
+    Some(Vec::from_iter(items().map(|item| swap(item).unwrap_or_else(|| item.into()))).join(&separator))
+}
+
+/// What lies before and after the first `separator`. With none, all of `text` lies before.
+pub(crate) fn split_at_first(text: &[u8], separator: u8) -> (&[u8], &[u8]) {
+    text.iter().position(|&byte| byte == separator).map_or((text, &[]), |at| (&text[..at], &text[at + 1..]))
+}
+
+/// The `user:password` of a line of Basic credentials.
+pub(crate) fn basic_pair(line: &[u8]) -> Option<Vec<u8>> {
+    let (scheme, rest) = split_at_first(line, b' ');
+    let encoded = scheme.eq_ignore_ascii_case(b"basic").then(|| rest.trim_ascii_start())?;
+    STANDARD.decode(encoded).or_else(|_| STANDARD_NO_PAD.decode(encoded)).ok()
+}
+
+/// As it is sent in a query: all but RFC 3986's unreserved characters become `%XX`.
+pub(crate) fn escaped(text: &[u8]) -> String {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    percent_encode(text, RESERVED).to_string()
 }
 
 /// The text itself, and as it appears within Basic credentials after a user name of any length.

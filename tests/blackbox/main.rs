@@ -10,6 +10,7 @@ mod dotfiles;
 mod fail_closed;
 mod files;
 mod fixtures;
+mod foreign_keys;
 mod homes;
 mod http;
 mod localhost;
