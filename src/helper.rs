@@ -3,15 +3,16 @@
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Read};
+use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use policy::Policy;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Access, access};
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 
 use crate::places::Places;
 use crate::view::resolve::resolve;
@@ -67,7 +68,8 @@ impl Helpers {
         self.jail_can_change(path) || self.writable.iter().any(|writable| writable.starts_with(&top))
     }
 
-    fn names_writable_path(&self, value: &OsStr) -> bool {
+    /// Whether any path in a variable's value or an argument is one that the jail can change.
+    pub fn names_writable_path(&self, value: &OsStr) -> bool {
         let value = value.to_string_lossy();
         // A path may hold a space, so each piece is tried both whole and cut.
         let lists = value.split([':', '=', ',', '"', '\'']);
@@ -100,7 +102,25 @@ impl Helpers {
 }
 
 /// What `command` prints, whatever its status. It and its children are ended when the stream or `wait` ends.
-pub fn output(mut command: Command, stream: Stream, wait: Duration) -> io::Result<String> {
+pub fn output(command: Command, stream: Stream, wait: Duration) -> io::Result<String> {
+    let (_, bytes) = run(command, stream, Instant::now() + wait, |_| Ok(()))?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// Like [`output`], but lets `command` exit, and says how it did.
+pub fn answer(command: Command, wait: Duration) -> io::Result<(ExitStatus, Vec<u8>)> {
+    let deadline = Instant::now() + wait;
+    run(command, Stream::Stdout, deadline, |child| {
+        readable(pidfd_open(child, PidfdFlags::empty())?, deadline)
+    })
+}
+
+fn run(
+    mut command: Command,
+    stream: Stream,
+    deadline: Instant,
+    after_output: impl FnOnce(Pid) -> io::Result<()>,
+) -> io::Result<(ExitStatus, Vec<u8>)> {
     let (reader, writer) = io::pipe()?;
     match stream {
         Stream::Stdout => command.stdout(writer).stderr(Stdio::null()),
@@ -109,22 +129,28 @@ pub fn output(mut command: Command, stream: Stream, wait: Duration) -> io::Resul
     let mut child = command.process_group(0).spawn()?;
     // It holds our copy of the pipe's writing end.
     drop(command);
-    let bytes = read_until(reader, Instant::now() + wait);
+    let id = Pid::from_child(&child);
+    let bytes = read_until(reader, deadline).and_then(|bytes| after_output(id).map(|()| bytes));
     // The child is not reaped yet, so the group's id is still its own.
-    let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
-    child.wait()?;
-    Ok(String::from_utf8_lossy(&bytes?).into_owned())
+    let _ = kill_process_group(id, Signal::KILL);
+    Ok((child.wait()?, bytes?))
+}
+
+fn readable(source: impl AsFd, deadline: Instant) -> io::Result<()> {
+    loop {
+        let left = Timespec::try_from(deadline.saturating_duration_since(Instant::now()));
+        match poll(&mut [PollFd::new(&source, PollFlags::IN)], Some(&left.map_err(io::Error::other)?)) {
+            Ok(0) => return Err(io::Error::new(io::ErrorKind::TimedOut, "it did not answer in time")),
+            Err(rustix::io::Errno::INTR) => {}
+            ready => return Ok(ready.map(drop)?),
+        }
+    }
 }
 
 fn read_until(mut pipe: io::PipeReader, deadline: Instant) -> io::Result<Vec<u8>> {
     let (mut bytes, mut piece) = (Vec::new(), [0; 8192]);
     while bytes.len() <= MAX_OUTPUT_BYTES {
-        let left = Timespec::try_from(deadline.saturating_duration_since(Instant::now()));
-        match poll(&mut [PollFd::new(&pipe, PollFlags::IN)], Some(&left.map_err(io::Error::other)?)) {
-            Ok(0) => return Err(io::Error::new(io::ErrorKind::TimedOut, "it did not answer in time")),
-            Err(rustix::io::Errno::INTR) => continue,
-            ready => ready?,
-        };
+        readable(&pipe, deadline)?;
         match pipe.read(&mut piece)? {
             0 => return Ok(bytes),
             length => bytes.extend_from_slice(&piece[..length]),

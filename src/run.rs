@@ -34,7 +34,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let policy = Arc::new(layers::load(&places, &options.policy, Some(&argv[0]))?);
     let home_layer = HomeLayer::open(&places)?;
     let vault = Vault::new(home_layer.salt());
-    let (secrets, for_proxy) = Secrets::read(&policy, &vault)?;
+    let (secrets, for_proxy, source_files) = Secrets::read(&places, &policy, &vault)?;
     let mut environment = Environment::build(&policy, &options.env, &secrets)?;
     let authority = Arc::new(Authority::new()?);
 
@@ -43,6 +43,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let log = options.log.as_ref().map(|file| view.open_log(file)).transpose()?;
     view.trust(&authority, &policy, &mut environment);
     view.keep_out_credentials(&secrets, &environment)?;
+    view.cover_sources(source_files, &secrets)?;
     view.seed(&policy, &secrets)?;
     view.provide_folders(&mut environment);
     view.name_sockets(&mut environment);

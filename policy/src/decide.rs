@@ -6,9 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use crate::address::{carried, is_documentation, reserved_range};
 use crate::host_set::{HostSet, Portless};
 use crate::rule::{Action, Rules, Ruling};
-use crate::{
-    Entry, Env, Error, Files, Host, Layer, Origin, Range, Request, SecretRule, Source, Unlisted, lint,
-};
+use crate::{Entry, Env, Error, Files, Host, Layer, Origin, Range, Request, SecretRule, Unlisted, lint};
 
 #[derive(Debug, Default)]
 pub struct Policy {
@@ -141,8 +139,10 @@ impl Policy {
             policy.env.strip.extend(env.strip);
             replace(&mut policy.env.set, env.set, |entry| &entry.value.0);
         }
-        for SecretRule { from: Source::Env(held), origin, .. } in &policy.secrets {
-            if let Some(passed) = policy.env.pass.iter().find(|entry| entry.value == *held) {
+        for SecretRule { from, origin, .. } in &policy.secrets {
+            let is_source = |name: &str| from.iter().any(|source| source.variable() == Some(name));
+            if let Some(passed) = policy.env.pass.iter().find(|entry| is_source(&entry.value)) {
+                let held = &passed.value;
                 let message =
                     format!("${held} is a secret that {origin} keeps out of the jail; remove it from `pass`");
                 return Err(Error::new(passed.origin.clone(), message));

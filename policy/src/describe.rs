@@ -7,7 +7,7 @@ use crate::layer::Network;
 use crate::{Entry, Env, Files, Layer, SecretRule, Source, Unlisted};
 
 impl Layer {
-    /// One line for each thing that the layer does: secrets, then what widens, then what tightens.
+    /// One line for each thing that the layer does: programs, secrets, then what widens, then what tightens.
     pub fn describe(&self) -> Vec<String> {
         // Every field is named, so that no new key can be trusted unseen.
         let Self {
@@ -22,7 +22,8 @@ impl Layer {
             local,
             presets,
         } = self;
-        let mut lines: Vec<String> = secrets.iter().map(secret).collect();
+        let mut lines: Vec<String> = secrets.iter().flat_map(programs).collect();
+        lines.extend(secrets.iter().map(secret));
         lines.extend(logins.iter().map(crate::LoginRule::describe));
         lines.extend(each(pass, |name| format!("show the real value of ${name} in the jail")));
         lines.extend(each(writable, |path| format!("let the jail change {path} on this machine")));
@@ -59,11 +60,16 @@ fn each<T>(entries: &[Entry<T>], say: impl Fn(&T) -> String) -> impl Iterator<It
     entries.iter().map(move |entry| say(&entry.value))
 }
 
+fn programs(rule: &SecretRule) -> impl Iterator<Item = String> {
+    let commands = rule.from.iter().filter(|source| matches!(source, Source::Command(_)));
+    commands.map(|command| format!("run {command} OUTSIDE the jail, with all your rights"))
+}
+
 fn secret(rule: &SecretRule) -> String {
-    let Source::Env(variable) = &rule.from;
+    let from = Vec::from_iter(rule.from.iter().map(Source::to_string)).join(", or else ");
     let paths = if rule.paths.is_empty() { "any path".into() } else { joined(&rule.paths) };
     let (hosts, places, name) = (joined(&rule.hosts), &rule.places, &rule.name);
-    format!("send your secret ${variable} to {hosts}, in {places}, on {paths} (placeholder: ${name})")
+    format!("send your secret from {from} to {hosts}, in {places}, on {paths} (placeholder: ${name})")
 }
 
 pub(crate) fn joined(items: &[impl Display]) -> String {

@@ -22,6 +22,7 @@ mod preset;
 mod request;
 mod rule;
 mod secret;
+mod source;
 
 pub use address::{Range, reserved_range};
 pub use decide::{AddressPermit, Blocked, Cause, Denial, Permit, Policy, Question, Verdict};
@@ -36,4 +37,5 @@ pub use path::PathGlob;
 pub use place::Places;
 pub use preset::Preset;
 pub use request::{GIT_FETCH_TYPE, Request};
-pub use secret::{SecretPermit, SecretRule, Source};
+pub use secret::{SecretPermit, SecretRule};
+pub use source::{Part, Source};

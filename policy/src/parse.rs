@@ -110,12 +110,22 @@ fn network(table: Node) -> Result<(Network, Option<bool>), Error> {
 }
 
 fn secret(table: Node) -> Result<SecretRule, Error> {
-    let [from, hosts, paths, header, query, user, other_keys, optional] =
-        table.fields(["from", "hosts", "paths", "header", "query", "user", "other_keys", "optional"])?;
+    let [from, like, hosts, paths, header, query, user, other_keys, optional] = table.fields([
+        "from",
+        "like",
+        "hosts",
+        "paths",
+        "header",
+        "query",
+        "user",
+        "other_keys",
+        "optional",
+    ])?;
     let name = variable(table.key).map_err(|message| table.error(message))?;
-    let [from_env] = from.fields(["env"])?;
+    let from = Source::parse_list(from, &name)?;
     Ok(SecretRule {
-        from: Source::Env(from_env.optional(variable)?.map_or_else(|| name.clone(), |entry| entry.value)),
+        like: crate::source::like(like, &from)?,
+        from,
         optional: boolean(&optional)?.unwrap_or(false),
         places: crate::Places::parse([header, query, user, other_keys])?,
         ..binding(table, name, [hosts, paths, header])?
@@ -139,7 +149,8 @@ pub(crate) fn binding(
     let mut index = HostSet::default();
     index.extend(entries.clone());
     Ok(SecretRule {
-        from: Source::Env(name.clone()),
+        from: vec![Source::Env(name.clone())],
+        like: None,
         places: crate::Places::in_headers(header)?,
         optional: false,
         origin: table.file.origin(table.at),

@@ -1,20 +1,17 @@
 //! Where a secret comes from and where it may go. The value itself never enters this crate.
 
 use crate::host_set::{HostSet, Portless};
-use crate::{Host, HostPattern, Origin, PathGlob, Permit, path};
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Source {
-    /// A variable of the supervisor's environment.
-    Env(String),
-}
+use crate::{Host, HostPattern, Origin, PathGlob, Permit, Source, path};
 
 /// One `[secret.NAME]` table.
 #[derive(Clone, Debug)]
 pub struct SecretRule {
     /// The variable that holds the placeholder in the jail.
     pub name: String,
-    pub from: Source,
+    /// Never empty. The first that is set gives the value.
+    pub from: Vec<Source>,
+    /// The shape of the placeholder, where the value is read only later.
+    pub like: Option<String>,
     pub places: crate::Places,
     /// Whether the run goes on without the secret when its source is unset.
     pub optional: bool,

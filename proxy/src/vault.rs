@@ -30,6 +30,10 @@ impl SecretError {
     pub fn new(name: &str, problem: impl Into<String>) -> Self {
         Self { name: name.into(), problem: problem.into() }
     }
+
+    pub fn problem(&self) -> &str {
+        &self.problem
+    }
 }
 
 impl Value {

@@ -10,6 +10,7 @@ mod redact;
 pub mod resolve;
 mod seed;
 mod shell_files;
+mod source_files;
 mod system;
 mod tree;
 mod trust_stores;

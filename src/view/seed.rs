@@ -54,7 +54,7 @@ fn fill(json: Value, secrets: &Secrets) -> Option<Value> {
 }
 
 /// A file that is not JSON is left for its owner to complain of.
-fn merged(text: &[u8], addition: &Value) -> Vec<u8> {
+pub(super) fn merged(text: &[u8], addition: &Value) -> Vec<u8> {
     let text_or_empty = if text.trim_ascii().is_empty() { b"{}" } else { text };
     let Ok(mut json) = serde_json::from_slice(text_or_empty) else { return text.to_vec() };
     if merge(&mut json, addition) { format!("{json:#}\n").into() } else { text.to_vec() }

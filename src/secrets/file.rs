@@ -1,0 +1,99 @@
+//! Reads a secret from a file: all of it, one string of its JSON, or one variable of a .env.
+
+use std::path::PathBuf;
+
+use policy::{Part, Policy};
+use serde_json::Value;
+
+use super::{Lack, dotenv};
+use crate::helper::Helpers;
+use crate::places::Places;
+use crate::store;
+use crate::view::resolve::{Resolved, resolve};
+
+/// A .env with certificates in it has tens of KiB.
+const MAX_SOURCE_BYTES: usize = 16 << 20;
+
+/// A file that the policy names as a source, whether or not it gave the value.
+pub struct SourceFile {
+    pub secret: String,
+    /// As the policy names it, made absolute.
+    pub named: PathBuf,
+    pub path: PathBuf,
+    pub part: Part,
+    /// Real values included. `None` if it could not be read.
+    pub contents: Option<Vec<u8>>,
+}
+
+impl SourceFile {
+    pub(super) fn read(
+        secret: &str,
+        name: &str,
+        part: &Part,
+        places: &Places,
+        policy: &Policy,
+    ) -> (Option<Self>, Result<String, Lack>) {
+        let named = places.expand(name, &places.project.root);
+        let Resolved { path, links, .. } = resolve(&named);
+        let mut folders = links.iter().filter_map(|(link, _)| Some((link, link.parent()?)));
+        if let Some((link, _)) =
+            folders.find(|(_, folder)| Helpers::new(places, policy).jail_can_change(folder))
+        {
+            let why = format!(
+                "is reached through {link:?}, a symlink that a jail could have made; if you mean {path:?}, name that"
+            );
+            return (None, Err(Lack::Broken(why)));
+        }
+        let contents = match store::read_no_follow(&path, MAX_SOURCE_BYTES) {
+            Ok(Some(bytes)) => Ok(without_utf16(bytes)),
+            Ok(None) => Err(Lack::Unset("does not exist".into())),
+            Err(cause) => Err(Lack::Broken(format!("cannot be read: {cause}"))),
+        };
+        let value = contents.as_ref().map_err(Lack::clone).and_then(|bytes| extract(bytes, part));
+        (
+            Some(Self { secret: secret.into(), named, path, part: part.clone(), contents: contents.ok() }),
+            value,
+        )
+    }
+
+    pub fn json(&self) -> Option<Value> {
+        serde_json::from_slice(without_bom(self.contents.as_ref()?)).ok()
+    }
+}
+
+/// PowerShell's `>` writes UTF-16.
+fn without_utf16(bytes: Vec<u8>) -> Vec<u8> {
+    let (unit, rest): (fn([u8; 2]) -> u16, _) = match &bytes[..] {
+        [0xff, 0xfe, rest @ ..] => (u16::from_le_bytes, rest),
+        [0xfe, 0xff, rest @ ..] => (u16::from_be_bytes, rest),
+        _ => return bytes,
+    };
+    String::from_utf16_lossy(&Vec::from_iter(rest.as_chunks().0.iter().copied().map(unit))).into()
+}
+
+pub(super) fn without_bom(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
+}
+
+pub(super) fn text(bytes: &[u8]) -> Result<String, Lack> {
+    String::from_utf8(bytes.into()).map_err(|_| Lack::Broken("is not UTF-8 text".into()))
+}
+
+fn extract(bytes: &[u8], part: &Part) -> Result<String, Lack> {
+    let bytes = without_bom(bytes);
+    match part {
+        _ if bytes.trim_ascii().is_empty() => Err(Lack::Unset("is empty".into())),
+        Part::Whole => text(bytes),
+        Part::Dotenv(key) => dotenv::value(bytes, key),
+        Part::Json(pointer) => {
+            let json: Value = serde_json::from_slice(bytes).map_err(|error| {
+                Lack::Broken(format!("is not valid JSON at line {}, column {}", error.line(), error.column()))
+            })?;
+            match json.pointer(pointer) {
+                Some(Value::String(value)) => Ok(value.clone()),
+                None | Some(Value::Null) => Err(Lack::Unset("is not set there".into())),
+                Some(_) => Err(Lack::Broken("is not a string; point at the key itself".into())),
+            }
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Reads the secrets that the policy binds, and takes their values out of whatever enters the jail.
+
+pub mod dotenv;
+mod file;
+mod keyring;
+mod program;
+mod slow;
+
+use std::env::{self, VarError};
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use policy::{Policy, SecretRule, Source};
+use proxy::{Secret, SecretError, Value, Vault};
+
+use crate::places::Places;
+use crate::sensitive;
+pub use file::SourceFile;
+use slow::Slow;
+
+/// The shape of a slow secret's placeholder where the policy gives none.
+const GENERIC_SHAPE: &str = "XxXxXxXxXxXxXxXxXxXxXxXxXxXxXxXxXxXxXxXx";
+
+pub struct Held {
+    pub name: String,
+    pub placeholder: String,
+    from: Vec<Source>,
+    /// What its sources held at the start. A value that lost to an earlier one is as secret as the winner.
+    values: Vec<Arc<Value>>,
+}
+
+#[derive(Default)]
+pub struct Secrets(pub Vec<Held>);
+
+/// Why a source gave no value. The text completes "..., which", and never holds a value.
+#[derive(Clone)]
+enum Lack {
+    /// The next source is tried.
+    Unset(String),
+    /// It is there and cannot be used. To go on would hide the fault, or send another account's key.
+    Broken(String),
+}
+
+type Reading = Result<Arc<Value>, Lack>;
+
+impl Secrets {
+    /// Also returns the proxy's copies, and the files that the jail must not see as they are.
+    pub fn read(
+        places: &Arc<Places>,
+        policy: &Arc<Policy>,
+        vault: &Vault,
+    ) -> Result<(Self, Vec<Secret>, Vec<SourceFile>)> {
+        let (mut held, mut for_proxy, mut files) = (Vec::new(), Vec::new(), Vec::new());
+        for rule in policy.secrets() {
+            let read = |source: &Source| {
+                let text = match source {
+                    Source::Env(name) => variable(name),
+                    Source::File { path, part } => {
+                        let (file, text) = SourceFile::read(&rule.name, path, part, places, policy);
+                        files.extend(file);
+                        text
+                    }
+                    Source::Command(_) | Source::Keyring(_) => return None,
+                };
+                Some(hold(vault, &rule.name, text))
+            };
+            let readings: Vec<Option<Reading>> = rule.from.iter().map(read).collect();
+            let values = readings.iter().flatten().flatten().cloned().collect();
+            let settled = |reading: &&Option<Reading>| !matches!(reading, Some(Err(Lack::Unset(_))));
+            let secret = match readings.iter().find(settled) {
+                None if rule.optional => continue,
+                Some(None) => {
+                    let shape = rule.like.as_deref().unwrap_or(GENERIC_SHAPE);
+                    let slow = Slow::new(rule.clone(), readings, places.clone(), policy.clone());
+                    Secret::supplied(rule.clone(), vault.placeholder(&rule.name, shape), Arc::new(slow))
+                }
+                found => match first_set(rule, readings.iter().flatten().cloned()) {
+                    Ok(value) => Secret::new(rule.clone(), value),
+                    Err(error) if found.is_some() => bail!("{}: {error}", rule.origin),
+                    Err(error) => bail!("{}: {error}. Set it, or add `optional = true`", rule.origin),
+                },
+            };
+            let placeholder = secret.placeholder().to_owned();
+            held.push(Held { name: rule.name.clone(), placeholder, from: rule.from.clone(), values });
+            for_proxy.push(secret);
+        }
+        Ok((Self(held), for_proxy, files))
+    }
+
+    /// The secret that a variable of this name carries, in the jail or outside it.
+    pub fn in_variable(&self, name: &str) -> Option<&Held> {
+        let read_from = |held: &&Held| held.from.iter().any(|source| source.variable() == Some(name));
+        self.0.iter().find(|held| held.name == name).or_else(|| self.0.iter().find(read_from))
+    }
+
+    /// `text` with a placeholder for each real value.
+    pub fn conceal(&self, mut text: Vec<u8>) -> Vec<u8> {
+        for Held { values, placeholder, .. } in &self.0 {
+            for value in values {
+                text = sensitive::replace(text, value.expose().as_bytes(), placeholder.as_bytes());
+            }
+        }
+        text
+    }
+}
+
+fn variable(name: &str) -> Result<String, Lack> {
+    match env::var(name) {
+        Ok(value) if !value.trim().is_empty() => Ok(value),
+        Err(VarError::NotUnicode(_)) => Err(Lack::Broken("is not text".into())),
+        _ => Err(Lack::Unset("is unset or empty".into())),
+    }
+}
+
+fn hold(vault: &Vault, name: &str, text: Result<String, Lack>) -> Reading {
+    match text? {
+        text if text.trim().is_empty() => Err(Lack::Unset("is empty".into())),
+        text => vault.hold(name, &text).map_err(|error| Lack::Broken(error.problem().into())),
+    }
+}
+
+/// `readings` are those of `rule.from`, in order. None is taken after the one that decides.
+fn first_set(rule: &SecretRule, readings: impl Iterator<Item = Reading>) -> Result<Arc<Value>, SecretError> {
+    let mut tried = Vec::new();
+    for (source, reading) in rule.from.iter().zip(readings) {
+        match reading {
+            Ok(value) => return Ok(value),
+            Err(Lack::Unset(why)) => tried.push(format!("{source}, which {why}")),
+            Err(Lack::Broken(why)) => {
+                tried = vec![format!("{source}, which {why}")];
+                break;
+            }
+        }
+    }
+    Err(SecretError::new(&rule.name, format!("comes from {}", tried.join(", or from "))))
+}

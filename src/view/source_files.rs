@@ -1,0 +1,98 @@
+//! What the jail sees of the files that secrets come from.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use jail::Node;
+use policy::Part;
+use serde_json::Value;
+
+use super::View;
+use super::seed::merged;
+use crate::secrets::{Secrets, SourceFile, dotenv};
+
+/// Members beside a key whose names end so say what kind of key it is, which its reader needs to know.
+const LABELS: [&str; 4] = ["type", "mode", "kind", "version"];
+
+impl View<'_> {
+    /// Comes after the default masks, since it shows some of those files again.
+    pub fn cover_sources(&mut self, files: Vec<SourceFile>, secrets: &Secrets) -> Result<()> {
+        let mut by_path: BTreeMap<&Path, Vec<&SourceFile>> = BTreeMap::new();
+        for file in &files {
+            self.resolve_own(&file.named).with_context(|| format!("the secret {}", file.secret))?;
+            by_path.entry(&file.path).or_default().push(file);
+        }
+        for (path, uses) in
+            by_path.into_iter().filter(|(path, _)| !path.is_dir() && !path.starts_with("/dev"))
+        {
+            if uses.iter().all(|file| matches!(file.part, Part::Json(_))) {
+                self.show_json(path, &uses, secrets)?;
+            } else if let Some(contents) = self.shown_dotenv(path, &uses, secrets) {
+                self.tree.put(path, Node::File { mode: 0o600, contents });
+            } else {
+                self.tree.hide(path);
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` unless it is a .env of the project's that the jail would otherwise see.
+    fn shown_dotenv(&self, path: &Path, uses: &[&SourceFile], secrets: &Secrets) -> Option<Vec<u8>> {
+        let visible =
+            self.tree.shows_unchanged(path) || self.tree.put_at(path).is_some_and(|put| !put.is_empty());
+        let mut text = uses
+            .first()?
+            .contents
+            .clone()
+            .filter(|_| visible && path.starts_with(&self.places.project.root))?;
+        for file in uses {
+            let Part::Dotenv(key) = &file.part else { return None };
+            // A secret that is unset may still have an earlier line with a value.
+            text = dotenv::replace(
+                &text,
+                key,
+                secrets.in_variable(&file.secret).map_or("", |held| &held.placeholder),
+            );
+        }
+        Some(secrets.conceal(text))
+    }
+
+    /// Such a file often holds other credentials, so the jail gets a new one that has the placeholders only.
+    fn show_json(&mut self, path: &Path, uses: &[&SourceFile], secrets: &Secrets) -> Result<()> {
+        if self.tree.shows_unchanged(path) {
+            self.tree.mask(path);
+        }
+        for file in uses {
+            let (Part::Json(pointer), Some(held)) = (&file.part, secrets.in_variable(&file.secret)) else {
+                continue;
+            };
+            let Some(part) = file.json().and_then(|real| only(&real, pointer, &held.placeholder)) else {
+                continue;
+            };
+            let edit = |text: &[u8]| merged(text, &part);
+            self.home_layer.edit_copy(path, edit)?;
+            let contents = secrets.conceal(edit(self.tree.put_at(path).unwrap_or_default()));
+            self.tree.put(path, Node::File { mode: 0o600, contents });
+        }
+        Ok(())
+    }
+}
+
+/// The part of `real` that leads to the string at `pointer`, with `placeholder` in its place.
+fn only(real: &Value, pointer: &str, placeholder: &str) -> Option<Value> {
+    let Some(steps) = pointer.strip_prefix('/') else {
+        return real.as_str().filter(|value| !value.is_empty()).map(|_| placeholder.into());
+    };
+    let (step, rest) = steps.split_at(steps.find('/').unwrap_or(steps.len()));
+    let name = step.replace("~1", "/").replace("~0", "~");
+    let inner = only(real.pointer(&pointer[..=step.len()])?, rest, placeholder)?;
+    let Some(members) = real.as_object() else {
+        return Some(std::iter::repeat_n(Value::Null, name.parse().ok()?).chain([inner]).collect());
+    };
+    let labels = members.iter().filter(|(name, value)| {
+        LABELS.iter().any(|label| name.to_lowercase().ends_with(label))
+            && (value.is_string() || value.is_number())
+    });
+    Some(labels.map(|(name, value)| (name.clone(), value.clone())).chain([(name, inner)]).collect())
+}
