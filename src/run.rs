@@ -18,7 +18,7 @@ use crate::notices::{Notices, say};
 use crate::places::Places;
 use crate::proxy_thread::ProxyThread;
 use crate::record::Record;
-use crate::secrets::Secrets;
+use crate::secrets::{Secrets, Watch};
 use crate::view::{HomeLayer, View};
 use crate::{layers, remotes, terminal};
 
@@ -43,7 +43,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let log = options.log.as_ref().map(|file| view.open_log(file)).transpose()?;
     view.trust(&authority, &policy, &mut environment);
     view.keep_out_credentials(&secrets, &environment)?;
-    view.cover_sources(source_files, &secrets)?;
+    let watch = Watch::new(view.cover_sources(source_files, &secrets)?)?;
     view.seed(&policy, &secrets)?;
     view.provide_folders(&mut environment);
     view.name_sockets(&mut environment);
@@ -84,6 +84,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let signals = Signals::catch()?;
     let place = plan.command.terminal;
     let (jail, sockets) = init.start(plan)?;
+    let uncovered = watch.map(|watch| watch.guard(&jail)).transpose()?;
     let forwards = published.forwards(&local, sockets.host_ports, sockets.maker);
     // If the proxy has ended, the relay sees that and ends the jail.
     let _ = listeners.send(Listeners {
@@ -98,5 +99,5 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     drop(jail);
     let stopped = proxy.stop();
     notices.take().iter().for_each(say);
-    stopped.and(status)
+    uncovered.and_then(|why| why.try_recv().ok()).map_or(stopped.and(status), Err)
 }

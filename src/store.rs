@@ -20,6 +20,11 @@ pub fn open_no_follow(path: &Path, flags: OFlags) -> io::Result<File> {
     Ok(openat2(CWD, path, flags, mode, ResolveFlags::NO_SYMLINKS)?.into())
 }
 
+/// A handle that names a file and gives no access to it.
+pub fn open_handle(path: &Path) -> io::Result<File> {
+    Ok(openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)?.into())
+}
+
 /// Reads a regular file that a jail may have put there. `None` if there is none.
 pub fn read_no_follow(path: &Path, limit: usize) -> io::Result<Option<Vec<u8>>> {
     let opened = open_no_follow(path, OFlags::RDONLY).and_then(|file| match file.metadata()?.is_file() {

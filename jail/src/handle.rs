@@ -87,6 +87,14 @@ impl Jail {
         self.order(&Order::Signal { number: signal as i32, group });
     }
 
+    /// A way for another thread to kill the jail at once. Init is never reaped, so the id stays its own.
+    pub fn ender(&self) -> impl FnOnce() + Send + use<> {
+        let init = self.0.pid;
+        move || {
+            let _ = kill(init, Signal::SIGKILL);
+        }
+    }
+
     pub fn resume(&self, foreground: bool) {
         self.order(&Order::Resume { foreground });
     }

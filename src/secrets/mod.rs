@@ -5,6 +5,7 @@ mod file;
 mod keyring;
 mod program;
 mod slow;
+mod watch;
 
 use std::env::{self, VarError};
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use crate::places::Places;
 use crate::sensitive;
 pub use file::SourceFile;
 use slow::Slow;
+pub use watch::Watch;
 
 /// The shape of a slow secret's placeholder where the policy gives none.
 const GENERIC_SHAPE: &str = "XxXxXxXxXxXxXxXxXxXxXxXxXxXxXxXxXxXxXxXx";

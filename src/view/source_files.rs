@@ -1,7 +1,7 @@
 //! What the jail sees of the files that secrets come from.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use jail::Node;
@@ -9,6 +9,8 @@ use policy::Part;
 use serde_json::Value;
 
 use super::View;
+use super::credentials::PROJECT_ENVIRONMENTS;
+use super::resolve::resolve_from;
 use super::seed::merged;
 use crate::secrets::{Secrets, SourceFile, dotenv};
 
@@ -16,8 +18,11 @@ use crate::secrets::{Secrets, SourceFile, dotenv};
 const LABELS: [&str; 4] = ["type", "mode", "kind", "version"];
 
 impl View<'_> {
-    /// Comes after the default masks, since it shows some of those files again.
-    pub fn cover_sources(&mut self, files: Vec<SourceFile>, secrets: &Secrets) -> Result<()> {
+    /// Comes after the default masks, since it shows some of those files again. Returns the files in which
+    /// nothing but a mount covers a secret.
+    pub fn cover_sources(&mut self, files: Vec<SourceFile>, secrets: &Secrets) -> Result<Vec<PathBuf>> {
+        let usual = PROJECT_ENVIRONMENTS.map(|name| resolve_from(&self.places.project.root, Path::new(name)).path);
+        let mut covered = Vec::from_iter(usual.into_iter().filter(|path| self.tree.put_at(path).is_some()));
         let mut by_path: BTreeMap<&Path, Vec<&SourceFile>> = BTreeMap::new();
         for file in &files {
             self.resolve_own(&file.named).with_context(|| format!("the secret {}", file.secret))?;
@@ -33,8 +38,10 @@ impl View<'_> {
             } else {
                 self.tree.hide(path);
             }
+            covered.push(path.to_owned());
         }
-        Ok(())
+        covered.retain(|path| self.tree.is_bound(path) && path.is_file());
+        Ok(covered)
     }
 
     /// `None` unless it is a .env of the project's that the jail would otherwise see.

@@ -118,6 +118,11 @@ impl Tree {
         path.ancestors().any(|above| self.hidden.contains(above))
     }
 
+    /// Whether the jail has the host's own folder there, so that only a mount can cover a file in it.
+    pub fn is_bound(&self, path: &Path) -> bool {
+        matches!(self.region_of(path).1, Region::Host { .. })
+    }
+
     pub fn is_private(&self, path: &Path) -> bool {
         matches!(self.region_of(path).1, Region::Private(_))
     }

@@ -23,4 +23,5 @@ mod process;
 mod protocols;
 mod rules;
 mod side_doors;
+mod sources;
 mod terminal;

@@ -1,0 +1,78 @@
+//! Ends the jail if the host replaces a file that a mount keeps a secret in. The kernel drops the mount then, and
+//! nothing in the jail has the right to make another.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+
+use anyhow::{Context, Error, Result, anyhow};
+use jail::Jail;
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+
+use crate::store;
+
+pub struct Watch {
+    events: File,
+    /// Each is held open, so that no new file can get its inode number.
+    files: Vec<(PathBuf, File)>,
+}
+
+impl Watch {
+    /// Call this before the mounts are made. `None` if there is nothing to watch.
+    pub fn new(paths: Vec<PathBuf>) -> Result<Option<Self>> {
+        let Some(first) = paths.first().cloned() else { return Ok(None) };
+        Self::open(paths).map(Some).with_context(|| {
+            format!("cannot watch {first:?}, which holds a secret; check the limits in /proc/sys/fs/inotify")
+        })
+    }
+
+    fn open(paths: Vec<PathBuf>) -> io::Result<Self> {
+        let (events, mut files) = (File::from(inotify::init(CreateFlags::CLOEXEC)?), Vec::new());
+        for path in paths {
+            for folder in path.ancestors().skip(1) {
+                match inotify::add_watch(&events, folder, WatchFlags::MOVE | WatchFlags::DELETE) {
+                    // A folder that the user cannot list is someone else's.
+                    Ok(_) | Err(rustix::io::Errno::ACCESS) => {}
+                    Err(cause) => return Err(cause.into()),
+                }
+            }
+            let file = store::open_handle(&path)?;
+            files.push((path, file));
+        }
+        Ok(Self { events, files })
+    }
+
+    /// Has a thread of its own, since the relay may be waiting for the terminal. If it ends the jail, the result
+    /// says why.
+    pub fn guard(mut self, jail: &Jail) -> io::Result<Receiver<Error>> {
+        let (end_jail, (tell, told)) = (jail.ender(), mpsc::channel());
+        thread::Builder::new().name("watch".into()).spawn(move || {
+            let _ = tell.send(self.until_replaced());
+            end_jail();
+        })?;
+        Ok(told)
+    }
+
+    /// The files are looked at after any event, so it does not matter if the queue overflows.
+    fn until_replaced(&mut self) -> Error {
+        let identity = |about: io::Result<std::fs::Metadata>| about.ok().map(|about| (about.dev(), about.ino()));
+        loop {
+            let replaced = |(path, file): &&(PathBuf, File)| identity(path.symlink_metadata()) != identity(file.metadata());
+            if let Some((path, _)) = self.files.iter().find(replaced) {
+                return anyhow!(
+                    "{path:?} was replaced or removed outside the jail, which uncovers the secret in it, so the \
+                     jail was stopped. Start it again, and edit that file in place or between runs"
+                );
+            }
+            match self.events.read(&mut [0; 16 << 10]) {
+                Err(cause) if cause.kind() != ErrorKind::Interrupted => {
+                    return anyhow!("cannot watch the secrets' files, so the jail was stopped: {cause}");
+                }
+                _ => {}
+            }
+        }
+    }
+}
