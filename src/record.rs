@@ -33,6 +33,9 @@ impl proxy::Log for Record {
             self.notices
                 .once("the log".into(), || format!("cannot write the log, so it is incomplete: {cause}"));
         }
+        if let (Some("secret"), Some(detail)) = (event.reason, event.detail) {
+            self.notices.once(detail.into(), || detail.into());
+        }
         if event.verdict == Outcome::Deny && !event.quiet {
             let (place, reason) = (proxy::place(event.host, event.port), event.reason.unwrap_or_default());
             self.notices.once(format!("{place} {reason}"), || notice(event, &place));

@@ -64,7 +64,7 @@ async fn forward<'a>(
             && secret
                 .substitute(permit, proxy, &mut head)
                 .await
-                .map_err(|error| Refusal::new(Reason::Upstream, error.to_string()))?
+                .map_err(|error| Refusal::new(Reason::Secret, error.to_string()))?
         {
             let name = secret.name();
             record.secret =

@@ -25,6 +25,8 @@ pub enum Reason {
     ForeignKey,
     /// The client in the jail rejected the proxy's certificate.
     Certificate,
+    /// Allowed, but the secret that it needs has no value.
+    Secret,
     /// Allowed, but it failed.
     Upstream,
 }
@@ -42,6 +44,7 @@ impl Reason {
             Self::Mismatch => "mismatch",
             Self::Protocol => "protocol",
             Self::ForeignKey => "foreign_key",
+            Self::Secret => "secret",
             Self::Upstream => "upstream",
         }
     }
@@ -150,7 +153,7 @@ impl Refusal {
     }
 
     pub fn is_denial(&self) -> bool {
-        self.reason != Reason::Upstream
+        !matches!(self.reason, Reason::Secret | Reason::Upstream)
     }
 
     pub fn response(&self, host: &Host, port: u16) -> Response<String> {

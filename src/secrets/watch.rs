@@ -58,9 +58,12 @@ impl Watch {
 
     /// The files are looked at after any event, so it does not matter if the queue overflows.
     fn until_replaced(&mut self) -> Error {
-        let identity = |about: io::Result<std::fs::Metadata>| about.ok().map(|about| (about.dev(), about.ino()));
+        let identity =
+            |about: io::Result<std::fs::Metadata>| about.ok().map(|about| (about.dev(), about.ino()));
         loop {
-            let replaced = |(path, file): &&(PathBuf, File)| identity(path.symlink_metadata()) != identity(file.metadata());
+            let replaced = |(path, file): &&(PathBuf, File)| {
+                identity(path.symlink_metadata()) != identity(file.metadata())
+            };
             if let Some((path, _)) = self.files.iter().find(replaced) {
                 return anyhow!(
                     "{path:?} was replaced or removed outside the jail, which uncovers the secret in it, so the \

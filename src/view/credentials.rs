@@ -72,7 +72,8 @@ const REDACTED_IN_ETC: &[&str] = &[
 ];
 
 /// In the project. The jail sees these with placeholders for the held secrets, if they have any.
-pub(super) const PROJECT_ENVIRONMENTS: [&str; 4] = [".env", ".env.local", ".envrc", ".claude/settings.local.json"];
+pub(super) const PROJECT_ENVIRONMENTS: [&str; 4] =
+    [".env", ".env.local", ".envrc", ".claude/settings.local.json"];
 
 /// A variable that moves a part of home elsewhere, and that part.
 #[rustfmt::skip]

@@ -21,7 +21,8 @@ impl View<'_> {
     /// Comes after the default masks, since it shows some of those files again. Returns the files in which
     /// nothing but a mount covers a secret.
     pub fn cover_sources(&mut self, files: Vec<SourceFile>, secrets: &Secrets) -> Result<Vec<PathBuf>> {
-        let usual = PROJECT_ENVIRONMENTS.map(|name| resolve_from(&self.places.project.root, Path::new(name)).path);
+        let usual =
+            PROJECT_ENVIRONMENTS.map(|name| resolve_from(&self.places.project.root, Path::new(name)).path);
         let mut covered = Vec::from_iter(usual.into_iter().filter(|path| self.tree.put_at(path).is_some()));
         let mut by_path: BTreeMap<&Path, Vec<&SourceFile>> = BTreeMap::new();
         for file in &files {

@@ -43,10 +43,12 @@ fn a_hidden_json_file_shows_its_placeholder_and_no_other_credential() {
         bind(world, &from, "optional = true");
         assert_eq!(world.jail(&[], &format!("cat {path}; echo $EXAMPLE_KEY")).stdout, "\n");
 
-        let real = json!({"a/b": {"type": "api", "key": KEY, "pin": "1234"}, "c": {"type": "api", "key": "more"}});
+        let real =
+            json!({"a/b": {"type": "api", "key": KEY, "pin": "1234"}, "c": {"type": "api", "key": "more"}});
         world.write(path, real.to_string());
         for sent in [KEY, OTHER] {
-            let seen = world.jail(&[], &format!("echo $EXAMPLE_KEY; cat {path}; {CALL} >/dev/null")).success();
+            let seen =
+                world.jail(&[], &format!("echo $EXAMPLE_KEY; cat {path}; {CALL} >/dev/null")).success();
             let (placeholder, file) = seen.split_once('\n').expect("two parts");
             assert_eq!(file.parse::<Value>().ok(), Some(json!({"a/b": {"type": "api", "key": placeholder}})));
             assert_lacks(&seen, KEY);
@@ -59,10 +61,12 @@ fn a_hidden_json_file_shows_its_placeholder_and_no_other_credential() {
 #[test]
 fn nothing_in_the_jail_saves_a_placeholder_over_a_dotenv() {
     world(|world| {
-        let text = |old, new| format!("# app\nexport EXAMPLE_KEY={old}\nDEBUG=1\nEXAMPLE_KEY=\"{new}\" # live\n");
+        let text =
+            |old, new| format!("# app\nexport EXAMPLE_KEY={old}\nDEBUG=1\nEXAMPLE_KEY=\"{new}\" # live\n");
         world.write("app/.env", text(OTHER, KEY));
         bind(world, "{ dotenv = 'app/.env' }", "");
-        let seen = world.jail(&[], &format!("echo $EXAMPLE_KEY; cat app/.env; . app/.env; {CALL} >/dev/null"));
+        let seen =
+            world.jail(&[], &format!("echo $EXAMPLE_KEY; cat app/.env; . app/.env; {CALL} >/dev/null"));
         let (placeholder, file) = seen.stdout.split_once('\n').expect("two parts");
         assert_eq!(file, text(placeholder, placeholder));
         assert_lacks(file, KEY);
@@ -160,12 +164,18 @@ fn a_bad_source_is_named_and_its_contents_are_not() {
 fn a_command_runs_once_and_only_when_a_request_needs_it() {
     world(|world| {
         world.write("~/get", format!("pwd >> ~/runs; sleep 0.3; echo {KEY}; echo user: me"));
-        bind(world, "[{ command = ['absent'] }, { command = ['sh', '~/get'] }]", "like = 'ghp_Xxxxxxxxxxxxxxxx'");
-        let placeholder = world.jail(&[], "echo $EXAMPLE_KEY; curl -so /dev/null https://api.example.com/").success();
+        bind(
+            world,
+            "[{ command = ['absent'] }, { command = ['sh', '~/get'] }]",
+            "like = 'ghp_Xxxxxxxxxxxxxxxx'",
+        );
+        let placeholder =
+            world.jail(&[], "echo $EXAMPLE_KEY; curl -so /dev/null https://api.example.com/").success();
         assert!(placeholder.starts_with("ghp_") && placeholder.trim().len() == 20, "{placeholder}");
         assert!(!world.exists("~/runs"));
 
-        let script = format!("echo $EXAMPLE_KEY; (for n in 1 2 3 4; do {CALL} & done; wait; {CALL}) >/dev/null");
+        let script =
+            format!("echo $EXAMPLE_KEY; (for n in 1 2 3 4; do {CALL} & done; wait; {CALL}) >/dev/null");
         assert_eq!(world.jail(&[], &script).success(), placeholder);
         assert_eq!(world.requests().iter().filter(|request| request.mentions(KEY)).count(), 5);
         assert_eq!(world.read("~/runs"), "/\n");
@@ -175,11 +185,17 @@ fn a_command_runs_once_and_only_when_a_request_needs_it() {
 #[test]
 fn a_failed_command_is_reported_to_both_and_tried_again_after_a_pause() {
     world(|world| {
-        world.write("~/get", format!("echo run >> ~/runs; echo {KEY}; echo {KEY} >&2; [ $(wc -l < ~/runs) = 2 ]"));
+        world.write(
+            "~/get",
+            format!("echo run >> ~/runs; echo {KEY}; echo {KEY} >&2; [ $(wc -l < ~/runs) = 2 ]"),
+        );
         bind(world, "{ command = ['sh', '~/get'] }", "");
         let output = world.jail(&[], &format!("{CALL}; until {CALL} -f; do echo refused; sleep 0.5; done"));
         for text in [&output.stdout, &output.stderr] {
-            assert_has(text, r#"EXAMPLE_KEY comes from the command ["sh", "~/get"], which failed (exit status: 1)"#);
+            assert_has(
+                text,
+                r#"EXAMPLE_KEY comes from the command ["sh", "~/get"], which failed (exit status: 1)"#,
+            );
             assert_lacks(text, KEY);
         }
         assert_has(&output.stdout, "refused");
@@ -215,7 +231,10 @@ fn trust_names_commands_first() {
              [secret.B]\nhosts = ['b.example.com']\nfrom = { command = ['pass', 'b'] }\n",
         );
         let shown = world.egressjail(&["trust"]).run().success();
-        assert_has(shown.lines().nth(1).unwrap_or_default(), r#"run the command ["pass", "b"] OUTSIDE the jail"#);
+        assert_has(
+            shown.lines().nth(1).unwrap_or_default(),
+            r#"run the command ["pass", "b"] OUTSIDE the jail"#,
+        );
         assert_has(&shown, r#"A in the file ".env", or else the keyring item service="a""#);
     });
 }
@@ -223,7 +242,9 @@ fn trust_names_commands_first() {
 #[test]
 fn the_keyring_gives_one_unlocked_item() {
     world(|world| {
-        ["gnome-keyring-daemon", "secret-tool", "dbus-send"].into_iter().for_each(|program| world.need(program));
+        ["gnome-keyring-daemon", "secret-tool", "dbus-send"]
+            .into_iter()
+            .for_each(|program| world.need(program));
         bind(world, "{ keyring = { service = 'example' } }", "");
         assert_has(&world.jail(&[], CALL).stdout, "no keyring answers");
 
