@@ -31,6 +31,7 @@ pub fn preset(preset: Preset) -> Result<Option<Layer>> {
     let text = match preset {
         Preset::Github => include_str!("../presets/github.toml"),
         Preset::Gitlab => include_str!("../presets/gitlab.toml"),
+        Preset::ModelApis => include_str!("../presets/model-apis.toml"),
         Preset::Packages | Preset::Remotes => return Ok(None),
     };
     Ok(Some(Layer::parse(preset.name(), text)?))

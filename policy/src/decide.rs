@@ -25,6 +25,7 @@ pub struct Policy {
     nesting: bool,
     presets: crate::preset::Presets,
     local: crate::Local,
+    pub(crate) provider_fetch: crate::provider_fetch::ProviderFetch,
 }
 
 #[must_use]
@@ -116,9 +117,22 @@ impl Policy {
     pub fn new(layers: Vec<Layer>) -> Result<Self, Error> {
         let mut policy = Self::default();
         let mut passthrough = Vec::new();
-        for Layer { network, secrets, logins, files, env, commands: _, nesting, local, presets } in layers {
+        for Layer {
+            network,
+            secrets,
+            logins,
+            files,
+            env,
+            commands: _,
+            nesting,
+            local,
+            provider_fetch,
+            presets,
+        } in layers
+        {
             policy.presets.extend(presets);
             policy.local.extend(local)?;
+            policy.provider_fetch.extend(provider_fetch);
             policy.nesting = nesting.unwrap_or(policy.nesting);
             policy.allow.extend(network.allow);
             policy.read_only.extend(network.read_only);

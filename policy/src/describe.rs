@@ -20,6 +20,7 @@ impl Layer {
             commands,
             nesting,
             local,
+            provider_fetch,
             presets,
         } = self;
         let mut lines: Vec<String> = secrets.iter().flat_map(programs).collect();
@@ -28,6 +29,7 @@ impl Layer {
         lines.extend(each(pass, |name| format!("show the real value of ${name} in the jail")));
         lines.extend(each(writable, |path| format!("let the jail change {path} on this machine")));
         lines.extend(local.describe());
+        lines.extend(provider_fetch.describe());
         lines.extend(nesting.map(|nesting| match nesting {
             true => "drop Landlock's file rules, so that sandboxes can nest".into(),
             false => "keep Landlock's file rules".into(),

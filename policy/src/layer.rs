@@ -13,6 +13,7 @@ pub struct Layer {
     pub(crate) commands: Vec<String>,
     pub(crate) nesting: Option<bool>,
     pub(crate) local: crate::Local,
+    pub(crate) provider_fetch: crate::provider_fetch::ProviderFetch,
     pub(crate) presets: crate::preset::Presets,
 }
 
@@ -114,6 +115,7 @@ impl Layer {
         tight.env.strip = self.env.strip.clone();
         tight.local.gpu = self.local.gpu.filter(|gpu| !gpu);
         tight.presets.defaults = self.presets.defaults.filter(|on| !on);
+        tight.provider_fetch = self.provider_fetch.tightening();
         tight.nesting = self.nesting.filter(|nesting| !nesting);
         tight
     }
@@ -130,6 +132,7 @@ impl Layer {
             commands,
             nesting,
             local: doors,
+            provider_fetch,
             presets,
         } = self;
         let network =
@@ -141,6 +144,7 @@ impl Layer {
             || !presets.included.is_empty()
             || presets.defaults == Some(true)
             || *nesting == Some(true)
+            || provider_fetch.anywhere == Some(true)
             || !doors.describe().is_empty()
             || unlisted.as_ref().is_some_and(|entry| entry.value == Unlisted::Ask)
     }

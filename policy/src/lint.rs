@@ -40,7 +40,7 @@ pub(crate) fn check_passthrough(
 }
 
 impl Layer {
-    /// One line for each wildcard that opens names which anyone can register.
+    /// One line for each wildcard that opens names which anyone can register, and each entry for localhost.
     pub fn warnings(&self) -> Vec<String> {
         let network = &self.network;
         let lists = [&network.allow, &network.read_only, &network.private, &network.passthrough];
@@ -52,6 +52,13 @@ impl Layer {
             .chain(self.secrets.iter().map(|secret| (&secret.hosts, &secret.origin)));
         let all =
             listed.chain(tables.flat_map(|(hosts, origin)| hosts.iter().map(move |host| (host, origin))));
+        let local =
+            network.allow.iter().filter(|entry| entry.value.host.name() == Some("localhost")).map(|entry| {
+                format!(
+                    "warning: {}: localhost is the jail's own; --host-port PORT reaches this machine's",
+                    entry.origin
+                )
+            });
         all.filter(|(pattern, _)| is_open_to_anyone(pattern))
             .map(|(pattern, origin)| {
                 let suffix = &pattern.host;
@@ -60,6 +67,7 @@ impl Layer {
                      name the hosts that you need"
                 )
             })
+            .chain(local)
             .collect()
     }
 }

@@ -50,9 +50,20 @@ fn layer(root: Node) -> Result<Layer, Error> {
     {
         return Err(version.error("this egressjail reads `version = 1`; write that, or upgrade"));
     }
-    let [_, include, net, secrets, logins, paths, variables, profile, jail, local] = root.fields([
-        "version", "include", "network", "secret", "login", "files", "env", "profile", "jail", "local",
-    ])?;
+    let [_, include, net, secrets, logins, paths, variables, profile, jail, local, provider_fetch] = root
+        .fields([
+            "version",
+            "include",
+            "network",
+            "secret",
+            "login",
+            "files",
+            "env",
+            "profile",
+            "jail",
+            "local",
+            "provider_fetch",
+        ])?;
     let [nesting] = jail.fields(["nesting"])?;
     let [commands] = profile.fields(["commands"])?;
     let (network, defaults) = network(net)?;
@@ -65,6 +76,7 @@ fn layer(root: Node) -> Result<Layer, Error> {
         env: env(variables)?,
         nesting: boolean(&nesting)?,
         local: crate::Local::parse(local)?,
+        provider_fetch: crate::provider_fetch::ProviderFetch::parse(provider_fetch)?,
         commands: values(commands.list(|text| Ok(text.trim().to_owned()))?),
     })
 }

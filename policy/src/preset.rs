@@ -8,10 +8,11 @@ pub enum Preset {
     Remotes,
     Github,
     Gitlab,
+    ModelApis,
 }
 
 impl Preset {
-    const ALL: [Self; 4] = [Self::Packages, Self::Remotes, Self::Github, Self::Gitlab];
+    const ALL: [Self; 5] = [Self::Packages, Self::Remotes, Self::Github, Self::Gitlab, Self::ModelApis];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -19,6 +20,7 @@ impl Preset {
             Self::Remotes => "preset:remotes",
             Self::Github => "preset:github",
             Self::Gitlab => "preset:gitlab",
+            Self::ModelApis => "preset:model-apis",
         }
     }
 
@@ -38,6 +40,7 @@ impl Preset {
             Self::Remotes => "fetching from the project's git remotes",
             Self::Github => "reading from GitHub",
             Self::Gitlab => "reading from GitLab",
+            Self::ModelApis => "a model's provider to connect only where the jail may",
         };
         format!("allow {what} ({})", self.name())
     }

@@ -10,6 +10,7 @@ use hyper::{Method, Request, Response, StatusCode};
 
 use crate::connection::Connection;
 use crate::log::Record;
+use crate::provider_fetch::Check;
 use crate::refusal::{Reason, Refusal, decide_request};
 use crate::reply::{self, Exposure, ReplyBody};
 use crate::request_body::RequestBody;
@@ -80,6 +81,11 @@ async fn forward<'a>(
         request::narrow_encodings(&mut head.headers);
     }
 
+    let check = (exposure == Exposure::Sent).then(|| Check::at(proxy, head.uri.path())).flatten();
+    if let Some((check, body)) = check.as_ref().zip(body.as_mut()) {
+        Box::pin(check.body(&head.headers, body)).await?;
+    }
+
     proxy.company.address(&permit, &mut head)?;
     let mut response = upstream.send(&permit, link, head, body).await?;
     proxy.company.check_reply(&permit, &response)?;
@@ -88,7 +94,13 @@ async fn forward<'a>(
     let scrubber = proxy.vault.scrubber(bound)?;
     let scrubber = scrubber.as_ref();
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-        upgrade::accept(&mut response, offer, inspected, scrubber)?;
+        upgrade::accept(
+            &mut response,
+            offer,
+            inspected,
+            scrubber,
+            check.map(|check| (check, host.clone(), *port)),
+        )?;
     }
     reply::scrubbed(response, scrubber, exposure)
 }

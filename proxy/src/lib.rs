@@ -8,7 +8,7 @@
 //! | give each name an address, asking nobody | `dns` |
 //! | accept, and name the destination | `listen`, `connection`, `tls` |
 //! | read requests | `http1`, `framing`, `http2`, `request_body` |
-//! | decide | `exchange`, `request`, `discovery`, `foreign`, `key_names`, `refusal` |
+//! | decide | `exchange`, `request`, `discovery`, `foreign`, `key_names`, `provider_fetch`, `refusal` |
 //! | resolve, guard and dial | `resolve`, `dial`, `company` |
 //! | substitute | `secret`, `vault`, `placeholder` |
 //! | send | `upstream`, `pool`, `translate`, `upload`, `upgrade`, `tunnel`, `passthrough` |
@@ -36,6 +36,7 @@ mod log;
 mod passthrough;
 mod placeholder;
 mod pool;
+mod provider_fetch;
 mod refusal;
 mod reply;
 mod request;

@@ -23,6 +23,8 @@ pub enum Reason {
     Protocol,
     /// A credential that is not the user's, on a host with a bound secret.
     ForeignKey,
+    /// The model's provider would connect to a host that is not allowed.
+    ProviderFetch,
     /// The client in the jail rejected the proxy's certificate.
     Certificate,
     /// Allowed, but the secret that it needs has no value.
@@ -39,6 +41,7 @@ impl Reason {
             Self::Ask => "ask",
             Self::ReadOnly => "read_only",
             Self::Ambiguous => "ambiguous",
+            Self::ProviderFetch => "provider_fetch",
             Self::Certificate => "certificate",
             Self::Address => "address",
             Self::Mismatch => "mismatch",
@@ -188,6 +191,9 @@ impl Refusal {
                 "bind that credential as a secret of its own, pass it with `--env NAME`, or set \
                  other_keys = \"allow\" in {rule}"
             ),
+            Reason::ProviderFetch => {
+                r#"allow that host, or set unlisted = "allow" under [provider_fetch]"#.into()
+            }
             Reason::Address => add(host, "private"),
             Reason::Certificate => add(&place, "passthrough"),
             _ => return None,

@@ -48,13 +48,43 @@ struct Form {
     telling: usize,
 }
 
+/// A value with punctuation, as URLs and JSON write it. The placeholder is repeated to fill the same space.
+fn escaped(value: &Value) -> Vec<(Vec<u8>, Vec<u8>)> {
+    let with = |kept: &[u8], escape: &dyn Fn(u8) -> String| -> Vec<u8> {
+        let is_kept = |byte: u8| byte.is_ascii_alphanumeric() || kept.contains(&byte);
+        value
+            .expose()
+            .bytes()
+            .flat_map(|byte| if is_kept(byte) { vec![byte] } else { escape(byte).into() })
+            .collect()
+    };
+    let json = value.expose().replace('\\', r"\\").replace('"', "\\\"");
+    let mut spellings = vec![
+        with(b"-._~", &|byte| format!("%{byte:02X}")),
+        with(b"-._~", &|byte| format!("%{byte:02x}")),
+        with(b"-._~/", &|byte| format!("%{byte:02X}")),
+        with(b"", &|byte| format!("%{byte:02X}")),
+        json.replace('/', r"\/").into(),
+        json.into(),
+    ];
+    spellings.retain(|spelling| spelling != value.expose().as_bytes());
+    let filled = |length| value.shown().bytes().cycle().take(length).collect();
+    spellings
+        .into_iter()
+        .map(|spelling| (filled(spelling.len()), spelling))
+        .map(|(shown, real)| (real, shown))
+        .collect()
+}
+
 impl Scrubber {
     fn new<'a>(secrets: impl Iterator<Item = &'a Arc<Value>>) -> Result<Option<Arc<Self>>, BuildError> {
         let form = |(real, placeholder): (Vec<u8>, Vec<u8>)| {
             let shared = real.iter().zip(&placeholder).take_while(|(real, shown)| real == shown).count();
             Form { real, placeholder, telling: shared.max(1) }
         };
-        let pairs = |value: &Arc<Value>| forms(value.expose()).into_iter().zip(forms(value.shown()));
+        let pairs = |value: &Arc<Value>| {
+            forms(value.expose()).into_iter().zip(forms(value.shown())).chain(escaped(value))
+        };
         let forms: Vec<Form> = secrets.flat_map(pairs).map(form).collect();
         let Some(longest) = forms.iter().map(|form| form.real.len()).max() else { return Ok(None) };
         let reals = || forms.iter().map(|form| &form.real);

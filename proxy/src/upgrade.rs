@@ -9,9 +9,12 @@ use hyper::http::request::Parts;
 use hyper::upgrade::OnUpgrade;
 use hyper::{Response, Version};
 use hyper_util::rt::TokioIo;
+use policy::Host;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, split};
 
 use crate::limits::TUNNEL_BUFFER_BYTES;
+use crate::log::Record;
+use crate::provider_fetch::Check;
 use crate::refusal::{Reason, Refusal};
 use crate::request::{remove_headers, tokens};
 use crate::scrub::Scrubber;
@@ -59,7 +62,11 @@ fn is_websocket(headers: &HeaderMap) -> bool {
 pub struct Switch {
     server: OnUpgrade,
     scrubber: Option<Arc<Scrubber>>,
+    gate: Option<Gate>,
 }
+
+/// The check on each message of the client's, and the destination to log a refusal under.
+pub type Gate = (Check, Host, u16);
 
 /// Checks a 101 against the offer, and attaches its [`Switch`].
 pub fn accept(
@@ -67,6 +74,7 @@ pub fn accept(
     offer: Offer,
     inspected: bool,
     scrubber: Option<&Arc<Scrubber>>,
+    gate: Option<Gate>,
 ) -> Result<(), Refusal> {
     let is_websocket = is_websocket(response.headers());
     let is_readable = is_websocket && tokens(response.headers(), &SEC_WEBSOCKET_EXTENSIONS).next().is_none();
@@ -74,7 +82,11 @@ pub fn accept(
         return Err(Refusal::new(Reason::Upstream, "it switched to a protocol that was not asked for"));
     }
     let server = hyper::upgrade::on(&mut *response);
-    response.extensions_mut().insert(Switch { server, scrubber: scrubber.filter(|_| is_readable).cloned() });
+    response.extensions_mut().insert(Switch {
+        server,
+        gate,
+        scrubber: scrubber.filter(|_| is_readable).cloned(),
+    });
     Ok(())
 }
 
@@ -85,7 +97,19 @@ impl Switch {
         let (mut from_server, mut to_server) = split(TokioIo::new(server));
         let (from_client, mut to_client) = split(client);
         let up = async {
-            copy(AsyncReadExt::chain(&early[..], from_client), &mut to_server).await?;
+            let from_client = AsyncReadExt::chain(&early[..], from_client);
+            match &self.gate {
+                None => copy(from_client, &mut to_server).await?,
+                Some((check, host, port)) => {
+                    let admit = |message: &[u8]| {
+                        check.message(message).map_err(|refusal| {
+                            Record::new(&check.proxy, host, *port).refusal = Some(refusal);
+                            io::ErrorKind::PermissionDenied.into()
+                        })
+                    };
+                    websocket::copy_admitted(from_client, &mut to_server, admit).await?;
+                }
+            }
             // It fails if the server has left, which the other direction reports.
             let _ = to_server.shutdown().await;
             Ok(())

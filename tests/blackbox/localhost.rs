@@ -68,6 +68,7 @@ fn only_a_named_host_port_is_reached() {
         let seen = w.jail(&["--host-port", "5001", "--log", "/opt/data/log"], script).stdout;
         assert_eq!(seen, "greeting\nrefused\ngreeting\n");
         assert_eq!(w.connections(), ["127.0.0.1:5001", "::1:5003"]);
+        assert_has(&w.jail(&["--allow", "localhost:5002"], "true").stderr, "--host-port");
         assert_has(&w.read("/opt/data/log"), r#""port":5001,"rule":"--host-port""#);
     });
 }

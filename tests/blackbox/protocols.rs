@@ -108,6 +108,18 @@ fn a_websocket_gets_the_key_and_never_returns_it() {
 }
 
 #[test]
+fn a_websocket_message_cannot_send_the_provider_to_another_host() {
+    world(|w| {
+        let _server = serve(w, include_str!("probes/websocket_echo.py"));
+        assert_has(&w.jail(&[], "python3 server.py name_hosts").success(), "drop.example.net");
+        w.write("models.toml", "include = ['preset:model-apis']");
+        let out = w.jail(&["--policy", "models.toml"], "python3 server.py name_hosts");
+        assert_eq!(out.stdout, "{\"tools\": [{\"server_url\": \"https://api.example.com:8443/\"}]}\n");
+        assert_has(&out.stderr, "connect to drop.example.net");
+    });
+}
+
+#[test]
 fn a_frame_in_the_same_write_as_the_101_arrives() {
     world(|w| {
         let _server = serve(w, include_str!("probes/scripted_origin.py"));

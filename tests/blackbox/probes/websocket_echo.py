@@ -50,4 +50,14 @@ async def call():
         print(socket.close_code, socket.close_reason == credential, socket.extensions)
 
 
-asyncio.run({"serve": serve, "call": call}[sys.argv[1]]())
+async def name_hosts():
+    headers = {"authorization": "Bearer " + os.environ["EXAMPLE_KEY"]}
+    async with websockets.connect("wss://api.example.com:8443/v1/responses", extra_headers=headers) as socket:
+        for _ in range(3):
+            await socket.recv()
+        for host in "api.example.com:8443", "drop.example.net":
+            await socket.send(['{"tools": [{"server_', f'url": "https://{host}/"}}]}}'])
+            print(await socket.recv(), flush=True)
+
+
+asyncio.run({"serve": serve, "call": call, "name_hosts": name_hosts}[sys.argv[1]]())

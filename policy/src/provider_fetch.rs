@@ -1,0 +1,257 @@
+//! `[provider_fetch]`: a model's API connects to hosts that a request names, such as an MCP server or the URL of
+//! an image. Those hosts get the same verdict as if the jail had asked for them itself.
+
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use crate::node::Node;
+use crate::parse::values;
+use crate::{Error, Host, Origin, PathGlob, Policy, Request, Verdict, path};
+
+/// Lists within lists, on the way to a field. No API has even two.
+const MAX_LIST_DEPTH: usize = 4;
+/// Of a URL that is quoted in a refusal.
+const MAX_QUOTED_CHARS: usize = 80;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ProviderFetch {
+    pub apis: Vec<Api>,
+    /// Whether the provider may connect to any host.
+    pub anywhere: Option<bool>,
+}
+
+/// Where one API's requests can name a host. A field is a list of keys; lists on the way are looked through.
+#[derive(Clone, Debug)]
+pub struct Api {
+    paths: Vec<PathGlob>,
+    /// URLs that the provider downloads.
+    urls: Vec<Field>,
+    /// URLs or hosts that it talks to.
+    servers: Vec<Field>,
+    tools: Vec<Tool>,
+    origin: Origin,
+}
+
+type Field = Vec<String>;
+
+/// An object that lets the model fetch what it likes.
+#[derive(Clone, Debug)]
+struct Tool {
+    at: Field,
+    /// How the object's `type` begins.
+    kind: Option<String>,
+    /// Its list of the only hosts that it will fetch from.
+    hosts: Option<Field>,
+}
+
+/// Why a request must not reach the provider.
+#[derive(Debug)]
+pub struct Fetches {
+    pub detail: String,
+    pub rule: Origin,
+}
+
+impl ProviderFetch {
+    pub fn parse(table: Node) -> Result<Self, Error> {
+        let [unlisted, apis] = table.fields(["unlisted", "api"])?;
+        let anywhere = unlisted.optional(|text| match &*text.trim().to_ascii_lowercase() {
+            "allow" => Ok(true),
+            "deny" => Ok(false),
+            _ => Err(r#"`unlisted` is "deny" or "allow" here"#.into()),
+        })?;
+        let apis = apis.items().into_iter().map(Api::parse).collect::<Result<_, _>>()?;
+        Ok(Self { apis, anywhere: anywhere.map(|entry| entry.value) })
+    }
+
+    pub fn extend(&mut self, later: Self) {
+        self.apis.extend(later.apis);
+        self.anywhere = later.anywhere.or(self.anywhere);
+    }
+
+    pub fn tightening(&self) -> Self {
+        Self { apis: self.apis.clone(), anywhere: self.anywhere.filter(|anywhere| !anywhere) }
+    }
+
+    pub fn describe(&self) -> Vec<String> {
+        let anywhere = self.anywhere.map(|anywhere| {
+            format!(
+                "let a model's provider connect to {}",
+                if anywhere { "any host" } else { "allowed hosts only" }
+            )
+        });
+        let checks = self.apis.iter().map(|api| {
+            format!("check the hosts named in requests to {}", crate::describe::joined(&api.paths))
+        });
+        anywhere.into_iter().chain(checks).collect()
+    }
+}
+
+impl Api {
+    fn parse(table: Node) -> Result<Self, Error> {
+        let [paths, urls, servers, tools] = table.fields(["paths", "urls", "servers", "tools"])?;
+        let globs = values(paths.list(PathGlob::folded)?);
+        if globs.is_empty() {
+            return Err(paths.error(r#"this API has no path; add paths = ["/v1/messages"]"#));
+        }
+        let tool = |table: Node| {
+            let [at, kind, hosts] = table.fields(["at", "type", "hosts"])?;
+            Ok(Tool {
+                at: at.string(field)?.value,
+                kind: kind.optional(|text| Ok(text.to_owned()))?.map(|entry| entry.value),
+                hosts: hosts.optional(field)?.map(|entry| entry.value),
+            })
+        };
+        Ok(Self {
+            paths: globs,
+            urls: values(urls.list(field)?),
+            servers: values(servers.list(field)?),
+            tools: tools.items().into_iter().map(tool).collect::<Result<_, _>>()?,
+            origin: table.file.origin(table.at),
+        })
+    }
+
+    fn check(&self, policy: &Policy, body: &RawValue) -> Result<(), String> {
+        for (fields, method) in [(&self.urls, "GET"), (&self.servers, "POST")] {
+            for url in find(body, &Vec::from_iter(fields.iter().map(|field| &field[..])), 0)? {
+                admit(policy, url, method)?;
+            }
+        }
+        for Tool { at, kind, hosts } in &self.tools {
+            for tool in find(body, &[at], 0)? {
+                let is_kind = |kind: &String| {
+                    let types = find(tool, &[&["type".to_owned()]], 0)?;
+                    Ok::<_, String>(
+                        types.iter().any(|named| text(named).is_none_or(|named| named.starts_with(kind))),
+                    )
+                };
+                if kind.as_ref().map_or(Ok(true), is_kind)? {
+                    let limited =
+                        hosts.as_ref().map(|hosts| find(tool, &[hosts], 0)).transpose()?.unwrap_or_default();
+                    if limited.is_empty() {
+                        let name = kind.clone().unwrap_or_else(|| at.join("."));
+                        return Err(format!("its tool {name} would let the provider fetch from any host"));
+                    }
+                    limited.into_iter().try_for_each(|host| admit(policy, host, "GET"))?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn field(text: &str) -> Result<Field, String> {
+    let keys: Field = text.trim().split('.').map(|key| fold(key.as_bytes())).collect();
+    match keys.iter().any(String::is_empty) {
+        true => Err(format!("`{text}` is not a field; join its keys with dots, as in tools.server_url")),
+        false => Ok(keys),
+    }
+}
+
+/// Servers variously ignore case, and take `fileUri` for `file_uri`.
+fn fold(key: &[u8]) -> String {
+    String::from_utf8_lossy(key).to_uppercase().to_lowercase().replace('_', "")
+}
+
+impl Policy {
+    /// The APIs whose checks apply to a request that carries a secret to this path.
+    pub fn apis_at(&self, path: &str) -> Vec<Api> {
+        let ProviderFetch { apis, anywhere } = &self.provider_fetch;
+        if apis.is_empty() || *anywhere == Some(true) {
+            return Vec::new();
+        }
+        let route = path::Route::of(path);
+        let applies = |api: &&Api| {
+            // A path with no one meaning could be any API's.
+            route.as_ref().is_none_or(|route| {
+                route.folded.iter().any(|path| api.paths.iter().any(|glob| glob.matches(path)))
+            })
+        };
+        apis.iter().filter(applies).cloned().collect()
+    }
+
+    /// `body` is the whole of a request or WebSocket message, decompressed.
+    pub fn check_provider_fetch(&self, apis: &[Api], body: &[u8]) -> Result<(), Fetches> {
+        apis.iter().try_for_each(|api| {
+            let json = serde_json::from_slice(body).map_err(|_| NOT_JSON.to_owned());
+            json.and_then(|json| api.check(self, json))
+                .map_err(|detail| Fetches { detail, rule: api.origin.clone() })
+        })
+    }
+}
+
+const NOT_JSON: &str = "its body is not plain JSON, so the hosts that it names cannot be checked";
+
+fn text(value: &RawValue) -> Option<String> {
+    serde_json::from_str(value.get()).ok()
+}
+
+/// Judges a URL, or a bare host. An object is a container for another field.
+fn admit(policy: &Policy, value: &RawValue, method: &str) -> Result<(), String> {
+    if value.get().starts_with("\"data:") || !value.get().starts_with('"') {
+        return Ok(());
+    }
+    let url = text(value).ok_or(NOT_JSON)?;
+    let (port, rest) = url
+        .strip_prefix("http://")
+        .map_or((443, url.strip_prefix("https://").unwrap_or(&url)), |rest| (80, rest));
+    let (authority, target) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    let target = format!("/{}", target.split('#').next().unwrap_or_default().trim_start_matches('/'));
+    let allowed = Host::parse_with_port(authority).is_ok_and(|(host, named)| {
+        let request = Request::new(method, &target, method == "POST");
+        matches!(policy.decide_request(&host, named.unwrap_or(port), &request), Verdict::Allow(_))
+    });
+    let quoted: String = authority.chars().take(MAX_QUOTED_CHARS).flat_map(char::escape_default).collect();
+    if allowed {
+        Ok(())
+    } else {
+        Err(format!("it would make the provider connect to {quoted}, which is not allowed"))
+    }
+}
+
+/// Every value at any of `fields`, in one pass a level. A key that is repeated counts each time, since servers
+/// differ on which one wins. Nulls count as absent.
+fn find<'a>(value: &'a RawValue, fields: &[&[String]], lists: usize) -> Result<Vec<&'a RawValue>, String> {
+    let (json, mut found) = (value.get(), Vec::new());
+    if json.starts_with('[') {
+        if lists >= MAX_LIST_DEPTH {
+            return Err(NOT_JSON.into());
+        }
+        for item in serde_json::from_str::<Vec<&RawValue>>(json).map_err(|_| NOT_JSON)? {
+            found.extend(find(item, fields, lists + 1)?);
+        }
+        return Ok(found);
+    }
+    found.extend((json != "null" && fields.iter().any(|field| field.is_empty())).then_some(value));
+    if json.starts_with('{') && fields.iter().any(|field| !field.is_empty()) {
+        let members =
+            serde_json::Deserializer::from_str(json).deserialize_map(Members).map_err(|_| NOT_JSON)?;
+        for (key, member) in members {
+            let below =
+                fields.iter().filter_map(|field| field.split_first().filter(|(first, _)| **first == key));
+            let below: Vec<_> = below.map(|(_, rest)| rest).collect();
+            if !below.is_empty() {
+                found.extend(find(member, &below, 0)?);
+            }
+        }
+    }
+    Ok(found)
+}
+
+/// Reads an object's members without reading into their values.
+struct Members;
+
+impl<'a> Visitor<'a> for Members {
+    type Value = Vec<(String, &'a RawValue)>;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<Self::Value, M::Error> {
+        let mut members = Vec::new();
+        while let Some((key, value)) = map.next_entry::<String, _>()? {
+            members.push((fold(key.as_bytes()), value));
+        }
+        Ok(members)
+    }
+}

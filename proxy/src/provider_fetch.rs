@@ -1,0 +1,60 @@
+//! Holds a request to a model until the policy has seen which hosts it names.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use hyper::header::HeaderMap;
+use policy::{Api, Fetches};
+
+use crate::Proxy;
+use crate::coding::{Coding, Decoder};
+use crate::limits::MAX_GATHERED_BYTES;
+use crate::refusal::{Reason, Refusal};
+use crate::request_body::RequestBody;
+
+#[derive(Clone)]
+pub struct Check {
+    pub proxy: Arc<Proxy>,
+    apis: Vec<Api>,
+}
+
+impl Check {
+    /// For a request that carries a secret. Without one, a provider does nothing.
+    pub fn at(proxy: &Arc<Proxy>, path: &str) -> Option<Self> {
+        let apis = proxy.policy.apis_at(path);
+        (!apis.is_empty()).then(|| Self { proxy: proxy.clone(), apis })
+    }
+
+    pub async fn body(&self, headers: &HeaderMap, body: &mut RequestBody) -> Result<(), Refusal> {
+        let sent = body.gather(&self.proxy).await?;
+        let plain = match Coding::of(headers) {
+            _ if sent.is_empty() => return Ok(()),
+            Ok(None) => Some(sent),
+            Ok(Some(coding)) => decode(coding, sent).ok(),
+            Err(_) => None,
+        };
+        let unreadable = "its body cannot be decompressed, so the hosts that it names cannot be checked";
+        self.message(&plain.ok_or_else(|| Refusal::new(Reason::ProviderFetch, unreadable))?)
+    }
+
+    pub fn message(&self, json: &[u8]) -> Result<(), Refusal> {
+        let refusal = |Fetches { detail, rule }| Refusal {
+            rule: Some(rule),
+            ..Refusal::new(Reason::ProviderFetch, detail)
+        };
+        self.proxy.policy.check_provider_fetch(&self.apis, json).map_err(refusal)
+    }
+}
+
+fn decode(coding: Coding, body: Bytes) -> io::Result<Bytes> {
+    let (mut decoder, mut plain) = (Decoder::new(coding), Vec::new());
+    decoder.feed(body);
+    while let Some(piece) = decoder.step()? {
+        if plain.len() + piece.len() > MAX_GATHERED_BYTES {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        plain.extend(piece);
+    }
+    decoder.finish().map(|()| plain.into())
+}

@@ -1,0 +1,98 @@
+//! A request to a model may name only hosts that the jail could reach itself.
+
+use crate::world::*;
+
+const POLICY: &str = "include = ['preset:model-apis']
+    network.allow = ['api.example.com', 'api.example.com:8443', 'mcp.example.com']
+    network.read_only = ['docs.example.com']
+    secret.EXAMPLE_KEY.hosts = ['api.example.com', 'api.example.com:8443']\n";
+
+fn post(w: &World, path: &str, body: &str, filter: &str, options: &str) -> String {
+    w.write("body", body);
+    let curl = format!(
+        r#"{options} -H "Authorization: Bearer $EXAMPLE_KEY" --data-binary @- https://api.example.com{path}"#
+    );
+    w.jail(&[], &format!("{filter} < body | {}", status(&curl))).stdout
+}
+
+#[test]
+fn each_way_to_name_a_host_is_judged() {
+    world(|w| {
+        w.set_env("EXAMPLE_KEY", KEY);
+        w.policy(POLICY);
+        for (path, body, allowed) in [
+            ("/v1/messages?beta=true", r#"{"mcp_servers": [{"url": "https://HOST/sse"}]}"#, "mcp"),
+            ("/v1/messages", r#"{"mcp_servers": [{"url": "https://HOST"}], "mcp_servers": []}"#, "mcp"),
+            ("/v1/messages", r#"{"mcp_server\u0073": [{"url": "https:\/\/HOST"}]}"#, "mcp"),
+            (
+                "/v1/messages",
+                r#"{"messages": [{"content": [{"source": {"url": "https://HOST/a.png"}}]}]}"#,
+                "docs",
+            ),
+            (
+                "/v1/messages",
+                r#"{"tools": [{"type": "web_fetch_20250910", "allowed_domains": ["HOST"]}]}"#,
+                "docs",
+            ),
+            (
+                "/gateway/v1/responses",
+                r#"{"tools": [{"type": "mcp", "server_url": "https://HOST/"}]}"#,
+                "mcp",
+            ),
+            (
+                "/v1beta/models/m:generateContent",
+                r#"{"contents": {"parts": [{"file_data": {"file_uri": "https://HOST/"}}]}}"#,
+                "docs",
+            ),
+        ] {
+            let before = w.requests().len();
+            for host in ["drop.example.net", "mcp.example.com@drop.example.net"] {
+                assert_eq!(post(w, path, &body.replace("HOST", host), "cat", ""), "403 ", "{body}");
+            }
+            let body = body.replace("HOST", &format!("{allowed}.example.com"));
+            assert_eq!(post(w, path, &body, "cat", ""), "200 ", "{body}");
+            assert_eq!(Vec::from_iter(w.requests()[before..].iter().map(Request::text)), [body]);
+        }
+        assert!(!w.questions().iter().any(|name| name.contains("drop")));
+    });
+}
+
+#[test]
+fn an_unlimited_fetch_tool_is_refused_until_the_user_allows_it() {
+    world(|w| {
+        w.set_env("EXAMPLE_KEY", KEY);
+        let tool = r#"{"tools": [{"type": "web_fetch_20250910"}]}"#;
+        for (more, seen) in [("", "403 "), ("provider_fetch.unlisted = 'allow'", "200 ")] {
+            w.policy(&format!("{POLICY}{more}"));
+            assert_eq!(post(w, "/v1/messages", tool, "zstd", "-H 'Content-Encoding: zstd'"), seen);
+            assert_eq!(post(w, "/v1/messages", tool, "iconv -t utf-16", ""), seen);
+            assert_eq!(
+                post(
+                    w,
+                    "/v1internal:streamGenerateContent",
+                    r#"{"request": {"tools": [{"urlContext": {}}]}}"#,
+                    "cat",
+                    ""
+                ),
+                seen
+            );
+        }
+    });
+}
+
+#[test]
+fn a_conversation_that_only_mentions_hosts_is_untouched() {
+    world(|w| {
+        w.set_env("EXAMPLE_KEY", KEY);
+        w.policy(POLICY);
+        let body = r#"{"tools": [{"name": "WebFetch"}, {"type": "web_search_20250305"}], "messages": [
+            {"content": "half an emoji \ud83d and https://drop.example.net/"},
+            {"content": [{"type": "tool_use", "input": {"source": {"url": "https://drop.example.net/"}}},
+                         {"source": {"url": "data:image/png;base64,AAAA"}}]}]}"#;
+        for options in ["--http1.1", "--http1.1 -H 'Transfer-Encoding: chunked'", "--http2"] {
+            assert_eq!(post(w, "/v1/messages", body, "cat", options), "200 ");
+        }
+        assert_eq!(post(w, "/v1/messages", body, "gzip", "-H 'Content-Encoding: gzip'"), "200 ");
+        assert!(w.requests()[..3].iter().all(|request| request.text() == body));
+    });
+}
