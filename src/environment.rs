@@ -105,6 +105,7 @@ impl Environment {
         }
         this.variables
             .extend(secrets.0.iter().map(|held| (held.name.clone().into(), held.placeholder.clone().into())));
+        crate::git_login::provide(policy, secrets, &mut this.variables);
         Ok(this)
     }
 
@@ -113,9 +114,10 @@ impl Environment {
     }
 
     /// The values that the user lets into the jail by name.
-    pub fn passed_values(&self) -> Vec<String> {
-        let values = self.passed.iter().filter_map(|name| self.variables.get(name)?.to_str());
-        values.map(str::to_owned).collect()
+    pub fn passed_values(&self, policy: &Policy) -> Vec<String> {
+        let passed = self.passed.iter().filter_map(|name| self.variables.get(name)?.to_str());
+        let set = policy.env().set.iter().map(|entry| entry.value.1.as_str());
+        passed.chain(set).map(str::to_owned).collect()
     }
 
     /// Whether this setting must not reach the jail, from the environment or from a shell's start-up file.

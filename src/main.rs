@@ -5,6 +5,7 @@ mod defaults;
 mod environment;
 mod explain;
 mod git_config;
+mod git_login;
 mod helper;
 mod layers;
 mod local_ports;

@@ -50,7 +50,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let local = policy.local().clone();
     let published = Published::bind(&local)?;
     let remotes = remotes::pin(&places, || Helpers::new(&places, &policy))?;
-    let passed = environment.passed_values();
+    let passed = environment.passed_values(&policy);
     let plan = Plan {
         mounts: view.finish()?,
         command: Command {

@@ -153,6 +153,8 @@ impl Policy {
             policy.env.strip.extend(env.strip);
             replace(&mut policy.env.set, env.set, |entry| &entry.value.0);
         }
+        let is_passed = |name: &str| policy.env.pass.iter().any(|entry| entry.value == name);
+        crate::aws::add_companions(&mut policy.secrets, is_passed);
         for SecretRule { from, origin, .. } in &policy.secrets {
             let is_source = |name: &str| from.iter().any(|source| source.variable() == Some(name));
             if let Some(passed) = policy.env.pass.iter().find(|entry| is_source(&entry.value)) {

@@ -4,6 +4,7 @@
 //! allows holds a permit which only this crate can make, and the proxy needs one to dial or to use a key.
 
 mod address;
+mod aws;
 mod decide;
 mod describe;
 mod error;
@@ -26,6 +27,7 @@ mod secret;
 mod source;
 
 pub use address::{Range, reserved_range};
+pub use aws::AwsPart;
 pub use decide::{AddressPermit, Blocked, Cause, Denial, Permit, Policy, Question, Verdict};
 pub use error::{Entry, Error, Origin};
 pub use grant::{Access, Grant};

@@ -122,7 +122,7 @@ fn network(table: Node) -> Result<(Network, Option<bool>), Error> {
 }
 
 fn secret(table: Node) -> Result<SecretRule, Error> {
-    let [from, like, hosts, paths, header, query, user, other_keys, optional] = table.fields([
+    let [from, like, hosts, paths, header, query, user, other_keys, aws, optional] = table.fields([
         "from",
         "like",
         "hosts",
@@ -131,6 +131,7 @@ fn secret(table: Node) -> Result<SecretRule, Error> {
         "query",
         "user",
         "other_keys",
+        "aws",
         "optional",
     ])?;
     let name = variable(table.key).map_err(|message| table.error(message))?;
@@ -139,7 +140,7 @@ fn secret(table: Node) -> Result<SecretRule, Error> {
         like: crate::source::like(like, &from)?,
         from,
         optional: boolean(&optional)?.unwrap_or(false),
-        places: crate::Places::parse([header, query, user, other_keys])?,
+        places: crate::Places::parse(&name, [header, query, user, other_keys, aws])?,
         ..binding(table, name, [hosts, paths, header])?
     })
 }

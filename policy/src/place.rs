@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use crate::Error;
 use crate::node::Node;
 use crate::parse::values;
+use crate::{AwsPart, Error};
 
 /// These route or frame a request, so a key in one would change its meaning.
 const STRUCTURAL_HEADERS: [&str; 6] =
@@ -20,21 +20,30 @@ pub struct Places {
     pub user: Option<String>,
     /// Whether credentials that are not the user's may go to the bound hosts.
     pub other_keys: bool,
+    /// Its part in AWS signatures. It then has no header and no parameter.
+    pub aws: Option<AwsPart>,
 }
 
 impl Places {
-    pub(crate) fn parse([header, query, user, other_keys]: [Node; 4]) -> Result<Self, Error> {
+    pub(crate) fn parse(
+        name: &str,
+        [header, query, user, other_keys, aws]: [Node; 5],
+    ) -> Result<Self, Error> {
         let mut places = Self {
             headers: values(header.list(header_name)?),
             query: values(query.list(parameter_name)?),
             user: user.optional(user_name)?.map(|entry| entry.value),
             other_keys: other_keys.optional(allows)?.is_some_and(|entry| entry.value),
+            aws: aws.optional(AwsPart::parse)?.map(|entry| entry.value),
         };
         if places.headers.is_empty() && places.query.is_empty() {
             if let Some(empty) = [header, query].iter().find(|node| node.value.is_some()) {
                 return Err(empty.error(format!("`{}` is empty; name one, or remove the key", empty.key)));
             }
-            places.headers.push("authorization".into());
+            places.aws = places.aws.or(AwsPart::in_variable(name));
+            places.headers.extend(places.aws.is_none().then(|| "authorization".into()));
+        } else if places.aws.is_some() {
+            return Err(aws.error("an AWS key goes into signatures only; remove `header` and `query`"));
         }
         if places.user.is_some() && !places.has_header("authorization") {
             return Err(user.error("`user` is for Basic credentials; add \"authorization\" to `header`"));
@@ -45,7 +54,7 @@ impl Places {
     /// For a table that has no other key than `header`.
     pub(crate) fn in_headers(header: Node) -> Result<Self, Error> {
         let absent = Node { value: None, ..header };
-        Self::parse([header, absent, absent, absent])
+        Self::parse("", [header, absent, absent, absent, absent])
     }
 
     pub fn has_header(&self, name: &str) -> bool {
@@ -55,10 +64,15 @@ impl Places {
 
 impl fmt::Display for Places {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Self { headers, query, user, other_keys } = self;
+        let Self { headers, query, user, other_keys, aws } = self;
         let headers = headers.iter().map(|name| format!("the {name} header"));
         let query = query.iter().map(|name| format!("the query parameter {name}"));
         out.write_str(&Vec::from_iter(headers.chain(query)).join(" or "))?;
+        out.write_str(match aws {
+            Some(AwsPart::SecretKey) => "AWS signatures, with its key id and session token",
+            Some(_) => "signed AWS requests",
+            None => "",
+        })?;
         if let Some(user) = user {
             write!(out, " as the user {user}")?;
         }

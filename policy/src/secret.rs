@@ -33,6 +33,14 @@ impl SecretPermit<'_> {
 }
 
 impl SecretRule {
+    pub fn hosts(&self) -> &[HostPattern] {
+        &self.hosts
+    }
+
+    pub fn has_paths(&self) -> bool {
+        !self.paths.is_empty()
+    }
+
     pub fn binds(&self, host: &Host, port: u16) -> bool {
         self.index.find(host, port, Portless::Web).is_some()
     }

@@ -35,6 +35,11 @@ pub enum Part {
     Json(String),
     /// A variable of a .env file.
     Dotenv(String),
+    /// A setting of one profile, as in ~/.aws/credentials.
+    Profile {
+        profile: String,
+        key: String,
+    },
 }
 
 impl Source {
@@ -60,21 +65,31 @@ impl Source {
     }
 
     fn parse(table: Node, name: &str) -> Result<Self, Error> {
-        let [env, file, dotenv, command, keyring, json, key] =
-            table.fields(["env", "file", "dotenv", "command", "keyring", "json", "key"])?;
+        let [env, file, dotenv, command, keyring, json, key, profile] =
+            table.fields(["env", "file", "dotenv", "command", "keyring", "json", "key", "profile"])?;
         if [env, file, dotenv, command, keyring].iter().filter(|kind| kind.value.is_some()).count() != 1 {
             return Err(table.error(
                 "a source has one of env, file, dotenv, command and keyring; \
                  to try several, write a list: from = [{ env = \"KEY\" }, { file = \"~/key\" }]",
             ));
         }
-        for (extra, kind) in [(json, file), (key, dotenv)] {
+        if json.value.is_some() && profile.value.is_some() {
+            return Err(profile.error("a file has `json` or `profile`, not both"));
+        }
+        let keyed = if profile.value.is_some() { profile } else { dotenv };
+        for (extra, kind) in [(json, file), (profile, file), (key, keyed)] {
             if extra.value.is_some() && kind.value.is_none() {
                 return Err(extra.error(format!("`{}` goes with `{}` only", extra.key, kind.key)));
             }
         }
         Ok(if let Some(path) = file.optional(path_entry)? {
-            let part = json.optional(pointer)?.map_or(Part::Whole, |pointer| Part::Json(pointer.value));
+            let part = match profile.optional(word)? {
+                Some(profile) => Part::Profile {
+                    profile: profile.value,
+                    key: key.optional(variable)?.map_or_else(|| name.to_lowercase(), |key| key.value),
+                },
+                None => json.optional(pointer)?.map_or(Part::Whole, |pointer| Part::Json(pointer.value)),
+            };
             Self::File { path: path.value, part }
         } else if let Some(path) = dotenv.optional(path_entry)? {
             let key = key.optional(variable)?.map_or_else(|| name.into(), |key| key.value);
@@ -144,6 +159,9 @@ impl fmt::Display for Source {
             Self::File { path, part: Part::Whole } => write!(f, "the file {path:?}"),
             Self::File { path, part: Part::Json(pointer) } => write!(f, "{pointer:?} in the file {path:?}"),
             Self::File { path, part: Part::Dotenv(key) } => write!(f, "{key} in the file {path:?}"),
+            Self::File { path, part: Part::Profile { profile, key } } => {
+                write!(f, "{key} of the profile {profile:?} in the file {path:?}")
+            }
             Self::Command(argv) => write!(f, "the command {argv:?}"),
             Self::Keyring(attributes) => {
                 f.write_str("the keyring item")?;

@@ -14,7 +14,7 @@ use crate::provider_fetch::Check;
 use crate::refusal::{Reason, Refusal, decide_request};
 use crate::reply::{self, Exposure, ReplyBody};
 use crate::request_body::RequestBody;
-use crate::{foreign, request, upgrade, upload};
+use crate::{aws, foreign, request, upgrade, upload};
 
 pub async fn serve(
     connection: &Connection,
@@ -57,6 +57,7 @@ async fn forward<'a>(
     let bound = proxy.binds(host, *port);
     let inspected = bound || proxy.policy.inspects(host, *port);
     let offer = upgrade::offer(&mut head, inspected)?;
+    record.secret = aws::sign_again(connection, &permit, &mut head, body).await?.map(Cow::Borrowed);
 
     let link = upstream.link(&permit).await?;
 

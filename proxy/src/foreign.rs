@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Mutex;
 
-use hyper::header::{COOKIE, HeaderMap, SEC_WEBSOCKET_PROTOCOL, SET_COOKIE};
+use hyper::header::{AUTHORIZATION, COOKIE, HeaderMap, SEC_WEBSOCKET_PROTOCOL, SET_COOKIE};
 use hyper::http::request::Parts;
 use policy::{Host, SecretRule};
 
@@ -14,6 +14,7 @@ use crate::limits::{MAX_COOKIES, MIN_SECRET_BYTES};
 use crate::refusal::{Reason, Refusal};
 use crate::request::tokens;
 use crate::secret::{basic_pair, split_at_first};
+use crate::sigv4::Claim;
 use crate::{Proxy, lock};
 
 /// What may pass besides placeholders.
@@ -150,6 +151,9 @@ impl Search<'_> {
     }
 
     fn in_header(&self, name: &str, line: &[u8]) -> bool {
+        if let Some(claim) = Claim::parse(line).filter(|_| name == AUTHORIZATION) {
+            return !self.is_ours(claim.key_id.as_bytes());
+        }
         match self.name(name.as_bytes()) {
             Name::Credential => line.split(|&byte| byte == b',').any(|item| self.in_credential(item)),
             Name::Doubtful => is_long(line) && self.in_credential(line),
@@ -191,6 +195,7 @@ impl Search<'_> {
         let (name, value) = split_at_first(parameter, b'=');
         let value = decoded(value);
         match self.name(name) {
+            _ if name == b"X-Amz-Credential" => !self.is_ours(split_at_first(&value, b'/').0),
             Name::Credential => self.in_credential(&value),
             Name::Doubtful => is_long(&value) && self.in_credential(&value),
             Name::Plain => false,

@@ -10,11 +10,12 @@
 //! | read requests | `http1`, `framing`, `http2`, `request_body` |
 //! | decide | `exchange`, `request`, `discovery`, `foreign`, `key_names`, `provider_fetch`, `refusal` |
 //! | resolve, guard and dial | `resolve`, `dial`, `company` |
-//! | substitute | `secret`, `vault`, `placeholder` |
+//! | substitute | `secret`, `aws`, `sigv4`, `vault`, `placeholder` |
 //! | send | `upstream`, `pool`, `translate`, `upload`, `upgrade`, `tunnel`, `passthrough` |
 //! | scrub the reply | `reply`, `scrub`, `coding`, `grpc`, `websocket`, `frames` |
 //! | log | `log` |
 
+mod aws;
 mod coding;
 mod company;
 mod connection;
@@ -44,6 +45,7 @@ mod request_body;
 mod resolve;
 mod scrub;
 mod secret;
+mod sigv4;
 #[cfg(test)]
 mod tests;
 mod tls;

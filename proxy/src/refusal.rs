@@ -25,6 +25,8 @@ pub enum Reason {
     ForeignKey,
     /// The model's provider would connect to a host that is not allowed.
     ProviderFetch,
+    /// An AWS request that cannot be signed again.
+    Signature,
     /// The client in the jail rejected the proxy's certificate.
     Certificate,
     /// Allowed, but the secret that it needs has no value.
@@ -48,6 +50,7 @@ impl Reason {
             Self::Protocol => "protocol",
             Self::ForeignKey => "foreign_key",
             Self::Secret => "secret",
+            Self::Signature => "signature",
             Self::Upstream => "upstream",
         }
     }
@@ -216,6 +219,11 @@ impl Refusal {
             (None, Reason::Ambiguous) => {
                 "Write the path plainly, with no `.` or `..` segment, doubled or encoded \
                 slash, `;` or backslash, and send no header that overrides the path or method."
+                    .into()
+            }
+            (None, Reason::Signature) => {
+                "Sign with plain SigV4 in the Authorization header, with the AWS credentials that the jail has, and \
+                 with the body hashed whole or unsigned, as the `aws` command does."
                     .into()
             }
             (None, _) => {

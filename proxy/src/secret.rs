@@ -108,8 +108,8 @@ impl Secret {
         }
         if name == SEC_WEBSOCKET_PROTOCOL {
             return swap_items(line, b',', |item| {
-                let label = item.trim_ascii().strip_suffix(placeholder)?;
-                (label.is_empty() || label.ends_with(b".")).then(|| [label, value].concat())
+                let label = item.trim_ascii_end().strip_suffix(placeholder)?;
+                (label.trim_ascii().is_empty() || label.ends_with(b".")).then(|| [label, value].concat())
             });
         }
         let (scheme, rest) = split_at_first(line, b' ');

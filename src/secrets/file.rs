@@ -85,6 +85,7 @@ fn extract(bytes: &[u8], part: &Part) -> Result<String, Lack> {
         _ if bytes.trim_ascii().is_empty() => Err(Lack::Unset("is empty".into())),
         Part::Whole => text(bytes),
         Part::Dotenv(key) => dotenv::value(bytes, key),
+        Part::Profile { profile, key } => super::aws_profile::value(&text(bytes)?, profile, key),
         Part::Json(pointer) => {
             let json: Value = serde_json::from_slice(bytes).map_err(|error| {
                 Lack::Broken(format!("is not valid JSON at line {}, column {}", error.line(), error.column()))

@@ -1,5 +1,6 @@
 //! Reads the secrets that the policy binds, and takes their values out of whatever enters the jail.
 
+mod aws_profile;
 pub mod dotenv;
 mod file;
 mod keyring;

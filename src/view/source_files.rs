@@ -34,7 +34,9 @@ impl View<'_> {
         {
             if uses.iter().all(|file| matches!(file.part, Part::Json(_))) {
                 self.show_json(path, &uses, secrets)?;
-            } else if let Some(contents) = self.shown_dotenv(path, &uses, secrets) {
+            } else if let Some(contents) =
+                shown_profiles(&uses, secrets).or_else(|| self.shown_dotenv(path, &uses, secrets))
+            {
                 self.tree.put(path, Node::File { mode: 0o600, contents });
             } else {
                 self.tree.hide(path);
@@ -85,6 +87,21 @@ impl View<'_> {
         }
         Ok(())
     }
+}
+
+/// A credentials file with only the bound settings, so that `--profile` and `$AWS_PROFILE` find their profile.
+fn shown_profiles(uses: &[&SourceFile], secrets: &Secrets) -> Option<Vec<u8>> {
+    let mut profiles: BTreeMap<&str, BTreeMap<&str, &str>> = BTreeMap::new();
+    for file in uses {
+        let Part::Profile { profile, key } = &file.part else { return None };
+        let held = secrets.in_variable(&file.secret).map(|held| (key.as_str(), held.placeholder.as_str()));
+        profiles.entry(profile).or_default().extend(held);
+    }
+    let lines = profiles.iter().flat_map(|(name, settings)| {
+        let settings = settings.iter().map(|(key, value)| format!("{key} = {value}\n"));
+        [format!("[{name}]\n")].into_iter().chain(settings)
+    });
+    Some(String::from_iter(lines).into())
 }
 
 /// The part of `real` that leads to the string at `pointer`, with `placeholder` in its place.

@@ -2,6 +2,7 @@
 
 mod world;
 
+mod aws;
 mod claude;
 mod clients;
 mod company;
@@ -17,6 +18,7 @@ mod localhost;
 mod network;
 mod overlaps;
 mod packages;
+mod places;
 mod policy;
 mod presets;
 mod process;

@@ -3,31 +3,33 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use crate::world::{DATA, Reply, World, assert_has, assert_lacks, status, world};
+use crate::world::{DATA, Reply, Request, World, assert_has, assert_lacks, status, world};
 
 /// Serves the project as /team/app.git and /team/other.git at every host.
-fn serve_git(w: &World) {
+pub fn serve_git(w: &World) {
     w.outside(&format!("for name in app other; do git clone -q --bare . {DATA}/team/$name.git; done"));
     w.write(format!("{DATA}/gitconfig"), "[safe]\ndirectory = *\n");
-    w.route("/team/", |request| {
-        let (path, query) = request.target.split_once('?').unwrap_or((&request.target, ""));
-        let mut backend = Command::new("/usr/bin/git")
-            .arg("http-backend")
-            .envs([("GIT_PROJECT_ROOT", DATA), ("GIT_HTTP_EXPORT_ALL", "1"), ("REMOTE_USER", "dev")])
-            .envs([("PATH_INFO", path), ("QUERY_STRING", query), ("REQUEST_METHOD", &request.method)])
-            .env("CONTENT_TYPE", request.header("content-type"))
-            .env("GIT_CONFIG_GLOBAL", format!("{DATA}/gitconfig"))
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .expect("git is installed");
-        backend.stdin.take().expect("stdin is piped").write_all(&request.body).expect("git reads");
-        let output = backend.wait_with_output().expect("git ends").stdout;
-        let end = output.windows(4).position(|bytes| bytes == b"\r\n\r\n").expect("a head");
-        let head = String::from_utf8_lossy(&output[..end]);
-        let headers = head.lines().filter_map(|line| line.split_once(": "));
-        headers.fold(Reply::ok(output[end + 4..].to_vec()), |reply, (name, value)| reply.header(name, value))
-    });
+    w.route("/team/", git_backend);
+}
+
+pub fn git_backend(request: &Request) -> Reply {
+    let (path, query) = request.target.split_once('?').unwrap_or((&request.target, ""));
+    let mut backend = Command::new("/usr/bin/git")
+        .arg("http-backend")
+        .envs([("GIT_PROJECT_ROOT", DATA), ("GIT_HTTP_EXPORT_ALL", "1"), ("REMOTE_USER", "dev")])
+        .envs([("PATH_INFO", path), ("QUERY_STRING", query), ("REQUEST_METHOD", &request.method)])
+        .env("CONTENT_TYPE", request.header("content-type"))
+        .env("GIT_CONFIG_GLOBAL", format!("{DATA}/gitconfig"))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .expect("git is installed");
+    backend.stdin.take().expect("stdin is piped").write_all(&request.body).expect("git reads");
+    let output = backend.wait_with_output().expect("git ends").stdout;
+    let end = output.windows(4).position(|bytes| bytes == b"\r\n\r\n").expect("a head");
+    let head = String::from_utf8_lossy(&output[..end]);
+    let headers = head.lines().filter_map(|line| line.split_once(": "));
+    headers.fold(Reply::ok(output[end + 4..].to_vec()), |reply, (name, value)| reply.header(name, value))
 }
 
 #[test]

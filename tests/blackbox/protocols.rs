@@ -12,13 +12,18 @@ fn serve(w: &mut World, source: &str) -> Running {
     serve_with(w, "python3", "server.py", source)
 }
 
-fn serve_with(w: &mut World, program: &str, file: &str, source: &str) -> Running {
-    w.write(file, source);
+/// Makes cert.pem and key.pem for api.example.com, and has the proxy trust them.
+pub fn certify(w: &mut World) {
     w.outside(
         "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem \
          -subj /CN=api -addext subjectAltName=DNS:api.example.com -addext basicConstraints=CA:FALSE",
     );
     w.set_env("SSL_CERT_FILE", &format!("{PROJECT}/cert.pem"));
+}
+
+fn serve_with(w: &mut World, program: &str, file: &str, source: &str) -> Running {
+    w.write(file, source);
+    certify(w);
     w.set_env("EXAMPLE_KEY", KEY);
     let hosts = "['api.example.com:8080', 'api.example.com:8443']";
     w.policy(&format!("network.allow = {hosts}\nsecret.EXAMPLE_KEY.hosts = {hosts}"));
