@@ -9,6 +9,10 @@ use jail::SocketMaker;
 use policy::{Local, LocalPort};
 use proxy::{Forward, InsideSocket};
 
+pub fn inside_sockets(maker: SocketMaker) -> InsideSocket {
+    Arc::new(move |address| maker.tcp_socket(address.is_ipv6()))
+}
+
 /// The host's listeners for the published ports.
 pub struct Published(Vec<(TcpListener, LocalPort)>);
 
@@ -38,9 +42,8 @@ impl Published {
         self,
         local: &Local,
         inside: Vec<TcpListener>,
-        maker: SocketMaker,
+        maker: &InsideSocket,
     ) -> Vec<(TcpListener, Forward)> {
-        let maker: InsideSocket = Arc::new(move |address| maker.tcp_socket(address.is_ipv6()));
         let inward = self
             .0
             .into_iter()

@@ -9,6 +9,7 @@ mod git_login;
 mod helper;
 mod layers;
 mod local_ports;
+mod logins;
 mod notices;
 mod packages;
 mod places;

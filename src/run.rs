@@ -13,7 +13,8 @@ use crate::cli::RunOptions;
 use crate::defaults::Defaults;
 use crate::environment::Environment;
 use crate::helper::Helpers;
-use crate::local_ports::Published;
+use crate::local_ports::{Published, inside_sockets};
+use crate::logins::Logins;
 use crate::notices::{Notices, say};
 use crate::places::Places;
 use crate::proxy_thread::ProxyThread;
@@ -33,6 +34,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let argv = if options.command.is_empty() { vec![shell()] } else { options.command.clone() };
     let policy = Arc::new(layers::load(&places, &options.policy, Some(&argv[0]))?);
     let home_layer = HomeLayer::open(&places)?;
+    let notices = Arc::new(Notices::new()?);
     let vault = Vault::new(home_layer.salt());
     let (secrets, for_proxy, source_files) = Secrets::read(&places, &policy, &vault)?;
     let mut environment = Environment::build(&policy, &options.env, &secrets)?;
@@ -44,10 +46,12 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     view.trust(&authority, &policy, &mut environment);
     view.keep_out_credentials(&secrets, &environment)?;
     let watch = Watch::new(view.cover_sources(source_files, &secrets)?)?;
+    let logins = Logins::hold((&places, &policy), &vault, &notices, &argv, &mut view)?;
+    logins.provide_browser(&mut view, &mut environment);
     view.seed(&policy, &secrets)?;
     view.provide_folders(&mut environment);
     view.name_sockets(&mut environment);
-    let local = policy.local().clone();
+    let local = logins.local.clone();
     let published = Published::bind(&local)?;
     let remotes = remotes::pin(&places, || Helpers::new(&places, &policy))?;
     let passed = environment.passed_values(&policy);
@@ -66,15 +70,15 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     };
     drop(secrets);
 
-    let notices = Arc::new(Notices::new()?);
     let log = Arc::new(Record { file: log, notices: notices.clone() });
     let company = Company::new(|name| Some(std::env::var_os(name)?.to_string_lossy().into()));
     let defaults = Arc::new(Defaults::new(&places, &policy, &remotes, &notices));
     let proxy = Proxy::new(Config {
+        token_desk: Some(logins.clone()),
         discovery: Some(defaults),
         policy,
         authority,
-        secrets: for_proxy,
+        secrets: logins.joined_with(for_proxy),
         vault,
         company,
         log,
@@ -85,7 +89,9 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let place = plan.command.terminal;
     let (jail, sockets) = init.start(plan)?;
     let uncovered = watch.map(|watch| watch.guard(&jail)).transpose()?;
-    let forwards = published.forwards(&local, sockets.host_ports, sockets.maker);
+    let maker = inside_sockets(sockets.maker);
+    logins.reach_jail_with(&maker);
+    let forwards = published.forwards(&local, sockets.host_ports, &maker);
     // If the proxy has ended, the relay sees that and ends the jail.
     let _ = listeners.send(Listeners {
         tcp: sockets.tcp,
@@ -97,6 +103,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let status = terminal::Relay::new(&jail, &signals, &notices, sockets.pty, place)
         .and_then(|relay| relay.run(&proxy));
     drop(jail);
+    logins.finish();
     let stopped = proxy.stop();
     notices.take().iter().for_each(say);
     uncovered.and_then(|why| why.try_recv().ok()).map_or(stopped.and(status), Err)

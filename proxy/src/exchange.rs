@@ -27,8 +27,14 @@ pub async fn serve(
     let is_head = head.method == Method::HEAD;
     let mut record = Record::new(proxy, host, *port);
     record.request = Some((head.method.clone(), head.uri.clone()));
-    let response = match forward(connection, head, &mut body, &mut record).await {
-        Ok(response) => response.map(Either::Left),
+    let outcome = match crate::oauth::intercept(connection, &head, &mut body, &mut record).await {
+        Some(answered) => answered.map(|response| response.map(Either::Right)),
+        None => {
+            forward(connection, head, &mut body, &mut record).await.map(|response| response.map(Either::Left))
+        }
+    };
+    let response = match outcome {
+        Ok(response) => response,
         Err(refusal) => {
             if let Some(body) = body.filter(|_| !awaits_continue) {
                 upload::drain(body);

@@ -9,6 +9,7 @@
 //! | accept, and name the destination | `listen`, `connection`, `tls` |
 //! | read requests | `http1`, `framing`, `http2`, `request_body` |
 //! | decide | `exchange`, `request`, `discovery`, `foreign`, `key_names`, `provider_fetch`, `refusal` |
+//! | or answer for a token endpoint | `oauth` |
 //! | resolve, guard and dial | `resolve`, `dial`, `company` |
 //! | substitute | `secret`, `aws`, `sigv4`, `vault`, `placeholder` |
 //! | send | `upstream`, `pool`, `translate`, `upload`, `upgrade`, `tunnel`, `passthrough` |
@@ -34,6 +35,7 @@ mod limits;
 mod listen;
 mod local;
 mod log;
+mod oauth;
 mod passthrough;
 mod placeholder;
 mod pool;
@@ -67,6 +69,7 @@ pub use discovery::{Discovery, Fetched};
 pub use listen::Listeners;
 pub use local::{Forward, InsideSocket};
 pub use log::{Event, Kind, Log, Outcome};
+pub use oauth::{Answer, Answering, Call, TokenDesk};
 pub use refusal::{Reason, Refusal, permit, place};
 pub use secret::{Secret, Supply, Supplying};
 pub use vault::{SecretError, Value, Vault};
@@ -79,6 +82,7 @@ pub struct Config {
     pub company: Company,
     pub log: Arc<dyn Log>,
     pub discovery: Option<Arc<dyn Discovery>>,
+    pub token_desk: Option<Arc<dyn TokenDesk>>,
 }
 
 pub struct Proxy {
@@ -86,6 +90,7 @@ pub struct Proxy {
     secrets: Vec<Secret>,
     log: Arc<dyn Log>,
     discovery: Option<Arc<dyn Discovery>>,
+    token_desk: Option<Arc<dyn TokenDesk>>,
     company: Company,
     names: dns::Names,
     tls: tls::Tls,
@@ -99,12 +104,15 @@ pub struct Proxy {
 
 impl Proxy {
     /// Reads and computes nothing: each part is set up when a request first needs it.
-    pub fn new(Config { policy, authority, secrets, vault, company, log, discovery }: Config) -> Arc<Self> {
+    pub fn new(
+        Config { policy, authority, secrets, vault, company, log, discovery, token_desk }: Config,
+    ) -> Arc<Self> {
         Arc::new(Self {
             policy,
             secrets,
             log,
             discovery,
+            token_desk,
             company,
             names: Default::default(),
             tls: tls::Tls::new(authority),

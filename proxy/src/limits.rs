@@ -6,6 +6,8 @@ use std::time::Duration;
 pub const MAX_CONNECTIONS: usize = 4096;
 /// Descriptors that connections may not use: the pool's, the resolver's and the supervisor's own.
 pub const SPARE_DESCRIPTORS: u64 = 256;
+/// To a login's callback. A browser opens six.
+pub const MAX_CALLBACK_CONNECTIONS: usize = 16;
 /// DNS over TCP is rare, and each question takes microseconds.
 pub const MAX_DNS_CONNECTIONS: usize = 32;
 pub const DNS_IDLE: Duration = Duration::from_secs(10);
@@ -64,6 +66,11 @@ pub const KEEPALIVE_SECONDS: u32 = 60;
 /// Upstream connections that are kept after their client has left, and how long they stay usable.
 pub const MAX_POOLED: usize = 64;
 pub const POOL_IDLE: Duration = Duration::from_secs(30);
+
+/// For a token endpoint, from the lookup to the last byte.
+pub const TOKEN_WAIT: Duration = Duration::from_secs(45);
+/// A request to a token endpoint, or its reply. Three tokens of the largest size fit many times.
+pub const MAX_TOKEN_MESSAGE_BYTES: usize = 256 << 10;
 
 /// Shorter values are everywhere in ordinary text, so scrubbing them would wreck every reply.
 pub const MIN_SECRET_BYTES: usize = 4;

@@ -11,7 +11,9 @@ use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use crate::limits::{ERROR_PAUSE, MAX_CONNECTIONS, MAX_DNS_CONNECTIONS, SPARE_DESCRIPTORS};
+use crate::limits::{
+    ERROR_PAUSE, MAX_CALLBACK_CONNECTIONS, MAX_CONNECTIONS, MAX_DNS_CONNECTIONS, SPARE_DESCRIPTORS,
+};
 use crate::{Forward, Proxy, connection};
 
 /// Sockets that were made inside the jail.
@@ -55,6 +57,18 @@ impl Proxy {
         loops.spawn(async move { self.names.serve_udp(socket).await });
         loops.join_next().await.transpose()?;
         Err(io::Error::other("a listener of the proxy stopped"))
+    }
+
+    /// Serves one more loopback listener, until the future is dropped.
+    pub fn forward(
+        self: Arc<Self>,
+        listener: std::net::TcpListener,
+        forward: Forward,
+    ) -> io::Result<impl Future<Output = ()> + Send> {
+        let slots = Arc::new(Semaphore::new(MAX_CALLBACK_CONNECTIONS));
+        Ok(accept(self, register(listener)?, slots, move |proxy, client| {
+            forward.clone().serve(proxy, client)
+        }))
     }
 }
 

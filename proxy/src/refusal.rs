@@ -31,6 +31,8 @@ pub enum Reason {
     Certificate,
     /// Allowed, but the secret that it needs has no value.
     Secret,
+    /// A declared token endpoint does not serve this request.
+    Login,
     /// Allowed, but it failed.
     Upstream,
 }
@@ -51,6 +53,7 @@ impl Reason {
             Self::ForeignKey => "foreign_key",
             Self::Secret => "secret",
             Self::Signature => "signature",
+            Self::Login => "login",
             Self::Upstream => "upstream",
         }
     }
@@ -208,6 +211,9 @@ impl Refusal {
         let place = place(host, port);
         if !self.is_denial() {
             return format!("egressjail allows {place}, but the request failed: {detail}\n");
+        }
+        if self.reason == Reason::Login {
+            return format!("egressjail holds the login for {place}, and refused this request: {detail}.\n");
         }
         let rule = match (&self.rule, self.reason) {
             (Some(rule), _) => format!(" (rule: {rule})"),

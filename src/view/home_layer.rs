@@ -103,6 +103,39 @@ impl HomeLayer {
         Ok(true)
     }
 
+    /// Makes `contents` the jail's own version of a file in home, or drops that version. A file in the mask
+    /// layer would not do: the jail's copy, its whiteout or its opaque folder would each come first.
+    pub(super) fn replace_copy(&self, path: &Path, contents: Option<&[u8]>) -> Result<()> {
+        let relative = path.strip_prefix(&self.home).ok();
+        let Some((folders, name)) = relative.and_then(|path| path.parent().zip(path.file_name())) else {
+            return Ok(());
+        };
+        let mut own = self.files(self.number);
+        // No jail is running on this layer, so what was checked for symlinks stays so.
+        let mut replace = || {
+            for folder in folders {
+                own.push(folder);
+                match own.symlink_metadata() {
+                    Ok(about) if about.is_dir() => {
+                        fs::set_permissions(&own, fs::Permissions::from_mode(about.mode() | 0o700))?;
+                    }
+                    _ if contents.is_none() => return Ok(()),
+                    Ok(_) => fs::remove_file(&own).and_then(|()| store::create_folders(&own))?,
+                    Err(_) => store::create_folders(&own)?,
+                }
+            }
+            own.push(name);
+            if own.symlink_metadata().is_ok() {
+                remove(&own)?;
+            }
+            contents.map_or(Ok(()), |contents| {
+                store::open_no_follow(&own, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?
+                    .write_all(contents)
+            })
+        };
+        replace().with_context(|| format!("cannot update {own:?}; remove it"))
+    }
+
     fn merge_finished(&self) -> io::Result<()> {
         for layer in self.layers.read_dir()? {
             let layer = layer?.path();

@@ -6,6 +6,7 @@ mod home_layer;
 mod host_mounts;
 mod host_services;
 mod jdks;
+mod logins;
 mod redact;
 pub mod resolve;
 mod seed;

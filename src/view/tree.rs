@@ -123,6 +123,11 @@ impl Tree {
         matches!(self.region_of(path).1, Region::Host { .. })
     }
 
+    /// Whether only a mount can hide or replace `path`.
+    pub fn needs_mount(&self, path: &Path) -> bool {
+        matches!(self.region_of(path).1, Region::Host { .. })
+    }
+
     pub fn is_private(&self, path: &Path) -> bool {
         matches!(self.region_of(path).1, Region::Private(_))
     }
