@@ -45,8 +45,9 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let log = options.log.as_ref().map(|file| view.open_log(file)).transpose()?;
     view.trust(&authority, &policy, &mut environment);
     view.keep_out_credentials(&secrets, &environment)?;
-    let watch = Watch::new(view.cover_sources(source_files, &secrets)?)?;
+    let mounted = view.cover_sources(source_files, &secrets)?;
     let logins = Logins::hold((&places, &policy), &vault, &notices, &argv, &mut view)?;
+    let watch = Watch::new(mounted.into_iter().chain(logins.mounted_files()).collect())?;
     logins.provide_browser(&mut view, &mut environment);
     view.seed(&policy, &secrets)?;
     view.provide_folders(&mut environment);

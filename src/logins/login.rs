@@ -25,7 +25,7 @@ const RIVAL_POLL: Duration = Duration::from_millis(50);
 pub struct Login {
     pub rule: LoginRule,
     pub stub: Stub,
-    file: HostFile,
+    pub file: HostFile,
     vault: Arc<Vault>,
     notices: Arc<Notices>,
     /// The user typed the login command, and no login has been saved since.

@@ -114,6 +114,12 @@ impl Logins {
         secrets
     }
 
+    /// The files that only a mount hides.
+    pub fn mounted_files(&self) -> impl Iterator<Item = PathBuf> {
+        let files = self.all.iter().map(|login| &login.file);
+        files.filter(|file| file.saving == host_file::Saving::InPlace).map(|file| file.path.clone())
+    }
+
     pub fn reach_jail_with(&self, sockets: &InsideSocket) {
         self.browser.into_jail.get_or_init(|| sockets.clone());
     }

@@ -15,6 +15,7 @@ mod foreign_keys;
 mod homes;
 mod http;
 mod localhost;
+mod logins;
 mod network;
 mod overlaps;
 mod packages;

@@ -33,7 +33,7 @@ fn result_in(conversation: &Value) -> Option<String> {
     Some(content.as_str().map_or_else(|| content.to_string(), str::to_owned))
 }
 
-fn reply(request: &Request, command: &str) -> Reply {
+pub fn reply(request: &Request, command: &str) -> Reply {
     let conversation: Value = serde_json::from_slice(&request.body).unwrap_or_default();
     // Side calls, such as the one for a title, offer no shell.
     let has_shell =
