@@ -13,7 +13,7 @@ use crate::{profiles, store, trust};
 
 /// `program` chooses the profile, unless an option does.
 pub fn load(places: &Places, options: &PolicyOptions, program: Option<&OsStr>) -> Result<Policy> {
-    let mut layers = Vec::from_iter(profiles::choose(options.profile.as_deref(), program)?);
+    let mut layers = profiles::layers(places, options.profile.as_deref(), program)?;
     layers.extend(read(Path::new(SYSTEM_POLICY))?);
     layers.extend(read(&places.user_policy())?);
     layers.extend(trust::enclosing_layers(places)?);
@@ -43,16 +43,22 @@ pub fn load(places: &Places, options: &PolicyOptions, program: Option<&OsStr>) -
         }
         expanded.push(layer);
     }
-    Ok(Policy::new(expanded)?)
+    let mut policy = Policy::new(expanded)?;
+    crate::base_url::follow(&mut policy, places)?;
+    Ok(policy)
 }
 
 fn read(path: &Path) -> Result<Option<Layer>> {
+    read_text(path)?.map(|text| Ok(Layer::parse(&name_of(path), &text)?)).transpose()
+}
+
+pub fn read_text(path: &Path) -> Result<Option<String>> {
     let bytes = store::read(path, MAX_POLICY_BYTES).and_then(|bytes| match bytes {
         // The denies that it should lead to would be dropped without a word.
         None if path.is_symlink() => Err(io::Error::other("it is a symlink to nothing; mend or remove it")),
         bytes => Ok(bytes),
     });
-    text_of(path, bytes)?.map(|text| Ok(Layer::parse(&name_of(path), &text)?)).transpose()
+    text_of(path, bytes)
 }
 
 pub fn text_of(path: &Path, bytes: io::Result<Option<Vec<u8>>>) -> Result<Option<String>> {

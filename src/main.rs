@@ -1,5 +1,6 @@
 //! The supervisor: reads the policy, holds the secrets, and wires the jail to the proxy.
 
+mod base_url;
 mod cli;
 mod defaults;
 mod environment;
@@ -46,6 +47,7 @@ fn main() -> ExitCode {
     let status = match cli.subcommand.unwrap_or(Subcommand::Run(Box::new(cli.run))) {
         Subcommand::Run(options) => run::run(&options),
         Subcommand::Explain(options) => explain::command(&options),
+        Subcommand::Profile { name } => profiles::command(name.as_deref()),
         Subcommand::Trust => trust::command(),
     };
     ExitCode::from(status.unwrap_or_else(|error| {

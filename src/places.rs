@@ -51,6 +51,10 @@ impl Places {
         self.config.join("policy.toml")
     }
 
+    pub fn profiles(&self) -> PathBuf {
+        self.config.join("profiles")
+    }
+
     pub fn project_policy(&self) -> PathBuf {
         self.project.root.join(PROJECT_POLICY)
     }

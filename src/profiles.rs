@@ -1,28 +1,114 @@
-//! The built-in agent profiles and presets, which are policy files compiled in.
+//! Agents' profiles, the user's own and the built-in ones, and the presets. All are policy files.
 
-use std::ffi::OsStr;
-use std::path::Path;
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
-use policy::{Layer, Preset};
+use anyhow::{Context, Result};
+use policy::{Layer, Policy, Preset};
 
-const PROFILES: [(&str, &str); 1] = [("claude", include_str!("../profiles/claude.toml"))];
+use crate::layers;
+use crate::places::Places;
 
-/// The profile called `wanted`, or else the one that lists `program`'s name.
-pub fn choose(wanted: Option<&str>, program: Option<&OsStr>) -> Result<Option<Layer>> {
-    let program = program.and_then(|program| Path::new(program).file_name());
-    for (name, text) in PROFILES {
-        let layer = Layer::parse(&format!("profile {name}"), text)?;
-        let lists_program = || layer.commands().iter().any(|command| Some(command.as_ref()) == program);
-        if wanted.map_or_else(lists_program, |wanted| wanted == name) {
-            return Ok(Some(layer));
+const BUILT_IN: [(&str, &str); 4] = [
+    ("claude", include_str!("../profiles/claude.toml")),
+    ("codex", include_str!("../profiles/codex.toml")),
+    ("gemini", include_str!("../profiles/gemini.toml")),
+    ("opencode", include_str!("../profiles/opencode.toml")),
+];
+
+struct Profile {
+    name: String,
+    text: String,
+    /// `None` for a built-in one.
+    file: Option<PathBuf>,
+}
+
+impl Profile {
+    fn layer(&self) -> Result<Layer> {
+        let source = self.file.as_deref().map_or_else(|| format!("profile {}", self.name), layers::name_of);
+        Ok(Layer::parse(&source, &self.text)?)
+    }
+}
+
+/// The user's profile files, by name.
+pub fn own_files(places: &Places) -> Result<Vec<PathBuf>> {
+    let folder = places.profiles();
+    let files = match folder.read_dir() {
+        Err(missing) if missing.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect()),
+    };
+    let mut files: Vec<_> = files.with_context(|| format!("cannot list the profiles in {folder:?}"))?;
+    // An editor's lock file starts with a dot.
+    let shown = |name: &OsStr| !name.as_encoded_bytes().starts_with(b".");
+    files.retain(|file| {
+        file.extension().is_some_and(|it| it == "toml") && file.file_name().is_some_and(shown)
+    });
+    files.sort();
+    Ok(files)
+}
+
+/// The user's come first, and replace built-in ones of the same name.
+fn all(places: &Places) -> Result<Vec<Profile>> {
+    let mut all = Vec::new();
+    for file in own_files(places)? {
+        let name = layers::name_of(Path::new(file.file_stem().unwrap_or_default()));
+        all.extend(layers::read_text(&file)?.map(|text| Profile { name, text, file: Some(file) }));
+    }
+    for (name, text) in BUILT_IN {
+        if !all.iter().any(|own| own.name == name) {
+            all.push(Profile { name: name.into(), text: text.into(), file: None });
         }
     }
-    match wanted {
-        Some(wanted) => {
-            bail!("there is no profile {wanted:?}; there are: {}", PROFILES.map(|(name, _)| name).join(", "))
-        }
-        None => Ok(None),
+    Ok(all)
+}
+
+fn position(all: &[Profile], wanted: &str) -> Result<usize> {
+    all.iter().position(|profile| profile.name == wanted).with_context(|| {
+        let names: Vec<_> = all.iter().map(|profile| &*profile.name).collect();
+        format!("there is no profile {wanted:?}; there are: {}", names.join(", "))
+    })
+}
+
+/// The profile called `wanted`, or else the first that lists `program`'s name. Of every other profile, what hides
+/// that agent's history.
+pub fn layers(places: &Places, wanted: Option<&str>, program: Option<&OsStr>) -> Result<Vec<Layer>> {
+    let all = all(places)?;
+    let mut others = all.iter().map(Profile::layer).collect::<Result<Vec<_>>>()?;
+    let lists_program = |layer: &Layer| program.is_some_and(|program| layer.profile().is_for(program));
+    let chosen = match wanted {
+        Some(wanted) => Some(position(&all, wanted)?),
+        None => others.iter().position(lists_program),
+    };
+    let chosen = chosen.map(|at| others.remove(at));
+    Ok(others.iter().map(|other| other.hiding_history(chosen.as_ref())).chain(chosen.clone()).collect())
+}
+
+/// The command as it is run: what the user typed, and the profile's `args`.
+pub fn with_args(typed: &[OsString], policy: &Policy) -> Vec<OsString> {
+    let mut argv = typed.to_vec();
+    if typed.first().is_some_and(|program| policy.profile().is_for(program)) {
+        argv.splice(1..1, policy.profile().args.iter().map(OsString::from));
+    }
+    argv
+}
+
+/// `egressjail profile`.
+pub fn command(name: Option<&str>) -> Result<u8> {
+    let all = all(&Places::find()?)?;
+    let line = |profile: &Profile| {
+        let source = profile.file.as_deref().map_or_else(|| "built in".into(), layers::name_of);
+        Ok(format!("{}\t{}\t{source}\n", profile.name, profile.layer()?.commands().join(",")))
+    };
+    let text = match name {
+        Some(name) => all[position(&all, name)?].text.clone(),
+        None => all.iter().map(line).collect::<Result<_>>()?,
+    };
+    // `egressjail profile claude > profiles/claude.toml` has emptied that file by now.
+    let built_in = BUILT_IN.iter().find(|(built_in, _)| text.is_empty() && Some(*built_in) == name);
+    match io::stdout().write_all(built_in.map_or(&*text, |(_, text)| text).as_bytes()) {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(cause).context("cannot print"),
+        _ => Ok(0),
     }
 }
 

@@ -49,6 +49,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let logins = Logins::hold((&places, &policy), &vault, &notices, &argv, &mut view)?;
     let watch = Watch::new(mounted.into_iter().chain(logins.mounted_files()).collect())?;
     logins.provide_browser(&mut view, &mut environment);
+    view.hide_histories(&policy);
     view.seed(&policy, &secrets)?;
     view.provide_folders(&mut environment);
     view.name_sockets(&mut environment);
@@ -56,6 +57,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let published = Published::bind(&local)?;
     let remotes = remotes::pin(&places, || Helpers::new(&places, &policy))?;
     let passed = environment.passed_values(&policy);
+    let argv = crate::profiles::with_args(&argv, &policy);
     let plan = Plan {
         mounts: view.finish()?,
         command: Command {
@@ -70,6 +72,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         nesting: policy.nesting(),
     };
     drop(secrets);
+    policy.profile().notices.iter().filter(|notice| home_layer.is_news(notice)).for_each(say);
 
     let log = Arc::new(Record { file: log, notices: notices.clone() });
     let company = Company::new(|name| Some(std::env::var_os(name)?.to_string_lossy().into()));

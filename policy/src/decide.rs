@@ -6,7 +6,10 @@ use std::net::{IpAddr, SocketAddr};
 use crate::address::{carried, is_documentation, reserved_range};
 use crate::host_set::{HostSet, Portless};
 use crate::rule::{Action, Rules, Ruling};
-use crate::{Entry, Env, Error, Files, Host, Layer, Origin, Range, Request, SecretRule, Unlisted, lint};
+use crate::{
+    Base, Entry, Env, Error, Files, Host, HostPattern, Layer, Origin, Range, Request, SecretRule, Unlisted,
+    lint,
+};
 
 #[derive(Debug, Default)]
 pub struct Policy {
@@ -26,6 +29,7 @@ pub struct Policy {
     presets: crate::preset::Presets,
     local: crate::Local,
     pub(crate) provider_fetch: crate::provider_fetch::ProviderFetch,
+    profile: crate::Profile,
 }
 
 #[must_use]
@@ -123,7 +127,7 @@ impl Policy {
             logins,
             files,
             env,
-            commands: _,
+            profile,
             nesting,
             local,
             provider_fetch,
@@ -131,6 +135,7 @@ impl Policy {
         } in layers
         {
             policy.presets.extend(presets);
+            policy.profile.extend(profile);
             policy.local.extend(local)?;
             policy.provider_fetch.extend(provider_fetch);
             policy.nesting = nesting.unwrap_or(policy.nesting);
@@ -167,6 +172,36 @@ impl Policy {
         lint::check_passthrough(&passthrough, &policy.rules, &policy.secrets, &policy.logins)?;
         policy.passthrough.extend(passthrough);
         Ok(policy)
+    }
+
+    /// Allows `gateway`, wherever it lies, and binds there the secrets that are bound to `usual`.
+    pub fn follow(&mut self, usual: &Base, gateway: Entry<Base>) -> Result<(), Error> {
+        let Entry { value: gateway, origin } = gateway;
+        let (host, port) = (&gateway.host, gateway.port);
+        if self.deny.find(host, port, Portless::Every).is_some() || self.is_passthrough(host, port) {
+            return Ok(());
+        }
+        let entry =
+            Entry { value: HostPattern { host: host.clone(), below: false, port: Some(port) }, origin };
+        // The provider's own name has no reason to lead to a private address.
+        if *host != usual.host {
+            self.private.extend(vec![entry.clone()]);
+        }
+        if gateway.is_loopback() {
+            self.local.reach(Entry { value: port, origin: entry.origin.clone() }, host)?;
+        }
+        self.allow.extend(vec![entry]);
+        let logins = self.logins.iter_mut().map(|login| &mut login.binding);
+        for secret in
+            self.secrets.iter_mut().chain(logins).filter(|secret| secret.binds(&usual.host, usual.port))
+        {
+            secret.gateways.push((gateway.clone(), usual.clone()));
+        }
+        Ok(())
+    }
+
+    pub fn profile(&self) -> &crate::Profile {
+        &self.profile
     }
 
     /// Whether sandboxes may nest, at the price of Landlock's file rules.
@@ -271,6 +306,9 @@ impl Policy {
             Some(Ruling::Unsure(rule)) => return deny(&rule.origin, Cause::Ambiguous),
             Some(Ruling::Matched(rule)) => {
                 return match rule.action {
+                    Action::Deny if rule.quiet => {
+                        Verdict::Deny(Denial { rule: rule.origin.clone(), cause: Cause::Rule, quiet: true })
+                    }
                     Action::Deny => deny(&rule.origin, Cause::Rule),
                     Action::Ask => Verdict::Ask(Question::Rule(rule.origin.clone())),
                     Action::Allow => allow(&rule.origin),

@@ -17,7 +17,7 @@ impl Layer {
             logins,
             files: Files { writable, read_only, hidden, etc, seed },
             env: Env { pass, strip, set },
-            commands,
+            profile,
             nesting,
             local,
             provider_fetch,
@@ -45,7 +45,7 @@ impl Layer {
         lines.extend(each(etc, |file| format!("give the jail its own {}: {}", file.path, file.text)));
         lines.extend(each(seed, |seed| format!("merge into the jail's {}: {}", seed.path, seed.json)));
         lines.extend(each(quiet, |host| format!("refuse {host} without telling you")));
-        lines.extend(commands.iter().map(|command| format!("be the profile of the command {command}")));
+        lines.extend(profile.describe());
         lines.extend(each(unlisted.as_slice(), |unlisted| match unlisted {
             Unlisted::Ask => "ask about hosts that are not listed".into(),
             Unlisted::Deny => "refuse hosts that are not listed".into(),

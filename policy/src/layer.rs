@@ -10,7 +10,7 @@ pub struct Layer {
     pub(crate) logins: Vec<crate::LoginRule>,
     pub(crate) files: Files,
     pub(crate) env: Env,
-    pub(crate) commands: Vec<String>,
+    pub(crate) profile: crate::Profile,
     pub(crate) nesting: Option<bool>,
     pub(crate) local: crate::Local,
     pub(crate) provider_fetch: crate::provider_fetch::ProviderFetch,
@@ -54,13 +54,17 @@ pub struct EtcFile {
     pub text: String,
 }
 
-/// Keys to merge into a JSON file of the jail's home.
+/// Settings to merge into a file of the jail's home or `/etc`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Seed {
-    /// Starts with `~/`, and has no `.` or `..` in it.
+    /// Starts with `~/` or `/etc/`, and has no `.` or `..` in it. The file is TOML if it ends so, and else JSON.
     pub path: String,
     /// The text of a JSON object.
     pub json: String,
+    /// A secret without which the seed is left out.
+    pub needs: Option<String>,
+    /// Whether a value that the file has already gives way.
+    pub overwrite: bool,
 }
 
 /// `[env]`.
@@ -99,7 +103,23 @@ impl Layer {
 
     /// The commands for which this layer is the profile.
     pub fn commands(&self) -> &[String] {
-        &self.commands
+        &self.profile.commands
+    }
+
+    pub fn profile(&self) -> &crate::Profile {
+        &self.profile
+    }
+
+    /// What this profile adds to a jail that runs under `chosen` instead: its agent's history is hidden whole,
+    /// but for what both name.
+    pub fn hiding_history(&self, chosen: Option<&Self>) -> Self {
+        let chosen = chosen.map_or(&[][..], |layer| &layer.profile.histories);
+        let mut histories = self.profile.histories.clone();
+        for history in &mut histories {
+            history.paths.retain(|path| !chosen.iter().any(|other| other.paths.contains(path)));
+        }
+        let histories = histories.iter().map(crate::History::whole).collect();
+        Self { profile: crate::Profile { histories, ..Default::default() }, ..Self::default() }
     }
 
     /// The part that can only take away, and so needs no trust.
@@ -109,6 +129,7 @@ impl Layer {
         // Not the rules that ask: they would outrank `read_only` and `unlisted = "deny"`.
         tight.network.rules =
             self.network.rules.iter().filter(|rule| rule.action == Action::Deny).cloned().collect();
+        tight.network.rules.iter_mut().for_each(|rule| rule.quiet = false);
         tight.network.unlisted = self.network.unlisted.clone().filter(|entry| entry.value == Unlisted::Deny);
         tight.files.read_only = self.files.read_only.clone();
         tight.files.hidden = self.files.hidden.clone();
@@ -129,7 +150,7 @@ impl Layer {
             logins,
             files: Files { writable, read_only: _, hidden: _, etc, seed },
             env: Env { pass, strip: _, set },
-            commands,
+            profile,
             nesting,
             local: doors,
             provider_fetch,
@@ -137,15 +158,16 @@ impl Layer {
         } = self;
         let network =
             allow.len() + read_only.len() + private.len() + passthrough.len() + quiet.len() + secrets.len();
-        let local = writable.len() + etc.len() + seed.len() + pass.len() + set.len() + commands.len();
+        let local = writable.len() + etc.len() + seed.len() + pass.len() + set.len();
         network + local > 0
-            || rules.iter().any(|rule| rule.action != Action::Deny)
+            || rules.iter().any(|rule| rule.action != Action::Deny || rule.quiet)
             || !logins.is_empty()
             || !presets.included.is_empty()
             || presets.defaults == Some(true)
             || *nesting == Some(true)
             || provider_fetch.anywhere == Some(true)
             || !doors.describe().is_empty()
+            || !profile.describe().is_empty()
             || unlisted.as_ref().is_some_and(|entry| entry.value == Unlisted::Ask)
     }
 }

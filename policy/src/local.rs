@@ -5,18 +5,23 @@ use toml::de::DeValue;
 use crate::layer::path_entry;
 use crate::node::Node;
 use crate::parse::boolean;
-use crate::{Entry, Error, Origin};
+use crate::{Entry, Error, Host, Origin};
 
 /// Each takes two of the sockets that init can hand over in one message.
 const MAX_HOST_PORTS: usize = 100;
 
 /// A loopback port that the policy joins to the other side's. Only this crate can make one.
 #[derive(Clone, Debug)]
-pub struct LocalPort(pub(crate) Entry<u16>);
+pub struct LocalPort(pub(crate) Entry<u16>, pub(crate) Option<Host>);
 
 impl LocalPort {
     pub fn number(&self) -> u16 {
         self.0.value
+    }
+
+    /// The loopback name or address by which a base URL leads to this port.
+    pub fn gateway(&self) -> Option<&Host> {
+        self.1.as_ref()
     }
 
     pub fn rule(&self) -> &Origin {
@@ -54,7 +59,10 @@ impl Local {
         sockets: &[String],
     ) -> Result<Self, Error> {
         let ports = |flag, texts| {
-            Ok(crate::layer::flag(flag, texts, port_number)?.into_iter().map(LocalPort).collect())
+            Ok(crate::layer::flag(flag, texts, port_number)?
+                .into_iter()
+                .map(|entry| LocalPort(entry, None))
+                .collect())
         };
         Ok(Self {
             publish: ports("--publish", publish)?,
@@ -62,6 +70,11 @@ impl Local {
             sockets: crate::layer::flag("--socket", sockets, path_entry)?,
             gpu: None,
         })
+    }
+
+    pub(crate) fn reach(&mut self, port: Entry<u16>, gateway: &Host) -> Result<(), Error> {
+        self.host_ports.retain(|other| other.number() != port.value);
+        self.extend(Self { host_ports: vec![LocalPort(port, Some(gateway.clone()))], ..Self::default() })
     }
 
     /// Adds a later layer's.
@@ -118,7 +131,7 @@ pub(crate) fn port(item: Node) -> Result<LocalPort, Error> {
         Some(DeValue::String(_)) => item.string(port_number)?,
         _ => return Err(item.expected("a list of port numbers")),
     };
-    Ok(LocalPort(entry))
+    Ok(LocalPort(entry, None))
 }
 
 fn port_number(text: &str) -> Result<u16, String> {

@@ -186,7 +186,7 @@ impl LoginRule {
     /// The port of the callback that a login in the jail has named. `None` for a port of the system's.
     pub fn callback(&self, port: u16) -> Option<LocalPort> {
         let entry = Entry { value: port, origin: self.origin().clone() };
-        (port >= 1024 && !self.authorize_urls.is_empty()).then_some(LocalPort(entry))
+        (port >= 1024 && !self.authorize_urls.is_empty()).then_some(LocalPort(entry, None))
     }
 
     /// The hosts whose requests must be decrypted.

@@ -65,7 +65,7 @@ fn layer(root: Node) -> Result<Layer, Error> {
             "provider_fetch",
         ])?;
     let [nesting] = jail.fields(["nesting"])?;
-    let [commands] = profile.fields(["commands"])?;
+
     let (network, defaults) = network(net)?;
     Ok(Layer {
         network,
@@ -77,7 +77,7 @@ fn layer(root: Node) -> Result<Layer, Error> {
         nesting: boolean(&nesting)?,
         local: crate::Local::parse(local)?,
         provider_fetch: crate::provider_fetch::ProviderFetch::parse(provider_fetch)?,
-        commands: values(commands.list(|text| Ok(text.trim().to_owned()))?),
+        profile: crate::Profile::parse(profile)?,
     })
 }
 
@@ -170,6 +170,7 @@ pub(crate) fn binding(
         hosts: values(entries),
         paths: globs,
         index,
+        gateways: Vec::new(),
         name,
     })
 }
@@ -195,15 +196,24 @@ fn etc_file(member: Node) -> Result<Entry<EtcFile>, Error> {
 }
 
 fn seed_file(table: Node) -> Result<Entry<Seed>, Error> {
-    let [path, json] = table.fields(["path", "json"])?;
-    let path = path.string(|text| match text.strip_prefix("~/") {
+    let [path, json, needs, overwrite] = table.fields(["path", "json", "needs", "overwrite"])?;
+    let path = path.string(|text| match text.strip_prefix("/etc/") {
         Some(below) if stays_below(below) => Ok(text.to_owned()),
-        _ => Err(r#"name a file below home, such as "~/.tool.json""#.into()),
+        _ => below_home(text).map_err(|hint| hint + ", or below /etc"),
     })?;
+    let needs = needs.optional(variable)?.map(|entry| entry.value);
+    let overwrite = boolean(&overwrite)?.unwrap_or(true);
     json.string(|text| match serde_json::from_str::<serde_json::Map<_, _>>(text) {
-        Ok(_) => Ok(Seed { path: path.value, json: text.into() }),
+        Ok(_) => Ok(Seed { path: path.value, json: text.into(), needs, overwrite }),
         Err(error) => Err(format!("`json` must hold a JSON object: {error}")),
     })
+}
+
+pub(crate) fn below_home(text: &str) -> Result<String, String> {
+    match text.strip_prefix("~/") {
+        Some(below) if stays_below(below) => Ok(text.to_owned()),
+        _ => Err(r#"name a file below home, such as "~/.tool.json""#.into()),
+    }
 }
 
 fn stays_below(path: &str) -> bool {

@@ -7,7 +7,7 @@ use crate::describe::joined;
 use crate::host_set::{HostMap, Portless};
 use crate::layer::host_entry;
 use crate::node::Node;
-use crate::parse::values;
+use crate::parse::{boolean, values};
 use crate::path::Route;
 use crate::{Error, Host, HostPattern, Origin, PathGlob, Request};
 
@@ -31,12 +31,15 @@ pub(crate) struct Rule {
     /// Each as written, and folded. Empty: every path.
     paths: Vec<(PathGlob, PathGlob)>,
     pub action: Action,
+    /// Its refusals make no notice.
+    pub quiet: bool,
     pub origin: Origin,
 }
 
 impl Rule {
     pub fn parse(table: Node) -> Result<Self, Error> {
-        let [host, methods, paths, action] = table.fields(["host", "methods", "paths", "action"])?;
+        let [host, methods, paths, action, quiet] =
+            table.fields(["host", "methods", "paths", "action", "quiet"])?;
         let hosts = values(host.list(host_entry)?);
         if hosts.is_empty() {
             return Err(host.error(r#"this rule names no host; add host = "api.example.com""#));
@@ -54,11 +57,17 @@ impl Rule {
             _ => Err(r#"`action` is "allow", "ask" or "deny""#.into()),
         })?;
         let missing = || action.error(r#"this rule has no action; add action = "allow", "ask" or "deny""#);
+        let action = chosen.ok_or_else(missing)?.value;
+        let is_quiet = boolean(&quiet)?.unwrap_or(false);
+        if is_quiet && action != Action::Deny {
+            return Err(quiet.error(r#"only a rule with action = "deny" can be quiet; remove `quiet`"#));
+        }
         Ok(Self {
             hosts,
             methods: values(methods.list(method)?),
             paths: values(paths.list(|text| Ok((PathGlob::parse(text)?, PathGlob::folded(text)?)))?),
-            action: chosen.ok_or_else(missing)?.value,
+            action,
+            quiet: is_quiet,
             origin: table.file.origin(table.at),
         })
     }
@@ -100,6 +109,7 @@ impl fmt::Display for Rule {
         let action = match self.action {
             Action::Allow => "allow",
             Action::Ask => "ask about",
+            Action::Deny if self.quiet => "refuse, without telling you,",
             Action::Deny => "refuse",
         };
         let methods = if self.methods.is_empty() { "all".into() } else { joined(&self.methods) };

@@ -20,6 +20,8 @@ pub struct SecretRule {
     pub(crate) index: HostSet,
     /// Empty: every path.
     pub(crate) paths: Vec<PathGlob>,
+    /// The base URLs that the user set, each with the one that it replaces.
+    pub(crate) gateways: Vec<(crate::Base, crate::Base)>,
 }
 
 /// Proof that one request may carry one secret.
@@ -43,6 +45,7 @@ impl SecretRule {
 
     pub fn binds(&self, host: &Host, port: u16) -> bool {
         self.index.find(host, port, Portless::Web).is_some()
+            || self.gateways.iter().any(|(gateway, _)| gateway.host == *host && gateway.port == port)
     }
 
     /// Whether an allowed request may carry this secret. `path` is as it was sent, without the query.
@@ -50,10 +53,11 @@ impl SecretRule {
     pub fn permit(&self, to: &Permit, tls: bool, method: &str, path: &str) -> Option<SecretPermit<'_>> {
         // These methods ask the server to echo the request.
         let echoes = ["TRACE", "TRACK"].iter().any(|echo| method.eq_ignore_ascii_case(echo));
-        let on_path = || {
-            self.paths.is_empty()
-                || path::normalise(path).is_some_and(|path| self.paths.iter().any(|glob| glob.matches(&path)))
-        };
-        (tls && !echoes && self.binds(to.host(), to.port()) && on_path()).then_some(SecretPermit(self))
+        let listed = |path: &[u8]| self.paths.is_empty() || self.paths.iter().any(|glob| glob.matches(path));
+        let on_path = || self.paths.is_empty() || path::normalise(path).is_some_and(|path| listed(&path));
+        let direct = tls && self.index.find(to.host(), to.port(), Portless::Web).is_some() && on_path();
+        let mut moved =
+            self.gateways.iter().filter_map(|(gateway, usual)| gateway.path_at(usual, to, tls, path));
+        (!echoes && (direct || moved.any(|path| listed(&path)))).then_some(SecretPermit(self))
     }
 }

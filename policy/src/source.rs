@@ -111,7 +111,7 @@ fn pointer(text: &str) -> Result<String, String> {
     }
 }
 
-fn word(text: &str) -> Result<String, String> {
+pub(crate) fn word(text: &str) -> Result<String, String> {
     if text.contains('\0') { Err("this cannot hold a NUL; remove it".into()) } else { Ok(text.into()) }
 }
 

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use crate::limits::DIAL_WAIT;
 use crate::log::Record;
 use crate::refusal::Refusal;
-use crate::{Proxy, tunnel};
+use crate::{Proxy, connection, tunnel};
 
 /// Makes an unconnected TCP socket in the jail, for addresses of this one's family.
 pub type InsideSocket = Arc<dyn Fn(IpAddr) -> io::Result<std::net::TcpStream> + Send + Sync>;
@@ -26,6 +26,10 @@ pub struct Forward {
 
 impl Forward {
     pub(crate) async fn serve(self, proxy: Arc<Proxy>, client: TcpStream) {
+        // A key can be put in only where requests are read.
+        if let Some(host) = self.port.gateway().filter(|host| proxy.binds(host, self.port.number())) {
+            return Box::pin(connection::serve(proxy, client, host.clone(), self.port.number())).await;
+        }
         let host = Host::from(IpAddr::from(Ipv4Addr::LOCALHOST));
         let mut record = Record::new(&proxy, &host, self.port.number());
         record.allowed_by = Some(self.port.rule().clone());

@@ -11,8 +11,8 @@ use crate::places::Places;
 use crate::store;
 use crate::view::resolve::{Resolved, resolve};
 
-/// A .env with certificates in it has tens of KiB.
-const MAX_SOURCE_BYTES: usize = 16 << 20;
+/// A .env with certificates in it has tens of KiB, and an agent's settings grow to tens of MiB.
+const MAX_SOURCE_BYTES: usize = 128 << 20;
 
 /// A file that the policy names as a source, whether or not it gave the value.
 pub struct SourceFile {

@@ -179,6 +179,24 @@ impl View<'_> {
     }
 }
 
+/// Where a path below `~` is, given the variables that move parts of home.
+pub fn moved(path: &str, places: &crate::places::Places) -> PathBuf {
+    let elsewhere = MOVED.iter().find_map(|(name, part)| {
+        let rest = path.strip_prefix("~/")?.strip_prefix(part)?;
+        match rest.strip_prefix('/') {
+            Some(below) => Some(absolute_variable(name)?.join(below)),
+            // The settings file beside such a folder moves into it.
+            None => Some(absolute_variable(name).filter(|_| rest == ".json")?.join(&path[2..])),
+        }
+    });
+    elsewhere.unwrap_or_else(|| places.expand(path, &places.home))
+}
+
+pub(super) fn is_redacted(path: &Path, places: &crate::places::Places) -> bool {
+    let mut named_so = REDACTED.iter().filter(|name| Path::new(name).file_name() == path.file_name());
+    named_so.any(|name| resolve_from(&places.home, Path::new(name)).path == path)
+}
+
 fn git_includes(config: &[u8]) -> impl Iterator<Item = &str> {
     let sections = str::from_utf8(config).unwrap_or_default().split("[include").skip(1);
     let lines = sections.flat_map(|section| section.lines().take_while(|line| !line.starts_with('[')));

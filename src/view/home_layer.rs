@@ -70,6 +70,14 @@ impl HomeLayer {
         self.salt.as_bytes()
     }
 
+    /// Whether this jail has not been given `notice` before. An empty file in `jails/ID/told` records each.
+    pub fn is_news(&self, notice: &str) -> bool {
+        let folder = self.layers.with_file_name("told");
+        let name = store::hex(&ring::digest::digest(&ring::digest::SHA256, notice.as_bytes()).as_ref()[..16]);
+        let made = store::create_folders(&folder).and_then(|()| File::create_new(folder.join(name)));
+        !made.is_err_and(|cause| cause.kind() == io::ErrorKind::AlreadyExists)
+    }
+
     pub(super) fn upper(&self) -> Upper {
         let work = self.layers.join(self.number.to_string()).join("work");
         Upper {

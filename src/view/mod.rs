@@ -2,6 +2,7 @@
 
 mod credentials;
 mod exports;
+mod history;
 mod home_layer;
 mod host_mounts;
 mod host_services;
@@ -29,6 +30,7 @@ use rustix::fs::OFlags;
 use crate::notices::say;
 use crate::places::{Places, SYSTEM_POLICY, absolute_variable};
 use crate::{layers, store, trust};
+pub use credentials::moved;
 pub use home_layer::HomeLayer;
 use host_mounts::HostMounts;
 use resolve::{Resolved, resolve};
@@ -185,7 +187,8 @@ impl<'a> View<'a> {
             // The file may be a symlink into a dotfiles repository.
             self.protect(&policy)?;
         }
-        Ok(())
+        self.protect(&self.places.profiles())?;
+        crate::profiles::own_files(self.places)?.iter().try_for_each(|file| self.protect(file))
     }
 
     /// Keeps the jail from changing a file that the supervisor relies on.

@@ -1,4 +1,4 @@
-//! `[[files.seed]]`: settings merged into a JSON file of the jail's home, so that an agent skips a question.
+//! `[[files.seed]]`: settings merged into a JSON or TOML file that the jail sees, beside those that it has.
 
 use anyhow::Result;
 use jail::Node;
@@ -6,16 +6,19 @@ use policy::Policy;
 use serde_json::Value;
 
 use super::resolve::resolve;
-use super::{MAX_EDITED_BYTES, View};
+use super::{MAX_EDITED_BYTES, View, moved};
 use crate::secrets::Secrets;
 use crate::store;
 
 impl View<'_> {
     pub fn seed(&mut self, policy: &Policy, secrets: &Secrets) -> Result<()> {
         for seed in policy.files().seed.iter().map(|entry| &entry.value) {
+            if seed.needs.as_ref().is_some_and(|name| secrets.in_variable(name).is_none()) {
+                continue;
+            }
             let Some(addition) = fill(serde_json::from_str(&seed.json)?, secrets) else { continue };
-            let path = resolve(&self.places.expand(&seed.path, &self.places.home)).path;
-            let edit = |text: &[u8]| merged(text, &addition);
+            let path = resolve(&moved(&seed.path, self.places)).path;
+            let edit = |text: &[u8]| merged(text, &addition, seed.path.ends_with(".toml"), seed.overwrite);
             // A mount over a real, writable file would keep the agent from saving it.
             if self.tree.changes_host(&path) || self.home_layer.edit_copy(&path, edit)? {
                 continue;
@@ -53,25 +56,36 @@ fn fill(json: Value, secrets: &Secrets) -> Option<Value> {
     })
 }
 
-/// A file that is not JSON is left for its owner to complain of.
-pub(super) fn merged(text: &[u8], addition: &Value) -> Vec<u8> {
-    let text_or_empty = if text.trim_ascii().is_empty() { b"{}" } else { text };
-    let Ok(mut json) = serde_json::from_slice(text_or_empty) else { return text.to_vec() };
-    if merge(&mut json, addition) { format!("{json:#}\n").into() } else { text.to_vec() }
+/// A file that cannot be parsed is left for its owner to complain of.
+pub(super) fn merged(text: &[u8], addition: &Value, is_toml: bool, overwrite: bool) -> Vec<u8> {
+    let settings = match text.trim_ascii() {
+        [] => Some(Value::Object(Default::default())),
+        text if is_toml => toml::from_slice(text).ok(),
+        text => serde_json::from_slice(text).ok(),
+    };
+    let changed = settings.and_then(|mut it| merge(&mut it, addition, overwrite).then_some(it));
+    let written =
+        changed.and_then(|it| if is_toml { toml::to_string(&it).ok() } else { Some(format!("{it:#}\n")) });
+    written.map_or_else(|| text.to_vec(), String::into_bytes)
 }
 
-/// Objects and lists add up, and any other value is replaced. Returns whether anything changed.
-fn merge(json: &mut Value, addition: &Value) -> bool {
+/// Objects and lists add up, and any other value is replaced if `overwrite`. Returns whether anything changed.
+fn merge(json: &mut Value, addition: &Value, overwrite: bool) -> bool {
     match (json, addition) {
-        (Value::Object(members), Value::Object(new)) => new
-            .iter()
-            .fold(false, |any, (name, value)| merge(members.entry(name).or_insert(Value::Null), value) | any),
+        (Value::Object(members), Value::Object(new)) => new.iter().fold(false, |any, (name, value)| {
+            let changed = match members.get_mut(name) {
+                Some(old) => merge(old, value, overwrite),
+                None => members.insert(name.clone(), value.clone()).is_none(),
+            };
+            changed | any
+        }),
         (Value::Array(items), Value::Array(new)) => {
             let missing: Vec<_> = new.iter().filter(|item| !items.contains(item)).cloned().collect();
             let changed = !missing.is_empty();
             items.extend(missing);
             changed
         }
+        (_, _) if !overwrite => false,
         (json, addition) => std::mem::replace(json, addition.clone()) != *addition,
     }
 }

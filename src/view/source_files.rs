@@ -9,7 +9,7 @@ use policy::Part;
 use serde_json::Value;
 
 use super::View;
-use super::credentials::PROJECT_ENVIRONMENTS;
+use super::credentials::{PROJECT_ENVIRONMENTS, is_redacted};
 use super::resolve::resolve_from;
 use super::seed::merged;
 use crate::secrets::{Secrets, SourceFile, dotenv};
@@ -69,8 +69,9 @@ impl View<'_> {
     }
 
     /// Such a file often holds other credentials, so the jail gets a new one that has the placeholders only.
+    /// A known settings file has lost its credentials already, and keeps the rest.
     fn show_json(&mut self, path: &Path, uses: &[&SourceFile], secrets: &Secrets) -> Result<()> {
-        if self.tree.shows_unchanged(path) {
+        if self.tree.shows_unchanged(path) && !is_redacted(path, self.places) {
             self.tree.mask(path);
         }
         for file in uses {
@@ -80,9 +81,10 @@ impl View<'_> {
             let Some(part) = file.json().and_then(|real| only(&real, pointer, &held.placeholder)) else {
                 continue;
             };
-            let edit = |text: &[u8]| merged(text, &part);
+            let edit = |text: &[u8]| merged(text, &part, false, true);
             self.home_layer.edit_copy(path, edit)?;
-            let contents = secrets.conceal(edit(self.tree.put_at(path).unwrap_or_default()));
+            let unchanged = file.contents.as_deref().filter(|_| self.tree.shows_unchanged(path));
+            let contents = secrets.conceal(edit(self.tree.put_at(path).or(unchanged).unwrap_or_default()));
             self.tree.put(path, Node::File { mode: 0o600, contents });
         }
         Ok(())

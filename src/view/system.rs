@@ -98,7 +98,8 @@ impl View<'_> {
         // With mounts below /etc, as in a container, an overlay costs a mount for each entry.
         let (etc, adds) =
             (Path::new("/etc"), files.iter().any(|(path, _)| Path::new(path).symlink_metadata().is_err()));
-        if adds || !self.tree.host_mounts.any_below(etc) {
+        let seeded = policy.files().seed.iter().any(|seed| seed.value.path.starts_with("/etc/"));
+        if adds || seeded || !self.tree.host_mounts.any_below(etc) {
             self.tree.set(etc, Region::Layered(None));
         }
         for (path, text) in files {

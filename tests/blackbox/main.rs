@@ -2,9 +2,11 @@
 
 mod world;
 
+mod agent;
 mod aws;
 mod claude;
 mod clients;
+mod codex;
 mod company;
 mod credentials;
 mod dotfiles;
@@ -12,17 +14,20 @@ mod fail_closed;
 mod files;
 mod fixtures;
 mod foreign_keys;
+mod gemini;
 mod homes;
 mod http;
 mod localhost;
 mod logins;
 mod network;
+mod opencode;
 mod overlaps;
 mod packages;
 mod places;
 mod policy;
 mod presets;
 mod process;
+mod profiles;
 mod protocols;
 mod provider_fetch;
 mod rules;

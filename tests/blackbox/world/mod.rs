@@ -5,9 +5,12 @@ mod authority;
 mod command;
 mod dns;
 mod files;
+mod google;
 mod isolate;
 mod listeners;
 mod machine;
+pub mod model;
+mod openai;
 mod origin;
 mod terminal;
 

@@ -1,0 +1,31 @@
+//! A stand-in for the Gemini API, and for the same behind a Google login.
+
+use serde_json::{Value, json};
+
+use super::Reply;
+use super::model::{DONE, events, json_reply};
+
+pub(super) fn account() -> Value {
+    json!({"currentTier": {"id": "standard-tier", "name": "Standard"}, "cloudaicompanionProject": "project-1"})
+}
+
+pub(super) fn result_in(body: &Value) -> Option<String> {
+    let last = body.get("request").unwrap_or(body)["contents"].as_array()?.last()?;
+    Some(last["parts"].as_array()?.iter().find_map(|part| part.get("functionResponse"))?.to_string())
+}
+
+pub(super) fn reply(path: &str, body: &Value, command: &str) -> Reply {
+    let streams = path.ends_with(":streamGenerateContent");
+    let part = match result_in(body) {
+        // The one side call asks which model suits the task.
+        _ if !streams => json!({"text": r#"{"complexity_reasoning": "Simple.", "complexity_score": 1}"#}),
+        None => json!({"functionCall": {"name": "run_shell_command", "args": {"command": command}}}),
+        Some(_) => json!({"text": DONE}),
+    };
+    let mut answer =
+        json!({"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]});
+    if path.starts_with("/v1internal") {
+        answer = json!({"response": answer});
+    }
+    if streams { events(&[answer]) } else { json_reply(&answer) }
+}
