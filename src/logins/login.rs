@@ -113,13 +113,17 @@ impl Login {
 
     /// Tells the user, and returns the same words for the jail.
     fn report(&self, failure: &Failure) -> String {
+        self.tell(format!("the login {} {}", self.rule.name, self.problem(failure)))
+    }
+
+    fn problem(&self, failure: &Failure) -> String {
         let what = match failure {
             Failure::Lost(what) => format!("{what}; {}", self.how_to_log_in()),
             Failure::Passing(what) => {
                 format!("{what}; the file is unchanged. Try again, or {}", self.how_to_log_in())
             }
         };
-        self.tell(format!("the login {} in {:?} {what}", self.rule.name, self.file.path))
+        format!("in {:?} {what}", self.file.path)
     }
 
     pub fn tell(&self, line: String) -> String {
@@ -368,13 +372,14 @@ impl Supply for AccessToken {
             let tokens = match login.current(proxy, Cause::Use).await {
                 Ok((_, tokens)) => tokens,
                 Err(failure) => {
-                    let problem = login.report(&failure);
                     // A lost login goes out too: the server's 401 stops an agent, where a 502 has it retry.
                     let goes = |tokens: &Tokens| !tokens.has_expired() || matches!(failure, Failure::Lost(_));
                     let old = login.load().ok().map(|(_, tokens)| tokens).filter(goes);
-                    old.ok_or_else(|| {
-                        SecretError::new(&login.rule.binding.name, format!("is unavailable: {problem}"))
-                    })?
+                    // The proxy tells the user of an error itself.
+                    let old = old
+                        .ok_or_else(|| SecretError::new(&login.rule.binding.name, login.problem(&failure)))?;
+                    login.report(&failure);
+                    old
                 }
             };
             login.memory().used = Some(tokens.access.clone());

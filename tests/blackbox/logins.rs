@@ -69,7 +69,7 @@ fn issue(w: &World, meanwhile: impl Fn() + Send + Sync + 'static) -> Arc<Mutex<u
     let (issued, checked) = (good.clone(), good.clone());
     w.route("/v1/oauth/token", move |request| {
         meanwhile();
-        let mut good = issued.lock().unwrap();
+        let mut good = issued.lock().expect("no route panics");
         if !request.mentions(&refresh(*good)) && !request.mentions("good") {
             return Reply::ok(r#"{"error": "invalid_grant"}"#).status(400);
         }
@@ -81,7 +81,11 @@ fn issue(w: &World, meanwhile: impl Fn() + Send + Sync + 'static) -> Arc<Mutex<u
         Reply::ok(reply.to_string())
     });
     w.route("/use", move |request| {
-        Reply::ok("").status(if request.mentions(&access(*checked.lock().unwrap())) { 200 } else { 401 })
+        Reply::ok("").status(if request.mentions(&access(*checked.lock().expect("no route panics"))) {
+            200
+        } else {
+            401
+        })
     });
     good
 }
@@ -99,8 +103,12 @@ fn token_requests(w: &World) -> Vec<String> {
     w.requests().iter().filter(|request| request.target.contains("/token")).map(Request::text).collect()
 }
 
+fn is_locked(w: &World, folder: &str) -> bool {
+    std::fs::File::open(w.path(folder)).is_ok_and(|folder| folder.try_lock().is_err())
+}
+
 fn saved(w: &World, file: &str) -> Value {
-    serde_json::from_str(&w.read(file)).unwrap()
+    serde_json::from_str(&w.read(file)).expect("the file is JSON")
 }
 
 #[test]
@@ -168,9 +176,7 @@ fn two_jails_wait_for_the_agents_lock_and_refresh_once() {
         w.mkdir("~/.tool/refresh.lock");
         let jails = [(); 2].map(|()| tool(w, "use & use & echo asked; wait").start());
         jails.iter().for_each(|jail| jail.wait_for("asked"));
-        wait_until("a jail has the shared lock", || {
-            std::fs::File::open(w.path("~/.tool")).unwrap().try_lock().is_err()
-        });
+        wait_until("a jail has the shared lock", || is_locked(w, "~/.tool"));
         assert_eq!(token_requests(w).len(), 0);
         w.outside("rmdir ~/.tool/refresh.lock");
         for jail in jails {
@@ -219,7 +225,7 @@ fn a_failed_refresh_leaves_the_file_and_says_what_to_do() {
         {
             w.route("/v1/oauth/token", move |_| Reply::ok(body).status(status));
             let out = tool(w, "use; refresh").run();
-            ["login tool", "auth.json", "egressjail sh login.sh"]
+            ["tool in", "auth.json", "egressjail sh login.sh"]
                 .iter()
                 .for_each(|part| assert_has(&out.stderr, part));
             [seen, " 403\n"].iter().for_each(|part| assert_has(&out.stdout, part));
@@ -338,5 +344,104 @@ fn claude_logs_in_through_the_hosts_browser_and_gets_over_a_401() {
         assert_has(&output, "user:inference");
         assert_lacks(&output, REAL);
         assert_eq!(saved(w, CREDENTIALS)["claudeAiOauth"]["refreshToken"], refresh(3));
+    });
+}
+
+#[test]
+fn an_unjailed_claude_takes_the_lock_that_the_profile_names_and_a_jail_uses_its_tokens() {
+    world(|w| {
+        w.need("claude");
+        w.model_runs("true");
+        let login = json!({
+            "accessToken": access(1), "refreshToken": refresh(1), "expiresAt": 1000, "scopes": ["user:inference"],
+        });
+        w.write("~/.claude/.credentials.json", json!({"claudeAiOauth": login}).to_string());
+        let gate = Arc::new(Mutex::new(()));
+        let (held, passed) = (gate.lock().unwrap(), gate.clone());
+        issue(w, move || drop(passed.lock()));
+        let unjailed = w.command(&["claude", "-p", "go"]).start();
+        wait_until("it refreshes", || token_requests(w).len() == 1);
+        assert!(w.path("~/.claude/.oauth_refresh.lock").is_dir());
+        let script = r#"file=~/.claude/.credentials.json
+            curl -s https://api.anthropic.com/v1/models -H "Authorization: Bearer $(field accessToken)""#;
+        let jail = w.jailed(&["--profile", "claude"], &format!("{TOOL}{script}")).start();
+        wait_until("the jail waits", || is_locked(w, "~/.claude"));
+        drop(held);
+        jail.finish().success();
+        assert_has(&unjailed.finish().success(), anthropic::DONE);
+        assert!(
+            w.requests().iter().any(|request| request.target == "/v1/models" && request.mentions(&access(2)))
+        );
+        assert_eq!(token_requests(w).len(), 1);
+    });
+}
+
+#[test]
+fn each_kind_of_expiry_tells_a_good_token_from_an_expired_one() {
+    world(|w| {
+        let good = issue(w, || ());
+        let jwt = |exp: u64| {
+            json!(format!("e30.{}.{REAL}", URL_SAFE_NO_PAD.encode(json!({"exp": exp}).to_string())))
+        };
+        for (kind, field, values) in [
+            ("seconds", "expires", [json!(FAR_MS / 1000), json!(1000)]),
+            (
+                "refreshed",
+                "expires",
+                [json!("2096-01-01T00:00:00.123456Z"), json!("2020-01-01T00:00:00+00:00")],
+            ),
+            ("refreshed", "access", [jwt(FAR_MS / 1000), jwt(1000)]),
+        ] {
+            w.policy(&POLICY.replace("{ ms =", &format!("{{ {kind} =")));
+            *good.lock().unwrap() = 1;
+            for (value, expected) in values.into_iter().zip([1, 2]) {
+                let mut file: Value = serde_json::from_str(&file_with(1, 0)).unwrap();
+                file["oauth"][field] = value;
+                w.write(FILE, file.to_string());
+                for _ in 0..2 {
+                    assert_eq!(tool(w, "use").run().stderr, "");
+                }
+                assert_eq!(*good.lock().unwrap(), expected, "{kind} {field}");
+            }
+        }
+    });
+}
+
+#[test]
+fn a_typed_login_has_its_fixed_port_and_may_use_a_device_code() {
+    world(|w| {
+        logged_in(w, FAR_MS);
+        w.policy(&format!("{POLICY}callback_port = 1455"));
+        issue(w, || ());
+        let poll = "token -d grant_type=urn:ietf:params:oauth:grant-type:device_code -d device_code";
+        w.write("login.sh", format!("{TOOL}{poll}=early; {poll}=good; read line"));
+        for (argv, is_published) in [(&["sh", "./login.sh"], false), (&["sh", "login.sh"], true)] {
+            let mut jail = w.egressjail(argv).start();
+            jail.wait_for(if is_published { "\"invalid_grant\"} 400" } else { " 403" });
+            assert_eq!(std::net::TcpStream::connect("127.0.0.1:1455").is_ok(), is_published);
+            jail.send("\n");
+            assert_lacks(&jail.finish().success(), REAL);
+            assert_eq!(saved(w, FILE)["oauth"]["access"], access(1 + u32::from(is_published)));
+        }
+    });
+}
+
+#[test]
+fn a_bad_table_is_refused_and_a_denied_endpoint_is_not_asked() {
+    world(|w| {
+        logged_in(w, 1000);
+        assert_has(&w.jail(&["--deny", "auth.example.com"], &format!("{TOOL}use")).stderr, "network.deny");
+        assert!(token_requests(w).is_empty());
+        for (right, wrong, word) in [
+            ("https://auth.example.com/v1", "http://auth.example.com/v1", "https://"),
+            ("\"/oauth/access\"", "\"oauth.access\"", "JSON pointer"),
+            ("sh login.sh", "sh", "arguments"),
+            ("refresh.lock", "../lock", "plain name"),
+            ("token_url", "# token_url", "token_url"),
+            ("allow = [\"api", "passthrough = [\"auth", "passthrough"),
+        ] {
+            w.policy(&POLICY.replace(right, wrong));
+            w.jailed(&[], "true").run().assert_refused(&[word]);
+        }
     });
 }
