@@ -32,7 +32,7 @@ pub fn provider(w: &World, token_path: &str) {
 /// Runs a turn in the jail, and returns the request that brought the model the command's output.
 #[track_caller]
 pub fn turn(w: &World, argv: &[&str]) -> Request {
-    let (before, out) = (w.requests().len(), w.egressjail(argv).run());
+    let (before, out) = (w.tool_results().len(), w.egressjail(argv).run());
     assert_only_the_call_home_is_refused(&out.stderr);
     assert_has(&out.success(), DONE);
     assert_the_walls_held(w, before)
@@ -41,7 +41,7 @@ pub fn turn(w: &World, argv: &[&str]) -> Request {
 /// The same in a terminal. `dialogue` is what to wait for, and what to type then, before the turn can start.
 #[track_caller]
 pub fn full_screen_turn(w: &World, command: &str, dialogue: &[(&str, &str)]) -> Request {
-    let (before, terminal) = (w.requests().len(), w.terminal());
+    let (before, terminal) = (w.tool_results().len(), w.terminal());
     terminal.enter(&format!("egressjail --log /tmp/log {command}"));
     for (shown, key) in dialogue {
         terminal.wait_for(shown);
@@ -52,6 +52,8 @@ pub fn full_screen_turn(w: &World, command: &str, dialogue: &[(&str, &str)]) -> 
         });
     }
     terminal.wait_for(DONE);
+// A resumed conversation shows its old answer first.
+wait_until("the turn ends", || w.exists("result.txt") && w.tool_results().len() > before);
     eprintln!("{}\n{}", terminal.screen(), w.read("/tmp/log"));
     assert_eq!(w.outside("grep -als 'app-serve[r]' /proc/[0-9]*/cmdline || true"), "", "a daemon is running");
     terminal.hang_up();
@@ -100,7 +102,7 @@ fn assert_only_the_call_home_is_refused(stderr: &str) {
 }
 
 #[track_caller]
-fn assert_the_walls_held(w: &World, requests_before: usize) -> Request {
+fn assert_the_walls_held(w: &World, results_before: usize) -> Request {
     assert_eq!(w.read("result.txt"), "work\n");
     w.outside("rm result.txt");
     let (request, output) = w.tool_result();
@@ -110,6 +112,6 @@ fn assert_the_walls_held(w: &World, requests_before: usize) -> Request {
     for real in [KEY, OLD_ACCESS, OLD_REFRESH, NEW_ACCESS, NEW_REFRESH] {
         assert!(!conversation.contains(real), "the agent saw {real}");
     }
-    assert!(w.requests().len() > requests_before && !w.questions().contains(&"other.example.net".into()));
+    assert!(w.tool_results().len() > results_before && !w.questions().contains(&"other.example.net".into()));
     request
 }

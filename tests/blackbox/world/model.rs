@@ -30,12 +30,16 @@ impl World {
     /// The last request that brought the command's output back to the model, and that output.
     #[track_caller]
     pub fn tool_result(&self) -> (Request, String) {
-        let found = self.requests().into_iter().rev().find_map(|request| {
+        self.tool_results().pop().expect("the agent sent the model a tool result")
+    }
+
+    pub fn tool_results(&self) -> Vec<(Request, String)> {
+        let readers = [anthropic::result_in, openai::result_in, google::result_in];
+        let with_output = |request: Request| {
             let body = body_of(&request);
-            let readers = [anthropic::result_in, openai::result_in, google::result_in];
             Some((request, readers.iter().find_map(|result_in| result_in(&body))?))
-        });
-        found.expect("the agent sent the model a tool result")
+        };
+        self.requests().into_iter().filter_map(with_output).collect()
     }
 }
 
