@@ -84,7 +84,9 @@ impl Environment {
 
         for (name, value) in env::vars_os() {
             let (text_name, text_value) = (name.to_string_lossy(), value.to_string_lossy());
-            if this.is_passed(&text_name) {
+            let is_dummy = policy.profile().dummy_keys.iter().any(|dummy| *dummy == text_value)
+                && !this.stripped.contains(&name);
+            if this.is_passed(&text_name) || is_dummy {
                 this.variables.insert(name, value);
             } else if names_host_service(&text_name, &text_value) && !this.stripped.contains(&name) {
                 this.host_services.push((name, value));

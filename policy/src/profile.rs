@@ -16,6 +16,8 @@ pub struct Profile {
     pub args: Vec<String>,
     /// Each is shown once in a jail's life.
     pub notices: Vec<String>,
+    /// What people put in a key's variable for a local model that checks none. These are not held as secrets.
+    pub dummy_keys: Vec<String>,
     pub base_urls: Vec<Entry<BaseUrl>>,
     pub histories: Vec<History>,
 }
@@ -71,11 +73,12 @@ pub enum Keep {
 
 impl Profile {
     pub(crate) fn parse(table: Node) -> Result<Self, Error> {
-        let [commands, args, notice, base_url, history] =
-            table.fields(["commands", "args", "notice", "base_url", "history"])?;
+        let [commands, args, dummy_keys, notice, base_url, history] =
+            table.fields(["commands", "args", "dummy_keys", "notice", "base_url", "history"])?;
         Ok(Self {
             commands: values(commands.list(|text| Ok(text.trim().to_owned()))?),
             args: values(args.list(crate::source::word)?),
+            dummy_keys: values(dummy_keys.list(crate::source::word)?),
             notices: values(notice.list(|text| Ok(crate::error::printable(text.trim())))?),
             base_urls: base_url.items().into_iter().map(BaseUrl::parse).collect::<Result<_, _>>()?,
             histories: history.items().into_iter().map(History::parse).collect::<Result<_, _>>()?,
@@ -85,6 +88,7 @@ impl Profile {
     pub(crate) fn extend(&mut self, later: Self) {
         self.commands.extend(later.commands);
         self.args.extend(later.args);
+        self.dummy_keys.extend(later.dummy_keys);
         self.notices.extend(later.notices);
         self.base_urls.extend(later.base_urls);
         self.histories.extend(later.histories);
@@ -97,13 +101,14 @@ impl Profile {
 
     /// In plain words. Each line needs the user's trust.
     pub(crate) fn describe(&self) -> Vec<String> {
-        let Self { commands, args, notices, base_urls, histories } = self;
+        let Self { commands, args, dummy_keys, notices, base_urls, histories } = self;
         let base_urls = base_urls.iter().map(|Entry { value: BaseUrl { setting, replaces }, .. }| {
             format!("allow the server that {setting} names, and send it the secrets of {}", replaces.host)
         });
         base_urls
             .chain(commands.iter().map(|command| format!("be the profile of the command {command}")))
             .chain(args.iter().map(|argument| format!("give the agent the argument {argument}")))
+            .chain(dummy_keys.iter().map(|key| format!("show the jail a key whose value is {key}")))
             .chain(notices.iter().map(|notice| format!("tell you once: {notice}")))
             .chain(histories.iter().map(|it| format!("hide other projects' part of {}", it.paths.join(", "))))
             .collect()

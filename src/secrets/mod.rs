@@ -57,6 +57,11 @@ impl Secrets {
         for rule in policy.secrets() {
             let read = |source: &Source| {
                 let text = match source {
+                    Source::Env(name)
+                        if env::var(name).is_ok_and(|it| policy.profile().dummy_keys.contains(&it)) =>
+                    {
+                        Err(Lack::Unset("is one of `dummy_keys`".into()))
+                    }
                     Source::Env(name) => variable(name),
                     Source::File { path, part } => {
                         let (file, text) = SourceFile::read(&rule.name, path, part, places, policy);

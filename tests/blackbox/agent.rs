@@ -51,9 +51,10 @@ pub fn full_screen_turn(w: &World, command: &str, dialogue: &[(&str, &str)]) -> 
             !terminal.screen().contains(shown)
         });
     }
+    wait_until("the agent asks the model", || w.requests().iter().any(|request| request.method == "POST"));
     terminal.wait_for(DONE);
-// A resumed conversation shows its old answer first.
-wait_until("the turn ends", || w.exists("result.txt") && w.tool_results().len() > before);
+    // A resumed conversation shows its old answer first.
+    wait_until("the turn ends", || w.exists("result.txt") && w.tool_results().len() > before);
     eprintln!("{}\n{}", terminal.screen(), w.read("/tmp/log"));
     assert_eq!(w.outside("grep -als 'app-serve[r]' /proc/[0-9]*/cmdline || true"), "", "a daemon is running");
     terminal.hang_up();

@@ -105,3 +105,13 @@ fn other_projects_prompts_are_hidden_from_every_jail() {
         assert_eq!(w.jail(&["--profile", "codex"], script).stdout, "");
     });
 }
+
+#[test]
+fn a_local_model_works_with_a_dummy_key() {
+    world(|w| {
+        w.set_env("ANTHROPIC_BASE_URL", "http://localhost");
+        w.set_env("ANTHROPIC_AUTH_TOKEN", "ollama");
+        let script = "echo $ANTHROPIC_AUTH_TOKEN ollama/model; curl -s $ANTHROPIC_BASE_URL/v1/messages";
+        assert_eq!(w.jail(&["--profile", "claude"], script).stdout, "ollama ollama/model\nhello");
+    });
+}
