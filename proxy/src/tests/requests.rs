@@ -137,15 +137,15 @@ async fn a_reflected_key_becomes_its_placeholder() {
             "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nTrailer: x\r\n\r\n0\r\nx: {KEY}\r\n\r\n"
         )
         .into(),
-        "br" => reply("Content-Encoding: br\r\n", b"opaque"),
+        "unknown" => reply("Content-Encoding: compress\r\n", b"opaque"),
         _ => reply("", head.as_bytes()),
     })
     .await;
     let fetch = async |path: &str| rig.curl(&format!("--compressed {BEARER} $URL/v1/{path}")).await;
     let shown = &rig.placeholder;
     assert_eq!(fetch("gzip").await, format!("{shown} ").repeat(5000) + " 0");
-    assert!(fetch("br -i").await.contains(" 502 "));
-    assert!(fetch("echo").await.contains("Accept-Encoding: gzip\r"));
+    assert!(fetch("unknown -i").await.contains(" 502 "));
+    assert!(fetch("echo -H 'Accept-Encoding: dcz, gzip'").await.contains("Accept-Encoding: gzip\r"));
     assert!(fetch("trailer -i -H 'TE: trailers'").await.contains(&format!("x: {shown}")));
     let output = fetch("head -i").await;
     assert!(output.ends_with(&format!("{shown} s 0")) && !output.contains(KEY), "{output}");
