@@ -16,6 +16,7 @@ mod packages;
 mod places;
 mod profiles;
 mod project;
+mod prompts;
 mod proxy_thread;
 mod record;
 mod remotes;

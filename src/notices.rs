@@ -19,7 +19,7 @@ pub fn say(line: impl Display) {
 /// Readable while a line may be waiting.
 pub struct Notices {
     queue: Mutex<Queue>,
-    bell: OwnedFd,
+    bell: Bell,
 }
 
 #[derive(Default)]
@@ -30,10 +30,7 @@ struct Queue {
 
 impl Notices {
     pub fn new() -> io::Result<Self> {
-        Ok(Self {
-            queue: Mutex::default(),
-            bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
-        })
+        Ok(Self { queue: Mutex::default(), bell: Bell::new()? })
     }
 
     /// Queues a line, unless there has been one on this subject.
@@ -48,11 +45,11 @@ impl Notices {
         } else {
             line()
         });
-        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+        self.bell.ring();
     }
 
     pub fn silence_bell(&self) {
-        let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+        self.bell.silence();
     }
 
     pub fn waiting(&self) -> bool {
@@ -71,5 +68,28 @@ impl Notices {
 impl AsFd for Notices {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.bell.as_fd()
+    }
+}
+
+/// Wakes a thread that polls it.
+pub struct Bell(OwnedFd);
+
+impl Bell {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?))
+    }
+
+    pub fn ring(&self) {
+        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+    }
+
+    pub fn silence(&self) {
+        let _ = rustix::io::read(&self.0, &mut [0; 8]);
+    }
+}
+
+impl AsFd for Bell {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }

@@ -17,6 +17,7 @@ use crate::local_ports::{Published, inside_sockets};
 use crate::logins::Logins;
 use crate::notices::{Notices, say};
 use crate::places::Places;
+use crate::prompts::{Desk, Settings};
 use crate::proxy_thread::ProxyThread;
 use crate::record::Record;
 use crate::secrets::{Secrets, Watch};
@@ -77,7 +78,15 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let log = Arc::new(Record { file: log, notices: notices.clone() });
     let company = Company::new(|name| Some(std::env::var_os(name)?.to_string_lossy().into()));
     let defaults = Arc::new(Defaults::new(&places, &policy, &remotes, &notices));
+    let desk = Desk::new(Settings {
+        terminal: false,
+        second_terminal: false,
+        answerer: None,
+        wait: std::time::Duration::from_secs(120),
+        save: Box::new(|_| {}),
+    })?;
     let proxy = Proxy::new(Config {
+        approver: Some(desk.clone()),
         token_desk: Some(logins.clone()),
         discovery: Some(defaults),
         policy,

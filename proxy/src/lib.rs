@@ -8,7 +8,7 @@
 //! | give each name an address, asking nobody | `dns` |
 //! | accept, and name the destination | `listen`, `connection`, `tls` |
 //! | read requests | `http1`, `framing`, `http2`, `request_body` |
-//! | decide | `exchange`, `request`, `discovery`, `foreign`, `key_names`, `provider_fetch`, `refusal` |
+//! | decide | `exchange`, `request`, `discovery`, `approver`, `foreign`, `key_names`, `provider_fetch`, `refusal` |
 //! | or answer for a token endpoint | `oauth` |
 //! | resolve, guard and dial | `resolve`, `dial`, `company` |
 //! | substitute | `secret`, `aws`, `sigv4`, `vault`, `placeholder` |
@@ -16,6 +16,7 @@
 //! | scrub the reply | `reply`, `scrub`, `coding`, `grpc`, `websocket`, `frames` |
 //! | log | `log` |
 
+mod approver;
 mod aws;
 mod coding;
 mod company;
@@ -64,6 +65,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use certs::Authority;
 use policy::Policy;
 
+pub use approver::{Approver, Asking, Declined, Details, Prompt};
 pub use company::Company;
 pub use discovery::{Discovery, Fetched};
 pub use listen::Listeners;
@@ -81,11 +83,13 @@ pub struct Config {
     pub vault: Arc<Vault>,
     pub company: Company,
     pub log: Arc<dyn Log>,
+    pub approver: Option<Arc<dyn Approver>>,
     pub discovery: Option<Arc<dyn Discovery>>,
     pub token_desk: Option<Arc<dyn TokenDesk>>,
 }
 
 pub struct Proxy {
+    approver: Option<Arc<dyn Approver>>,
     policy: Arc<Policy>,
     secrets: Vec<Secret>,
     log: Arc<dyn Log>,
@@ -105,9 +109,10 @@ pub struct Proxy {
 impl Proxy {
     /// Reads and computes nothing: each part is set up when a request first needs it.
     pub fn new(
-        Config { policy, authority, secrets, vault, company, log, discovery, token_desk }: Config,
+        Config { policy, authority, secrets, vault, company, log, discovery, token_desk, approver }: Config,
     ) -> Arc<Self> {
         Arc::new(Self {
+            approver,
             policy,
             secrets,
             log,
@@ -122,6 +127,15 @@ impl Proxy {
             gathering: tokio::sync::Semaphore::new(limits::MAX_GATHERED_AT_ONCE).into(),
             vault,
         })
+    }
+
+    /// Whether anybody could answer a prompt.
+    pub fn can_ask(&self) -> bool {
+        self.approver.as_ref().is_some_and(|approver| approver.is_present())
+    }
+
+    pub async fn ask(&self, prompt: Prompt) -> Result<(), Declined> {
+        self.approver.as_ref().ok_or(Declined::Nobody)?.ask(prompt).await
     }
 
     pub fn vault(&self) -> &Vault {

@@ -15,11 +15,13 @@ pub trait Log: Send + Sync {
     fn record(&self, event: &Event);
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     Http,
     Tcp,
+    Ssh,
+    Sign,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

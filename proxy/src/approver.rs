@@ -1,0 +1,72 @@
+//! How the proxy asks the user. Showing a prompt and remembering the answer are the caller's job.
+
+use std::pin::Pin;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Kind;
+
+pub type Asking<'a> = Pin<Box<dyn Future<Output = Result<(), Declined>> + Send + 'a>>;
+
+pub trait Approver: Send + Sync {
+    /// Whether anybody could answer. If not, nothing need be prepared for a prompt.
+    fn is_present(&self) -> bool;
+
+    /// Dropping the future withdraws a prompt that is not [`Prompt::shared`].
+    fn ask(&self, prompt: Prompt) -> Asking<'_>;
+}
+
+/// Every text in it may come from the jail, and must be escaped by whoever shows it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Prompt {
+    pub kind: Kind,
+    /// What is asked, in one line.
+    pub summary: String,
+    #[serde(flatten)]
+    pub details: Details,
+    /// What an answer is about. Prompts of one subject share a remembered answer.
+    #[serde(skip)]
+    pub subject: String,
+    /// Whether one "once" covers all that is waiting on this subject, as for connections to a host.
+    #[serde(skip)]
+    pub shared: bool,
+    /// The TOML that "always" adds to the user's policy for this project. `None`: it is not offered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub always: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Details {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repository: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refs: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_fingerprint: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host_fingerprint: Option<String>,
+    /// What the user should notice before they answer, such as a new host key.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Declined {
+    #[error("there is no terminal or approver to ask")]
+    Nobody,
+    #[error("the user said no")]
+    No,
+    #[error("the user did not answer in time")]
+    Silence,
+    #[error("too many prompts came at once")]
+    Flood,
+}

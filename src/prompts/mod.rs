@@ -1,0 +1,7 @@
+//! Asking the user.
+
+mod desk;
+mod text;
+
+pub use desk::{Answer, Answerer, Answering, Desk, Settings, Shown};
+pub use text::lines;
