@@ -85,4 +85,10 @@ pub struct PolicyOptions {
     /// Let the jail connect to a unix socket of this machine
     #[arg(long, value_name = "PATH")]
     pub socket: Vec<String>,
+    /// Let a program answer prompts: one JSON request on stdin; exit 0 approves once
+    #[arg(long, value_name = "PROGRAM")]
+    pub approver: Option<String>,
+    /// How prompts may be answered: terminal, approve, askpass, fingerprint [default: terminal]
+    #[arg(long, value_name = "WAY", value_delimiter = ',')]
+    pub ask_via: Vec<String>,
 }

@@ -2,28 +2,36 @@
 
 use std::ffi::OsStr;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use policy::{Flags, Layer, MAX_POLICY_BYTES, Origin, Policy};
 
 use crate::cli::PolicyOptions;
-use crate::places::{Places, SYSTEM_POLICY};
+use crate::places::{PROJECT_POLICY, Places, SYSTEM_POLICY};
 use crate::{profiles, store, trust};
 
 /// `program` chooses the profile, unless an option does.
 pub fn load(places: &Places, options: &PolicyOptions, program: Option<&OsStr>) -> Result<Policy> {
     let mut layers = profiles::layers(places, options.profile.as_deref(), program)?;
+    layers.iter_mut().for_each(|layer| drop_prompting(layer, "a profile"));
     layers.extend(read(Path::new(SYSTEM_POLICY))?);
     layers.extend(read(&places.user_policy())?);
+    layers.extend(read(&places.saved_policy())?);
     layers.extend(trust::enclosing_layers(places)?);
     // Named on the command line, the project's file is trusted like any other.
-    if !options.files.iter().any(|file| file.canonicalize().is_ok_and(|file| file == places.project_policy()))
-    {
-        layers.extend(trust::project_layers(places)?);
+    let is_projects = |file: &PathBuf| file.canonicalize().is_ok_and(|file| file == places.project_policy());
+    if !options.files.iter().any(is_projects) {
+        let mut project = trust::project_layers(places)?;
+        project.iter_mut().for_each(|layer| drop_prompting(layer, PROJECT_POLICY));
+        layers.extend(project);
     }
     for file in &options.files {
-        layers.push(read(file)?.with_context(|| format!("--policy {file:?}: there is no such file"))?);
+        let mut layer = read(file)?.with_context(|| format!("--policy {file:?}: there is no such file"))?;
+        if is_projects(file) {
+            drop_prompting(&mut layer, PROJECT_POLICY);
+        }
+        layers.push(layer);
     }
     layers.push(Layer::from_flags(Flags {
         allow: options.allow.clone(),
@@ -34,6 +42,8 @@ pub fn load(places: &Places, options: &PolicyOptions, program: Option<&OsStr>) -
         publish: options.publish.clone(),
         host_ports: options.host_port.clone(),
         sockets: options.socket.clone(),
+        ask_via: options.ask_via.clone(),
+        approver: options.approver.clone(),
     })?);
     layers.iter().flat_map(Layer::warnings).for_each(crate::notices::say);
     let mut expanded = Vec::new();
@@ -46,6 +56,13 @@ pub fn load(places: &Places, options: &PolicyOptions, program: Option<&OsStr>) -
     let mut policy = Policy::new(expanded)?;
     crate::base_url::follow(&mut policy, places)?;
     Ok(policy)
+}
+
+/// Whoever chooses the approver can answer every prompt, so trust in a file does not reach that far.
+fn drop_prompting(layer: &mut Layer, source: &str) {
+    if layer.drop_prompting() {
+        crate::notices::say(format_args!("[prompt] is ignored in {source}; move it to your own policy"));
+    }
 }
 
 fn read(path: &Path) -> Result<Option<Layer>> {

@@ -51,6 +51,11 @@ impl Places {
         self.config.join("policy.toml")
     }
 
+    /// The user's own policy for this project, to which "always" adds.
+    pub fn saved_policy(&self) -> PathBuf {
+        self.config.join("projects").join(format!("{}.toml", self.project.id()))
+    }
+
     pub fn profiles(&self) -> PathBuf {
         self.config.join("profiles")
     }

@@ -44,6 +44,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let mut view = View::new(&places, &policy, &home_layer)?;
     options.policy.files.iter().try_for_each(|file| view.protect(file))?;
     let log = options.log.as_ref().map(|file| view.open_log(file)).transpose()?;
+    let prompting = Settings::new(&places, &policy, &notices, &mut view)?;
     view.trust(&authority, &policy, &mut environment);
     view.keep_out_credentials(&secrets, &environment)?;
     let mounted = view.cover_sources(source_files, &secrets)?;
@@ -78,13 +79,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let log = Arc::new(Record { file: log, notices: notices.clone() });
     let company = Company::new(|name| Some(std::env::var_os(name)?.to_string_lossy().into()));
     let defaults = Arc::new(Defaults::new(&places, &policy, &remotes, &notices));
-    let desk = Desk::new(Settings {
-        terminal: false,
-        second_terminal: false,
-        answerer: None,
-        wait: std::time::Duration::from_secs(120),
-        save: Box::new(|_| {}),
-    })?;
+    let desk = Desk::new(prompting)?;
     let proxy = Proxy::new(Config {
         approver: Some(desk.clone()),
         token_desk: Some(logins.clone()),

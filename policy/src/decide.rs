@@ -25,6 +25,7 @@ pub struct Policy {
     logins: Vec<crate::LoginRule>,
     files: Files,
     env: Env,
+    prompting: crate::Prompting,
     nesting: bool,
     presets: crate::preset::Presets,
     local: crate::Local,
@@ -128,6 +129,7 @@ impl Policy {
             files,
             env,
             profile,
+            prompt,
             nesting,
             local,
             provider_fetch,
@@ -136,6 +138,7 @@ impl Policy {
         {
             policy.presets.extend(presets);
             policy.profile.extend(profile);
+            policy.prompting.extend(prompt);
             policy.local.extend(local)?;
             policy.provider_fetch.extend(provider_fetch);
             policy.nesting = nesting.unwrap_or(policy.nesting);
@@ -202,6 +205,10 @@ impl Policy {
 
     pub fn profile(&self) -> &crate::Profile {
         &self.profile
+    }
+
+    pub fn prompting(&self) -> &crate::Prompting {
+        &self.prompting
     }
 
     /// Whether sandboxes may nest, at the price of Landlock's file rules.

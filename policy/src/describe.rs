@@ -18,6 +18,7 @@ impl Layer {
             files: Files { writable, read_only, hidden, etc, seed },
             env: Env { pass, strip, set },
             profile,
+            prompt,
             nesting,
             local,
             provider_fetch,
@@ -46,6 +47,9 @@ impl Layer {
         lines.extend(each(seed, |seed| format!("merge into the jail's {}: {}", seed.path, seed.json)));
         lines.extend(each(quiet, |host| format!("refuse {host} without telling you")));
         lines.extend(profile.describe());
+        lines.extend(
+            prompt.is_set().then(|| "not choose who answers prompts: its [prompt] is ignored".into()),
+        );
         lines.extend(each(unlisted.as_slice(), |unlisted| match unlisted {
             Unlisted::Ask => "ask about hosts that are not listed".into(),
             Unlisted::Deny => "refuse hosts that are not listed".into(),

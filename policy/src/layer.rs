@@ -11,6 +11,7 @@ pub struct Layer {
     pub(crate) files: Files,
     pub(crate) env: Env,
     pub(crate) profile: crate::Profile,
+    pub(crate) prompt: crate::Prompting,
     pub(crate) nesting: Option<bool>,
     pub(crate) local: crate::Local,
     pub(crate) provider_fetch: crate::provider_fetch::ProviderFetch,
@@ -87,6 +88,8 @@ pub struct Flags {
     pub publish: Vec<String>,
     pub host_ports: Vec<String>,
     pub sockets: Vec<String>,
+    pub ask_via: Vec<String>,
+    pub approver: Option<String>,
 }
 
 impl Layer {
@@ -98,6 +101,7 @@ impl Layer {
         layer.files.read_only = flag("--ro", &flags.read_only, path_entry)?;
         layer.files.hidden = flag("--hide", &flags.hidden, path_entry)?;
         layer.local = crate::Local::from_flags(&flags.publish, &flags.host_ports, &flags.sockets)?;
+        layer.prompt = crate::Prompting::from_flags(&flags.ask_via, &flags.approver)?;
         Ok(layer)
     }
 
@@ -151,6 +155,7 @@ impl Layer {
             files: Files { writable, read_only: _, hidden: _, etc, seed },
             env: Env { pass, strip: _, set },
             profile,
+            prompt,
             nesting,
             local: doors,
             provider_fetch,
@@ -161,6 +166,7 @@ impl Layer {
         let local = writable.len() + etc.len() + seed.len() + pass.len() + set.len();
         network + local > 0
             || rules.iter().any(|rule| rule.action != Action::Deny || rule.quiet)
+            || prompt.is_set()
             || !logins.is_empty()
             || !presets.included.is_empty()
             || presets.defaults == Some(true)

@@ -50,8 +50,8 @@ fn layer(root: Node) -> Result<Layer, Error> {
     {
         return Err(version.error("this egressjail reads `version = 1`; write that, or upgrade"));
     }
-    let [_, include, net, secrets, logins, paths, variables, profile, jail, local, provider_fetch] = root
-        .fields([
+    let [_, include, net, secrets, logins, paths, variables, profile, prompt, jail, local, provider_fetch] =
+        root.fields([
             "version",
             "include",
             "network",
@@ -60,6 +60,7 @@ fn layer(root: Node) -> Result<Layer, Error> {
             "files",
             "env",
             "profile",
+            "prompt",
             "jail",
             "local",
             "provider_fetch",
@@ -74,6 +75,7 @@ fn layer(root: Node) -> Result<Layer, Error> {
         logins: logins.members()?.into_iter().map(crate::LoginRule::parse).collect::<Result<_, _>>()?,
         files: files(paths)?,
         env: env(variables)?,
+        prompt: crate::Prompting::parse(prompt)?,
         nesting: boolean(&nesting)?,
         local: crate::Local::parse(local)?,
         provider_fetch: crate::provider_fetch::ProviderFetch::parse(provider_fetch)?,

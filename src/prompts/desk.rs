@@ -12,7 +12,7 @@ use proxy::{Approver, Asking, Declined, Prompt};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{oneshot, watch};
 
-use crate::notices::Bell;
+use crate::notices::{Bell, Notices};
 
 /// Prompts that wait their turn. More are refused unseen.
 const MAX_QUEUED: usize = 16;
@@ -32,7 +32,8 @@ pub enum Answer {
     No,
 }
 
-pub type Answering<'a> = Pin<Box<dyn Future<Output = Answer> + Send + 'a>>;
+/// An error says why the user could not be asked, and the fix.
+pub type Answering<'a> = Pin<Box<dyn Future<Output = anyhow::Result<Answer>> + Send + 'a>>;
 
 /// A program or device that answers in place of the keyboard. The future is dropped when time is up.
 pub trait Answerer: Send + Sync {
@@ -57,6 +58,7 @@ pub struct Settings {
     pub answerer: Option<Box<dyn Answerer>>,
     /// From when a prompt is shown.
     pub wait: Duration,
+    pub notices: Arc<Notices>,
     /// Saves the TOML of an "always".
     pub save: Box<dyn Fn(&str) + Send + Sync>,
 }
@@ -168,15 +170,16 @@ impl Desk {
         }
         let answer = tokio::time::timeout(self.settings.wait, self.show(prompt)).await;
         let outcome = match answer {
-            Ok(Answer::No) => Err(Declined::No),
+            Ok(None) => return Err(Declined::Nobody),
+            Ok(Some(Answer::No)) => Err(Declined::No),
             Ok(_) => Ok(()),
             Err(_) => Err(Declined::Silence),
         };
-        if let (Ok(Answer::Always), Some(toml)) = (&answer, &prompt.always) {
+        if let (Ok(Some(Answer::Always)), Some(toml)) = (&answer, &prompt.always) {
             (self.settings.save)(toml);
         }
         let mut state = self.state();
-        if answer != Ok(Answer::Once) && state.remembered.len() < MAX_REMEMBERED {
+        if answer != Ok(Some(Answer::Once)) && state.remembered.len() < MAX_REMEMBERED {
             state.remembered.insert(prompt.subject.clone(), (outcome, Instant::now()));
         }
         if outcome.is_err() && self.settings.answerer.as_ref().is_none_or(|answerer| answerer.is_person()) {
@@ -188,15 +191,22 @@ impl Desk {
         outcome
     }
 
-    async fn show(&self, prompt: &Prompt) -> Answer {
+    /// `None` if no way to ask works.
+    async fn show(&self, prompt: &Prompt) -> Option<Answer> {
         let (reply, replied) = oneshot::channel();
         let _on_show = OnShow::new(self, prompt, reply);
-        let handed_in = async { replied.await.unwrap_or(Answer::No) };
+        let handed_in = async { replied.await.ok() };
         let Some(answerer) = &self.settings.answerer else { return handed_in.await };
-        tokio::select! {
-            answer = handed_in => answer,
-            answer = answerer.answer(prompt) => answer,
-        }
+        let mut handed_in = std::pin::pin!(handed_in);
+        let failure = tokio::select! {
+            answer = &mut handed_in => return answer,
+            answer = answerer.answer(prompt) => match answer {
+                Ok(answer) => return Some(answer),
+                Err(failure) => format!("cannot ask you: {failure:#}"),
+            },
+        };
+        self.settings.notices.once(failure.clone(), || failure);
+        if self.settings.terminal || self.settings.second_terminal { handed_in.await } else { None }
     }
 }
 

@@ -1,6 +1,9 @@
 //! Asking the user.
 
+mod always;
 mod desk;
+mod program;
+mod setup;
 mod text;
 
 pub use desk::{Answer, Answerer, Answering, Desk, Settings, Shown};

@@ -178,7 +178,7 @@ impl<'a> View<'a> {
             bail!("{inside:?} is in egressjail's own state folder, which no jail may see");
         }
         self.tree.hide(&state);
-        for policy in [self.places.user_policy(), SYSTEM_POLICY.into()] {
+        for policy in [self.places.user_policy(), self.places.saved_policy(), SYSTEM_POLICY.into()] {
             let folder = self.resolve_own(policy.parent().unwrap_or(&policy))?;
             if self.tree.changes_host(&folder) {
                 store::create_folders(&folder).with_context(|| format!("cannot create {folder:?}"))?;

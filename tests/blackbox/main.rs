@@ -28,6 +28,7 @@ mod policy;
 mod presets;
 mod process;
 mod profiles;
+mod prompts;
 mod protocols;
 mod provider_fetch;
 mod rules;

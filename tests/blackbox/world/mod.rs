@@ -1,6 +1,7 @@
 //! A small machine and a small internet for each test, in namespaces with no uplink.
 
 pub mod anthropic;
+mod approver;
 mod authority;
 mod command;
 mod dns;
