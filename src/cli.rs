@@ -24,6 +24,26 @@ pub enum Subcommand {
     Profile { name: Option<String> },
     /// Show the project's .egressjail.toml and accept it as it now is
     Trust,
+    /// List the running jails
+    Ps {
+        /// Print one JSON object a jail
+        #[arg(long)]
+        json: bool,
+    },
+    /// Answer the prompts of jails that were started with --ask-via approve
+    Approve {
+        /// Only this jail's
+        id: Option<u32>,
+        /// Keep waiting for more
+        #[arg(long)]
+        watch: bool,
+    },
+    /// Run a command in a running jail
+    Exec {
+        /// The jail's ID if several are running, then the program and its arguments [default: $SHELL]
+        #[arg(trailing_var_arg = true, value_name = "[ID] COMMAND")]
+        command: Vec<OsString>,
+    },
 }
 
 #[derive(clap::Args)]

@@ -24,11 +24,14 @@ pub fn provide(policy: &Policy, secrets: &Secrets, variables: &mut BTreeMap<OsSt
         .into_iter()
         .filter_map(|rule| Some((rule, secrets.0.iter().find(|held| held.name == rule.name)?)));
     let settings = Vec::from_iter(held.flat_map(|(rule, held)| settings(rule, &held.placeholder)));
-    if !settings.is_empty() {
-        let all = variables.entry(VARIABLE.into()).or_default();
-        all.push(if all.is_empty() { "" } else { " " });
-        all.push(settings.join(" "));
-    }
+    settings.iter().for_each(|setting| add_setting(variables, setting));
+}
+
+/// `setting` is `'key=value'`, with those quotes.
+pub fn add_setting(variables: &mut BTreeMap<OsString, OsString>, setting: &str) {
+    let all = variables.entry(VARIABLE.into()).or_default();
+    all.push(if all.is_empty() { "" } else { " " });
+    all.push(setting);
 }
 
 /// Neither a user name nor a placeholder can hold a quote.

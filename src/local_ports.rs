@@ -5,12 +5,12 @@ use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use jail::SocketMaker;
+use jail::Door;
 use policy::{Local, LocalPort};
 use proxy::{Forward, InsideSocket};
 
-pub fn inside_sockets(maker: SocketMaker) -> InsideSocket {
-    Arc::new(move |address| maker.tcp_socket(address.is_ipv6()))
+pub fn inside_sockets(door: Arc<Door>) -> InsideSocket {
+    Arc::new(move |address| door.tcp_socket(address.is_ipv6()))
 }
 
 /// The host's listeners for the published ports.

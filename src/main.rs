@@ -2,6 +2,7 @@
 
 mod base_url;
 mod cli;
+mod control;
 mod defaults;
 mod environment;
 mod explain;
@@ -23,6 +24,7 @@ mod remotes;
 mod run;
 mod secrets;
 mod sensitive;
+mod signing;
 mod store;
 mod terminal;
 mod trust;
@@ -38,6 +40,10 @@ use cli::{Cli, Subcommand};
 const FAILED: u8 = 125;
 
 fn main() -> ExitCode {
+    let mut arguments = std::env::args_os();
+    if arguments.next().is_some_and(|name| signing::is_program(name.as_ref())) {
+        return exit(signing::inside::command(&Vec::from_iter(arguments)));
+    }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(message) => {
@@ -45,12 +51,18 @@ fn main() -> ExitCode {
             return ExitCode::from(if message.use_stderr() { FAILED } else { 0 });
         }
     };
-    let status = match cli.subcommand.unwrap_or(Subcommand::Run(Box::new(cli.run))) {
+    exit(match cli.subcommand.unwrap_or(Subcommand::Run(Box::new(cli.run))) {
         Subcommand::Run(options) => run::run(&options),
         Subcommand::Explain(options) => explain::command(&options),
         Subcommand::Profile { name } => profiles::command(name.as_deref()),
         Subcommand::Trust => trust::command(),
-    };
+        Subcommand::Ps { json } => control::ps::command(json),
+        Subcommand::Approve { id, watch } => control::approve::command(id, watch),
+        Subcommand::Exec { command } => control::exec::command(&command),
+    })
+}
+
+fn exit(status: anyhow::Result<u8>) -> ExitCode {
     ExitCode::from(status.unwrap_or_else(|error| {
         notices::say(format_args!("{error:#}"));
         match error.downcast_ref() {

@@ -18,21 +18,27 @@ pub struct Record {
 }
 
 #[derive(Serialize)]
-struct Line<'a> {
+struct Line<'a, T> {
     version: u32,
     time: String,
     #[serde(flatten)]
-    event: &'a Event<'a>,
+    event: &'a T,
 }
 
-impl proxy::Log for Record {
-    fn record(&self, event: &Event) {
+impl Record {
+    pub fn write(&self, event: &impl Serialize) {
         if let Some(file) = &self.file
             && let Err(cause) = append(file, event)
         {
             self.notices
                 .once("the log".into(), || format!("cannot write the log, so it is incomplete: {cause}"));
         }
+    }
+}
+
+impl proxy::Log for Record {
+    fn record(&self, event: &Event) {
+        self.write(event);
         if let (Some("secret"), Some(detail)) = (event.reason, event.detail) {
             self.notices.once(detail.into(), || detail.into());
         }
@@ -53,7 +59,7 @@ fn notice(event: &Event, place: &str) -> String {
     }
 }
 
-fn append(mut file: &File, event: &Event) -> std::io::Result<()> {
+fn append(mut file: &File, event: &impl Serialize) -> std::io::Result<()> {
     let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
     let mut line = serde_json::to_vec(&Line { version: VERSION, time, event })?;
     line.push(b'\n');

@@ -10,6 +10,7 @@ use jail::{Command, Init, Plan, Signals};
 use proxy::{Company, Config, Listeners, Proxy, Vault};
 
 use crate::cli::RunOptions;
+use crate::control::Server;
 use crate::defaults::Defaults;
 use crate::environment::Environment;
 use crate::helper::Helpers;
@@ -21,6 +22,7 @@ use crate::prompts::{Desk, Settings};
 use crate::proxy_thread::ProxyThread;
 use crate::record::Record;
 use crate::secrets::{Secrets, Watch};
+use crate::signing::Signer;
 use crate::view::{HomeLayer, View};
 use crate::{layers, remotes, terminal};
 
@@ -30,9 +32,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
 
     let places = Arc::new(Places::find()?);
     places.project.check(&places.home)?;
-    let shell =
-        || std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into());
-    let argv = if options.command.is_empty() { vec![shell()] } else { options.command.clone() };
+    let argv = or_shell(&options.command);
     let policy = Arc::new(layers::load(&places, &options.policy, Some(&argv[0]))?);
     let home_layer = HomeLayer::open(&places)?;
     let notices = Arc::new(Notices::new()?);
@@ -55,6 +55,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     view.seed(&policy, &secrets)?;
     view.provide_folders(&mut environment);
     view.name_sockets(&mut environment);
+    view.provide_signer(&mut environment);
     let local = logins.local.clone();
     let published = Published::bind(&local)?;
     let remotes = remotes::pin(&places, || Helpers::new(&places, &policy))?;
@@ -80,6 +81,8 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let company = Company::new(|name| Some(std::env::var_os(name)?.to_string_lossy().into()));
     let defaults = Arc::new(Defaults::new(&places, &policy, &remotes, &notices));
     let desk = Desk::new(prompting)?;
+    let signer = Signer::new(places.clone(), policy.clone(), desk.clone(), log.clone());
+    let control = Server::bind(&places, &plan.command).context("cannot make the control socket")?;
     let proxy = Proxy::new(Config {
         approver: Some(desk.clone()),
         token_desk: Some(logins.clone()),
@@ -97,7 +100,9 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let place = plan.command.terminal;
     let (jail, sockets) = init.start(plan)?;
     let uncovered = watch.map(|watch| watch.guard(&jail)).transpose()?;
-    let maker = inside_sockets(sockets.maker);
+    let door = Arc::new(sockets.door);
+    control.serve(desk.clone(), door.clone())?;
+    let maker = inside_sockets(door);
     logins.reach_jail_with(&maker);
     let forwards = published.forwards(&local, sockets.host_ports, &maker);
     // If the proxy has ended, the relay sees that and ends the jail.
@@ -105,6 +110,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         tcp: sockets.tcp,
         dns_udp: sockets.dns_udp,
         dns_tcp: sockets.dns_tcp,
+        service: Some(signer),
         forwards,
     });
 
@@ -115,4 +121,10 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let stopped = proxy.stop();
     notices.take().iter().for_each(say);
     uncovered.and_then(|why| why.try_recv().ok()).map_or(stopped.and(status), Err)
+}
+
+pub fn or_shell(command: &[OsString]) -> Vec<OsString> {
+    let shell =
+        || std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into());
+    if command.is_empty() { vec![shell()] } else { command.to_vec() }
 }

@@ -24,6 +24,8 @@ const MAX_MESSAGE_BYTES: usize = 256 << 20;
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     Start(Plan),
+    /// From a visitor. Comes with its three standard streams.
+    Join(crate::Command),
     Signal {
         number: i32,
         group: bool,
@@ -38,7 +40,7 @@ pub enum Order {
 #[derive(Serialize, Deserialize)]
 pub enum Report {
     Failed(Error),
-    /// Comes with the socket maker's channel, the resolver's UDP and TCP sockets, the pty if there is one, this
+    /// Comes with the door, the resolver's UDP and TCP sockets, the pty if there is one, this
     /// many listeners for host ports, and then the proxy's listeners.
     Started {
         pty: bool,

@@ -20,7 +20,7 @@ pub fn standard_streams() -> [BorrowedFd<'static>; 3] {
     [stdio::stdin(), stdio::stdout(), stdio::stderr()]
 }
 
-fn replace_stream(number: usize, with: impl AsFd) -> rustix::io::Result<()> {
+pub fn replace_stream(number: usize, with: impl AsFd) -> rustix::io::Result<()> {
     [stdio::dup2_stdin, stdio::dup2_stdout, stdio::dup2_stderr][number](with)
 }
 
@@ -88,7 +88,8 @@ impl Child {
     pub fn resume(&self, foreground: bool) {
         if let Some(terminal) = &self.terminal {
             // After a hang-up there is no terminal to hand out.
-            let _ = termios::tcsetpgrp(terminal, if foreground { self.pid } else { Pid::INIT });
+            let _ =
+                termios::tcsetpgrp(terminal, if foreground { self.pid } else { rustix::process::getpgrp() });
         }
         self.signal(Signal::SIGCONT, true);
     }

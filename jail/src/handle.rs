@@ -9,16 +9,22 @@ use nix::unistd::Pid;
 
 use crate::channel::{Channel, Order, Report};
 use crate::error::{During, Step};
-use crate::{Error, Plan, SocketMaker, init, namespaces, sys};
+use crate::{Door, Error, Plan, init, namespaces, sys};
 
 /// An init that waits for its plan. Dropping it kills it, and with it everything in the jail.
 pub struct Init {
-    pid: Pid,
+    process: Process,
     channel: Channel,
 }
 
+struct Process(Pid);
+
 /// A jail whose command has started. Readable when [`Jail::change`] has news.
-pub struct Jail(Init);
+pub struct Jail {
+    channel: Channel,
+    /// `None` for a visitor.
+    init: Option<Process>,
+}
 
 /// The supervisor's ends of the jail's only ways out.
 pub struct Sockets {
@@ -27,7 +33,7 @@ pub struct Sockets {
     pub dns_tcp: TcpListener,
     pub pty: Option<OwnedFd>,
     pub host_ports: Vec<TcpListener>,
-    pub maker: SocketMaker,
+    pub door: Door,
 }
 
 pub enum Change {
@@ -43,7 +49,7 @@ impl Init {
         let (ours, theirs) = Channel::pair().during(|| Step::Init)?;
         let identity = namespaces::Identity::current();
         let Some(pid) = namespaces::fork()? else { sys::exit(init::main(&theirs, identity)) };
-        let init = Self { pid, channel: ours };
+        let init = Self { process: Process(pid), channel: ours };
         // No core dump, and no debugger or /proc reader that runs as this user, gets at the secrets.
         nix::sys::prctl::set_dumpable(false).during(|| Step::Privileges)?;
         Ok(init)
@@ -57,31 +63,41 @@ impl Init {
         let mut descriptors = descriptors.into_iter();
         match (report, std::array::from_fn(|_| descriptors.next())) {
             (Report::Failed(error), _) => Err(error),
-            (Report::Started { pty, host_ports }, [Some(maker), Some(udp), Some(tcp)]) => {
+            (Report::Started { pty, host_ports }, [Some(door), Some(udp), Some(tcp)]) => {
                 let sockets = Sockets {
-                    maker: SocketMaker(Channel::from(maker).into()),
+                    door: Door(Channel::from(door).into()),
                     dns_udp: udp.into(),
                     dns_tcp: tcp.into(),
                     pty: if pty { descriptors.next() } else { None },
                     host_ports: descriptors.by_ref().take(host_ports).map(TcpListener::from).collect(),
                     tcp: descriptors.map(TcpListener::from).collect(),
                 };
-                Ok((Jail(self), sockets))
+                Ok((Jail { channel: self.channel, init: Some(self.process) }, sockets))
             }
             _ => Err(io::Error::other("its sockets did not arrive")).during(|| Step::Init),
         }
     }
 }
 
-impl Drop for Init {
+impl Drop for Process {
     fn drop(&mut self) {
         // Init is never reaped here, so the id is still its own. Waiting would only add the time that the
         // kernel takes to tear the namespaces down.
-        let _ = kill(self.pid, Signal::SIGKILL);
+        let _ = kill(self.0, Signal::SIGKILL);
     }
 }
 
 impl Jail {
+    /// Starts `command` in another process's jail, with this one's standard streams. `connection` has been given to
+    /// that jail's [`Door::admit`]. Also returns the pty, if the command got one.
+    pub fn join(connection: OwnedFd, command: crate::Command) -> Result<(Self, Option<OwnedFd>), Error> {
+        let channel = Channel::from(connection);
+        channel.send(&Order::Join(command), &crate::command::standard_streams()).during(|| Step::Init)?;
+        match channel.receive().during(|| Step::Init)? {
+            (Report::Failed(error), _) => Err(error),
+            (_, mut pty) => Ok((Self { channel, init: None }, pty.pop())),
+        }
+    }
     /// Signals the command, or its whole process group as a terminal does.
     pub fn signal(&self, signal: Signal, group: bool) {
         self.order(&Order::Signal { number: signal as i32, group });
@@ -89,9 +105,9 @@ impl Jail {
 
     /// A way for another thread to kill the jail at once. Init is never reaped, so the id stays its own.
     pub fn ender(&self) -> impl FnOnce() + Send + use<> {
-        let init = self.0.pid;
+        let init = self.init.as_ref().map(|init| init.0);
         move || {
-            let _ = kill(init, Signal::SIGKILL);
+            let _ = init.map(|init| kill(init, Signal::SIGKILL));
         }
     }
 
@@ -101,12 +117,12 @@ impl Jail {
 
     fn order(&self, order: &Order) {
         // This fails only once init has ended, which `change` reports.
-        let _ = self.0.channel.send(order, &[]);
+        let _ = self.channel.send(order, &[]);
     }
 
     /// Waits for the command to stop or end.
     pub fn change(&self) -> Result<Change, Error> {
-        match self.0.channel.receive().during(|| Step::Init)?.0 {
+        match self.channel.receive().during(|| Step::Init)?.0 {
             Report::Stopped(number) => {
                 Ok(Change::Stopped(Signal::try_from(number).unwrap_or(Signal::SIGTSTP)))
             }
@@ -119,6 +135,6 @@ impl Jail {
 
 impl AsFd for Jail {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.channel.as_fd()
+        self.channel.as_fd()
     }
 }

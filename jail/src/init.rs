@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::AsFd;
+use std::panic::UnwindSafe;
 
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -15,15 +16,15 @@ use crate::command::{Child, Pty};
 use crate::error::{During, Step};
 use crate::namespaces::{self, Identity};
 use crate::network::{self, Network};
-use crate::{Error, landlock, mounts, seccomp, socket_maker, sys};
+use crate::{Command, Error, door, landlock, mounts, seccomp, sys};
 
-/// Never unwinds, since the frames above it are a copy of the supervisor's.
 pub fn main(channel: &Channel, identity: Identity) -> i32 {
-    let ran = std::panic::catch_unwind(|| {
-        if let Err(error) = run(channel, identity) {
-            let _ = channel.send(&Report::Failed(error), &[]);
-        }
-    });
+    reporting_to(channel, || run(channel, identity))
+}
+
+/// Returns an exit status. It never unwinds, since the frames above it are a copy of another process's.
+pub fn reporting_to(channel: &Channel, work: impl FnOnce() -> Result<(), Error> + UnwindSafe) -> i32 {
+    let ran = std::panic::catch_unwind(|| work().or_else(|error| channel.send(&Report::Failed(error), &[])));
     i32::from(ran.is_err())
 }
 
@@ -47,24 +48,24 @@ fn run(channel: &Channel, identity: Identity) -> Result<(), Error> {
 
     let children = watch_children().during(|| Step::Init)?;
     let (master, slave) = pty.map(|pty| (pty.master, pty.slave)).unzip();
-    let (maker, makers_peer) = Channel::pair().during(|| Step::Init)?;
+    let (door, doors_peer) = Channel::pair().during(|| Step::Init)?;
     let child = Child::start(&plan.command, slave)?;
-    let mut handed_over = vec![makers_peer.as_fd(), sockets.dns_udp.as_fd(), sockets.dns_tcp.as_fd()];
+    let mut handed_over = vec![doors_peer.as_fd(), sockets.dns_udp.as_fd(), sockets.dns_tcp.as_fd()];
     handed_over.extend(master.iter().map(AsFd::as_fd));
     handed_over.extend(host_ports.iter().chain(&sockets.tcp).map(AsFd::as_fd));
     let started = Report::Started { pty: master.is_some(), host_ports: host_ports.len() };
     channel.send(&started, &handed_over).during(|| Step::Init)?;
-    // `makers_peer` stays open, so that the channel never reads as hung up.
-    drop((sockets, host_ports, master, plan));
+    // `doors_peer` stays open, so that the channel never reads as hung up.
+    drop((sockets, host_ports, master, plan.mounts));
 
-    let status = supervise(channel, &maker, &children, &child).during(|| Step::Init)?;
+    let status = supervise(channel, Some((&door, &plan.command)), &children, &child).during(|| Step::Init)?;
     // Nothing may still write to the home layer when the supervisor lets go of its lock.
     let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
     while retry_on_intr(|| wait(WaitOptions::empty())).is_ok() {}
     channel.send(&Report::Exited(status), &[]).during(|| Step::Init)
 }
 
-fn watch_children() -> io::Result<SignalFd> {
+pub fn watch_children() -> io::Result<SignalFd> {
     // If SIGCHLD came ignored, children would vanish without a status.
     sys::handle(Signal::SIGCHLD, sys::Handling::Default)?;
     // With SIGTTOU blocked, a process can hand out the terminal from the background.
@@ -73,20 +74,29 @@ fn watch_children() -> io::Result<SignalFd> {
 }
 
 /// Reaps orphans and passes on the supervisor's signals, until the command ends.
-fn supervise(channel: &Channel, maker: &Channel, children: &SignalFd, child: &Child) -> io::Result<u8> {
+pub fn supervise(
+    channel: &Channel,
+    door: Option<(&Channel, &Command)>,
+    children: &SignalFd,
+    child: &Child,
+) -> io::Result<u8> {
     loop {
-        let mut waiting = [channel.as_fd(), maker.as_fd(), children.as_fd()]
-            .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+        let sources =
+            [channel.as_fd(), children.as_fd()].into_iter().chain(door.map(|(door, _)| door.as_fd()));
+        let mut waiting =
+            Vec::from_iter(sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)));
         retry_on_intr(|| poll(&mut waiting, None))?;
         if !waiting[0].revents().is_empty() {
             match channel.receive()?.0 {
                 Order::Signal { number, group } => child.signal(Signal::try_from(number)?, group),
                 Order::Resume { foreground } => child.resume(foreground),
-                Order::Start(_) => return Err(io::Error::other("a second plan arrived")),
+                Order::Start(_) | Order::Join(_) => return Err(io::Error::other("a second plan arrived")),
             }
         }
-        if !waiting[1].revents().is_empty() {
-            socket_maker::answer(maker)?;
+        if let Some((door, first)) = door
+            && !waiting[2].revents().is_empty()
+        {
+            door::answer(door, first)?;
         }
         children.read_signal()?;
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {

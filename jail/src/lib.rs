@@ -6,9 +6,11 @@
 mod beneath;
 mod channel;
 mod command;
+mod door;
 mod error;
 mod handle;
 mod init;
+mod join;
 mod landlock;
 mod mounts;
 mod namespaces;
@@ -18,10 +20,10 @@ mod plan;
 mod redirect;
 mod seccomp;
 mod signals;
-mod socket_maker;
 #[allow(unsafe_code)]
 mod sys;
 
+pub use door::Door;
 pub use error::Error;
 pub use handle::{Change, Init, Jail, Sockets};
 pub use landlock::guards_unix_sockets;
@@ -29,4 +31,3 @@ pub use network::OWN_ADDRESS;
 pub use nix::sys::signal::Signal;
 pub use plan::{Command, Entry, Mount, Node, Plan, Source, Terminal, Upper};
 pub use signals::Signals;
-pub use socket_maker::SocketMaker;

@@ -68,7 +68,7 @@ use policy::Policy;
 pub use approver::{Approver, Asking, Declined, Details, Prompt};
 pub use company::Company;
 pub use discovery::{Discovery, Fetched};
-pub use listen::Listeners;
+pub use listen::{Listeners, SERVICE_ADDRESS, Service, Serving};
 pub use local::{Forward, InsideSocket};
 pub use log::{Event, Kind, Log, Outcome};
 pub use oauth::{Answer, Answering, Call, TokenDesk};

@@ -16,12 +16,24 @@ use crate::limits::{
 };
 use crate::{Forward, Proxy, connection};
 
+/// No name gets this address, and every jail has a listener for this port.
+pub const SERVICE_ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(198, 18, 0, 0), 80);
+
+pub type Serving = std::pin::Pin<Box<dyn Future<Output = ()> + Send>>;
+
+/// Something that the supervisor itself does for the jail.
+pub trait Service: Send + Sync {
+    fn serve(self: Arc<Self>, client: TcpStream) -> Serving;
+}
+
 /// Sockets that were made inside the jail.
 pub struct Listeners {
     /// One that all TCP is redirected to or, on a kernel without NAT, one for each port.
     pub tcp: Vec<std::net::TcpListener>,
     pub dns_udp: std::net::UdpSocket,
     pub dns_tcp: std::net::TcpListener,
+    /// Takes the connections to [`SERVICE_ADDRESS`].
+    pub service: Option<Arc<dyn Service>>,
     /// Loopback listeners of either side.
     pub forwards: Vec<(std::net::TcpListener, Forward)>,
 }
@@ -32,17 +44,9 @@ impl Proxy {
         let mut loops = JoinSet::new();
         let slots = Arc::new(Semaphore::new(connection_budget()?));
         for listener in listeners.tcp {
-            loops.spawn(accept(
-                self.clone(),
-                register(listener)?,
-                slots.clone(),
-                |proxy, client| async move {
-                    if let Some(to) = destination(&client) {
-                        let host = proxy.names.host_at(*to.ip());
-                        connection::serve(proxy, client, host, to.port()).await;
-                    }
-                },
-            ));
+            let service = listeners.service.clone();
+            let serve = move |proxy, client| route(proxy, service.clone(), client);
+            loops.spawn(accept(self.clone(), register(listener)?, slots.clone(), serve));
         }
         for (listener, forward) in listeners.forwards {
             let serve = move |proxy, client| forward.clone().serve(proxy, client);
@@ -69,6 +73,17 @@ impl Proxy {
         Ok(accept(self, register(listener)?, slots, move |proxy, client| {
             forward.clone().serve(proxy, client)
         }))
+    }
+}
+
+async fn route(proxy: Arc<Proxy>, service: Option<Arc<dyn Service>>, client: TcpStream) {
+    match (destination(&client), service) {
+        (Some(SERVICE_ADDRESS), Some(service)) => service.serve(client).await,
+        (Some(to), _) => {
+            let host = proxy.names.host_at(*to.ip());
+            connection::serve(proxy, client, host, to.port()).await;
+        }
+        (None, _) => {}
     }
 }
 

@@ -33,6 +33,19 @@ pub enum Answer {
 }
 
 /// An error says why the user could not be asked, and the fix.
+impl Answer {
+    /// `always` says whether that answer is offered.
+    pub fn typed(line: &str, always: bool) -> Option<Self> {
+        match &*line.trim().to_ascii_lowercase() {
+            "y" | "yes" | "o" | "once" => Some(Self::Once),
+            "r" | "run" => Some(Self::Run),
+            "a" | "always" if always => Some(Self::Always),
+            "n" | "no" => Some(Self::No),
+            _ => None,
+        }
+    }
+}
+
 pub type Answering<'a> = Pin<Box<dyn Future<Output = anyhow::Result<Answer>> + Send + 'a>>;
 
 /// A program or device that answers in place of the keyboard. The future is dropped when time is up.

@@ -7,4 +7,4 @@ mod setup;
 mod text;
 
 pub use desk::{Answer, Answerer, Answering, Desk, Settings, Shown};
-pub use text::lines;
+pub use text::{escaped, lines};

@@ -16,7 +16,7 @@ pub fn lines(prompt: &Prompt) -> Vec<String> {
     [escaped(&prompt.summary)].into_iter().chain(fields).collect()
 }
 
-fn escaped(text: &str) -> String {
+pub fn escaped(text: &str) -> String {
     let plain = |c: char| c == ' ' || c.is_ascii_graphic();
     text.chars().map(|c| if plain(c) { c.to_string() } else { c.escape_default().to_string() }).collect()
 }

@@ -11,8 +11,8 @@ use super::resolve::resolve;
 use super::tree::Region;
 use super::{View, host_mounts};
 use crate::environment::Environment;
-use crate::layers;
 use crate::notices::say;
+use crate::{layers, signing};
 
 /// Parts of a socket's path, and what whoever connects to it can do.
 const POWERFUL: [(&[&str], &str); 3] = [
@@ -91,6 +91,19 @@ impl View<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Has git ask the supervisor for SSH signatures.
+    pub fn provide_signer(&mut self, environment: &mut Environment) {
+        let Ok(binary) = std::env::current_exe() else { return };
+        if binary.exists() {
+            self.tree.reveal(&binary);
+        }
+        self.tree.put(Path::new(signing::PROGRAM), jail::Node::Symlink(binary.into()));
+        crate::git_login::add_setting(
+            &mut environment.variables,
+            &format!("'gpg.ssh.program={}'", signing::PROGRAM),
+        );
     }
 
     /// Gives back variables such as DOCKER_HOST, if they name a socket that the jail has.

@@ -27,7 +27,13 @@ async fn every_listener_answers() {
         company: Default::default(),
         log: log.clone(),
     });
-    tokio::spawn(proxy.serve(Listeners { forwards: Vec::new(), tcp: vec![tcp], dns_udp, dns_tcp }));
+    tokio::spawn(proxy.serve(Listeners {
+        service: None,
+        forwards: Vec::new(),
+        tcp: vec![tcp],
+        dns_udp,
+        dns_tcp,
+    }));
 
     let (client, mut reply) = (UdpSocket::bind("127.0.0.1:0").await.unwrap(), vec![0; 512]);
     for question in [b"junk", QUESTION] {

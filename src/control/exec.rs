@@ -1,0 +1,51 @@
+//! `egressjail exec`: runs a command in a jail that is already running.
+
+use std::ffi::OsString;
+
+use anyhow::{Context, Result, bail};
+use jail::{Command, Jail, Signals};
+
+use super::Request;
+use super::client::{Jails, no_such_jail};
+use crate::layers::name_of;
+use crate::notices::Notices;
+use crate::places::Places;
+use crate::terminal::{self, Relay};
+
+/// These describe the visitor's terminal. Every other variable is the jail's.
+const OWN_VARIABLES: [&str; 2] = ["TERM", "COLORTERM"];
+
+pub fn command(words: &[OsString]) -> Result<u8> {
+    let places = Places::find()?;
+    let jails = Jails::find(&places)?;
+    let (id, argv) = match words.first().and_then(|first| first.to_str()?.parse().ok()) {
+        Some(id) => (id, &words[1..]),
+        None => (only_jail(&jails, &places)?, words),
+    };
+    let (_, connection) = jails.ask::<bool>(id, &Request::Join).with_context(|| no_such_jail(id))?;
+    let place = terminal::starting_place();
+    let command = Command {
+        argv: crate::run::or_shell(argv.strip_prefix(&["--".into()]).unwrap_or(argv)),
+        env: OWN_VARIABLES.iter().filter_map(|name| Some((name.into(), std::env::var_os(name)?))).collect(),
+        folder: places.current,
+        terminal: place,
+    };
+    // A visitor has no proxy to outlive, so this never becomes readable.
+    let (signals, notices, (never, _kept_open)) = (Signals::catch()?, Notices::new()?, std::io::pipe()?);
+    let (jail, pty) = Jail::join(connection.into(), command)?;
+    Relay::new(&jail, &signals, &notices, pty, place)?.run(never).context("the jail has ended")
+}
+
+/// This project's jail, or else the only one.
+fn only_jail(jails: &Jails, places: &Places) -> Result<u32> {
+    let mut listed = jails.list(true)?;
+    let here = name_of(&places.project.root);
+    if listed.iter().any(|jail| jail.project == here) {
+        listed.retain(|jail| jail.project == here);
+    }
+    match &listed[..] {
+        [only] => Ok(only.id),
+        [] => bail!("no jail is running"),
+        _ => bail!("several jails are running; give the ID that `egressjail ps` shows: egressjail exec ID"),
+    }
+}
