@@ -73,6 +73,7 @@ fn judge(
     let notices = Arc::new(Notices::new()?);
     let remotes = remotes::peek(places, &Helpers::new(places, policy))?;
     let proxy = Proxy::new(Config {
+        ssh: None,
         approver: None,
         token_desk: None,
         discovery: Some(Arc::new(Defaults::new(places, policy, &remotes, &notices))),

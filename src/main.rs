@@ -25,6 +25,7 @@ mod run;
 mod secrets;
 mod sensitive;
 mod signing;
+mod ssh;
 mod store;
 mod terminal;
 mod trust;
@@ -43,6 +44,9 @@ fn main() -> ExitCode {
     let mut arguments = std::env::args_os();
     if arguments.next().is_some_and(|name| signing::is_program(name.as_ref())) {
         return exit(signing::inside::command(&Vec::from_iter(arguments)));
+    }
+    if let Err(cause) = ssh::launch_if_asked() {
+        return exit(Err(cause.into()));
     }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use certs::Authority;
 use jail::{Command, Init, Plan, Signals};
+use proxy::ssh::{NO_PORT, Ssh};
 use proxy::{Company, Config, Listeners, Proxy, Vault};
 
 use crate::cli::RunOptions;
@@ -23,6 +24,7 @@ use crate::proxy_thread::ProxyThread;
 use crate::record::Record;
 use crate::secrets::{Secrets, Watch};
 use crate::signing::Signer;
+use crate::ssh::UserSsh;
 use crate::view::{HomeLayer, View};
 use crate::{layers, remotes, terminal};
 
@@ -47,6 +49,8 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let prompting = Settings::new(&places, &policy, &notices, &mut view)?;
     view.trust(&authority, &policy, &mut environment);
     view.keep_out_credentials(&secrets, &environment)?;
+    let ssh = Ssh::new(Box::new(UserSsh::new(&places, &policy)))?;
+    view.provide_ssh(&ssh.host_key()?);
     let mounted = view.cover_sources(source_files, &secrets)?;
     let logins = Logins::hold((&places, &policy), &vault, &notices, &argv, &mut view)?;
     let watch = Watch::new(mounted.into_iter().chain(logins.mounted_files()).collect())?;
@@ -70,7 +74,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
             folder: places.current.clone(),
             terminal: terminal::starting_place(),
         },
-        ports: policy.ports().into_iter().collect(),
+        ports: policy.ports().into_iter().chain([policy::SSH_PORT, NO_PORT]).collect(),
         host_ports: local.host_ports.iter().map(|port| port.number()).collect(),
         nesting: policy.nesting(),
     };
@@ -84,6 +88,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let signer = Signer::new(places.clone(), policy.clone(), desk.clone(), log.clone());
     let control = Server::bind(&places, &plan.command).context("cannot make the control socket")?;
     let proxy = Proxy::new(Config {
+        ssh: Some(ssh),
         approver: Some(desk.clone()),
         token_desk: Some(logins.clone()),
         discovery: Some(defaults),

@@ -18,6 +18,8 @@ pub struct Policy {
     private: HostSet,
     passthrough: HostSet,
     rules: Rules,
+    /// One list for each layer.
+    pub(crate) ssh: Vec<Vec<crate::ssh::SshRule>>,
     deny: HostSet,
     quiet: HostSet,
     unlisted: Option<Entry<Unlisted>>,
@@ -87,6 +89,11 @@ impl Permit {
         Self { host: grant.host.clone(), port: grant.port, rule: grant.origin.clone(), granted: true }
     }
 
+    /// One that does not open a private address by naming it.
+    pub(crate) fn guarded(host: Host, port: u16, rule: Origin) -> Self {
+        Self { host, port, rule, granted: true }
+    }
+
     pub fn host(&self) -> &Host {
         &self.host
     }
@@ -125,6 +132,7 @@ impl Policy {
         for Layer {
             network,
             secrets,
+            ssh,
             logins,
             files,
             env,
@@ -147,6 +155,7 @@ impl Policy {
             policy.private.extend(network.private);
             passthrough.extend(network.passthrough);
             policy.rules.add_layer(network.rules);
+            policy.ssh.push(ssh);
             policy.deny.extend(network.deny);
             policy.quiet.extend(network.quiet);
             policy.unlisted = network.unlisted.or(policy.unlisted);
@@ -249,7 +258,18 @@ impl Policy {
             .into_iter()
             .chain(bound)
             .flat_map(HostSet::ports);
-        named.chain(self.rules.ports()).chain([80, 443]).collect::<BTreeSet<_>>().into_iter().collect()
+        named
+            .chain(self.rules.ports())
+            .chain(self.ssh_ports())
+            .chain([80, 443])
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect()
+    }
+
+    /// The entry of `network.deny` that covers this destination.
+    pub fn denies(&self, host: &Host, port: u16) -> Option<&Origin> {
+        self.deny.find(host, port, Portless::Every)
     }
 
     /// Whether any host is in `passthrough`, so that the jail's clients need the public roots too.

@@ -14,6 +14,7 @@ impl Layer {
             network:
                 Network { allow, read_only: readable, private, passthrough, rules, deny, quiet, unlisted },
             secrets,
+            ssh,
             logins,
             files: Files { writable, read_only, hidden, etc, seed },
             env: Env { pass, strip, set },
@@ -29,6 +30,7 @@ impl Layer {
         lines.extend(logins.iter().map(crate::LoginRule::describe));
         lines.extend(each(pass, |name| format!("show the real value of ${name} in the jail")));
         lines.extend(each(writable, |path| format!("let the jail change {path} on this machine")));
+        lines.extend(ssh.iter().map(ToString::to_string));
         lines.extend(local.describe());
         lines.extend(provider_fetch.describe());
         lines.extend(nesting.map(|nesting| match nesting {

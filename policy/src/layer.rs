@@ -7,6 +7,7 @@ use crate::{Entry, Error, HostPattern, Origin, SecretRule};
 pub struct Layer {
     pub(crate) network: Network,
     pub(crate) secrets: Vec<SecretRule>,
+    pub(crate) ssh: Vec<crate::ssh::SshRule>,
     pub(crate) logins: Vec<crate::LoginRule>,
     pub(crate) files: Files,
     pub(crate) env: Env,
@@ -135,6 +136,7 @@ impl Layer {
             self.network.rules.iter().filter(|rule| rule.action == Action::Deny).cloned().collect();
         tight.network.rules.iter_mut().for_each(|rule| rule.quiet = false);
         tight.network.unlisted = self.network.unlisted.clone().filter(|entry| entry.value == Unlisted::Deny);
+        tight.ssh = self.ssh.iter().filter(|rule| rule.action == Action::Deny).cloned().collect();
         tight.files.read_only = self.files.read_only.clone();
         tight.files.hidden = self.files.hidden.clone();
         tight.env.strip = self.env.strip.clone();
@@ -151,6 +153,7 @@ impl Layer {
         let Self {
             network: Network { allow, read_only, private, passthrough, rules, deny: _, quiet, unlisted },
             secrets,
+            ssh,
             logins,
             files: Files { writable, read_only: _, hidden: _, etc, seed },
             env: Env { pass, strip: _, set },
@@ -167,6 +170,7 @@ impl Layer {
         network + local > 0
             || rules.iter().any(|rule| rule.action != Action::Deny || rule.quiet)
             || prompt.is_set()
+            || ssh.iter().any(|rule| rule.action != Action::Deny)
             || !logins.is_empty()
             || !presets.included.is_empty()
             || presets.defaults == Some(true)

@@ -27,6 +27,7 @@ mod request;
 mod rule;
 mod secret;
 mod source;
+mod ssh;
 
 pub use address::{Range, reserved_range};
 pub use aws::AwsPart;
@@ -47,3 +48,4 @@ pub use provider_fetch::{Api, Fetches};
 pub use request::{GIT_FETCH_TYPE, Request};
 pub use secret::{SecretPermit, SecretRule};
 pub use source::{Part, Source};
+pub use ssh::{SSH_PORT, SshQuestion, SshTarget, SshVerdict};

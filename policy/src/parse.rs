@@ -50,21 +50,35 @@ fn layer(root: Node) -> Result<Layer, Error> {
     {
         return Err(version.error("this egressjail reads `version = 1`; write that, or upgrade"));
     }
-    let [_, include, net, secrets, logins, paths, variables, profile, prompt, jail, local, provider_fetch] =
-        root.fields([
-            "version",
-            "include",
-            "network",
-            "secret",
-            "login",
-            "files",
-            "env",
-            "profile",
-            "prompt",
-            "jail",
-            "local",
-            "provider_fetch",
-        ])?;
+    let [
+        _,
+        include,
+        net,
+        secrets,
+        ssh,
+        logins,
+        paths,
+        variables,
+        profile,
+        prompt,
+        jail,
+        local,
+        provider_fetch,
+    ] = root.fields([
+        "version",
+        "include",
+        "network",
+        "secret",
+        "ssh",
+        "login",
+        "files",
+        "env",
+        "profile",
+        "prompt",
+        "jail",
+        "local",
+        "provider_fetch",
+    ])?;
     let [nesting] = jail.fields(["nesting"])?;
 
     let (network, defaults) = network(net)?;
@@ -73,6 +87,7 @@ fn layer(root: Node) -> Result<Layer, Error> {
         presets: Presets { included: includes(include)?, defaults },
         secrets: secrets.members()?.into_iter().map(secret).collect::<Result<_, _>>()?,
         logins: logins.members()?.into_iter().map(crate::LoginRule::parse).collect::<Result<_, _>>()?,
+        ssh: ssh.items().into_iter().map(crate::ssh::SshRule::parse).collect::<Result<_, _>>()?,
         files: files(paths)?,
         env: env(variables)?,
         prompt: crate::Prompting::parse(prompt)?,

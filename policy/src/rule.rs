@@ -23,6 +23,17 @@ pub(crate) enum Action {
     Deny,
 }
 
+impl Action {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        match &*text.trim().to_ascii_lowercase() {
+            "allow" => Ok(Self::Allow),
+            "ask" => Ok(Self::Ask),
+            "deny" => Ok(Self::Deny),
+            _ => Err(r#"`action` is "allow", "ask" or "deny""#.into()),
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Rule {
     pub hosts: Vec<HostPattern>,
@@ -50,12 +61,7 @@ impl Rule {
                 return Err(list.error(format!("`{key}` is empty; list some, or remove the key to mean all")));
             }
         }
-        let chosen = action.optional(|text| match &*text.trim().to_ascii_lowercase() {
-            "allow" => Ok(Action::Allow),
-            "ask" => Ok(Action::Ask),
-            "deny" => Ok(Action::Deny),
-            _ => Err(r#"`action` is "allow", "ask" or "deny""#.into()),
-        })?;
+        let chosen = action.optional(Action::parse)?;
         let missing = || action.error(r#"this rule has no action; add action = "allow", "ask" or "deny""#);
         let action = chosen.ok_or_else(missing)?.value;
         let is_quiet = boolean(&quiet)?.unwrap_or(false);

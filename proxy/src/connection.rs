@@ -10,12 +10,12 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::server::TlsStream;
 
-use crate::limits::{CLIENT_IDLE, FIRST_BYTES_WAIT};
+use crate::limits::{CLIENT_IDLE, FIRST_BYTES_WAIT, SSH_GREETING_WAIT};
 use crate::log::Record;
 use crate::pool::Key;
 use crate::refusal::{Reason, Refusal, decide, with_causes};
 use crate::upstream::Upstream;
-use crate::{Proxy, http1, http2, passthrough, tunnel};
+use crate::{Proxy, http1, http2, passthrough, ssh, tunnel};
 
 /// The first byte of a TLS handshake.
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -57,6 +57,9 @@ enum Opening {
 }
 
 pub async fn serve(proxy: Arc<Proxy>, client: TcpStream, host: Host, port: u16) {
+    if is_ssh(&proxy, &client, &host, port).await {
+        return Box::pin(ssh::serve(proxy, client, host, port)).await;
+    }
     if proxy.policy.is_passthrough(&host, port)
         && let Ok(permit) = decide(&proxy.policy, &host, port)
     {
@@ -94,6 +97,19 @@ pub async fn serve(proxy: Arc<Proxy>, client: TcpStream, host: Host, port: u16) 
     }
 }
 
+/// Whether the connection is SSH that the proxy ends. An allowed tunnel is never looked into.
+async fn is_ssh(proxy: &Proxy, client: &TcpStream, host: &Host, port: u16) -> bool {
+    if matches!(port, policy::SSH_PORT | ssh::NO_PORT) {
+        return true;
+    }
+    let is_read = || matches!(port, 80 | 443) || proxy.binds(host, port) || proxy.policy.inspects(host, port);
+    if (proxy.policy.is_passthrough(host, port) || !is_read()) && decide(&proxy.policy, host, port).is_ok() {
+        return false;
+    }
+    let mut start = [0; 4];
+    timeout(SSH_GREETING_WAIT, client.peek(&mut start)).await.is_ok() && start == *b"SSH-"
+}
+
 /// Looks at the client's first bytes without taking them.
 async fn opening(client: &TcpStream, wait: Duration) -> Opening {
     let mut start = [0; 16];
@@ -101,6 +117,7 @@ async fn opening(client: &TcpStream, wait: Duration) -> Opening {
     let method = start.iter().take_while(|byte| byte.is_ascii_uppercase()).count();
     match (method, &start[method..length]) {
         (0, [TLS_HANDSHAKE, ..]) => Opening::Tls,
+
         (3.., [b' ', b'/' | b'*', ..]) => Opening::Http,
         _ => Opening::Other,
     }

@@ -28,7 +28,7 @@ pub async fn dial(proxy: &Proxy, permit: &Permit) -> Result<TcpStream, Refusal> 
     connected.await.map_err(|error| Refusal::upstream("cannot connect", &error))
 }
 
-fn guard(proxy: &Proxy, permit: &Permit, addresses: Vec<IpAddr>) -> Result<Vec<AddressPermit>, Refusal> {
+pub fn guard(proxy: &Proxy, permit: &Permit, addresses: Vec<IpAddr>) -> Result<Vec<AddressPermit>, Refusal> {
     let own =
         own_addresses().map_err(|error| Refusal::upstream("cannot list this machine's addresses", &error))?;
     let check =

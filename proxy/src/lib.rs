@@ -14,6 +14,7 @@
 //! | substitute | `secret`, `aws`, `sigv4`, `vault`, `placeholder` |
 //! | send | `upstream`, `pool`, `translate`, `upload`, `upgrade`, `tunnel`, `passthrough` |
 //! | scrub the reply | `reply`, `scrub`, `coding`, `grpc`, `websocket`, `frames` |
+//! | or end SSH, and have the user's ssh carry on | `ssh` |
 //! | log | `log` |
 
 mod approver;
@@ -49,6 +50,7 @@ mod resolve;
 mod scrub;
 mod secret;
 mod sigv4;
+pub mod ssh;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -82,6 +84,7 @@ pub struct Config {
     pub secrets: Vec<Secret>,
     pub vault: Arc<Vault>,
     pub company: Company,
+    pub ssh: Option<ssh::Ssh>,
     pub log: Arc<dyn Log>,
     pub approver: Option<Arc<dyn Approver>>,
     pub discovery: Option<Arc<dyn Discovery>>,
@@ -96,6 +99,7 @@ pub struct Proxy {
     discovery: Option<Arc<dyn Discovery>>,
     token_desk: Option<Arc<dyn TokenDesk>>,
     company: Company,
+    ssh: Option<ssh::Ssh>,
     names: dns::Names,
     tls: tls::Tls,
     resolver: resolve::Resolver,
@@ -109,7 +113,7 @@ pub struct Proxy {
 impl Proxy {
     /// Reads and computes nothing: each part is set up when a request first needs it.
     pub fn new(
-        Config { policy, authority, secrets, vault, company, log, discovery, token_desk, approver }: Config,
+        Config { policy, authority, secrets, vault, company, ssh, log, discovery, token_desk, approver }: Config,
     ) -> Arc<Self> {
         Arc::new(Self {
             approver,
@@ -119,6 +123,7 @@ impl Proxy {
             discovery,
             token_desk,
             company,
+            ssh,
             names: Default::default(),
             tls: tls::Tls::new(authority),
             resolver: Default::default(),

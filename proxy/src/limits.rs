@@ -92,3 +92,21 @@ pub const MAX_GATHERED_AT_ONCE: usize = 16;
 pub const GATHER_WAIT: Duration = Duration::from_secs(60);
 /// Of a method or a path.
 pub const MAX_LOGGED_BYTES: usize = 1024;
+
+/// For a client on another port than 22 to say that it speaks SSH, which it does at once.
+pub const SSH_GREETING_WAIT: Duration = Duration::from_millis(500);
+/// What an SSH client may send ahead. It is on this machine, so this costs no speed.
+pub const SSH_WINDOW: u32 = 1 << 20;
+/// Input that waits for slow servers, on one connection. Only a client that ignores its window gets here soon.
+pub const MAX_SSH_BACKLOG_BYTES: usize = 8 << 20;
+/// Between two reads from a client that is a whole window ahead.
+pub const SSH_TRICKLE_PAUSE: Duration = Duration::from_millis(20);
+/// Commands at once on one connection. sshd allows 10.
+pub const MAX_SSH_CHANNELS: usize = 32;
+/// Linux passes no longer argument to a program.
+pub const MAX_SSH_COMMAND_BYTES: usize = (128 << 10) - 1;
+/// A user's name, a terminal's type or GIT_PROTOCOL.
+pub const MAX_SSH_WORD_BYTES: usize = 256;
+pub const SSH_KEEPALIVE: Duration = Duration::from_secs(60);
+/// For the end of ssh's stderr, once ssh has ended.
+pub const SSH_STDERR_WAIT: Duration = Duration::from_millis(200);

@@ -51,6 +51,11 @@ pub struct Event<'a> {
     /// Without the query.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<&'a str>,
+    /// Of an SSH session.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<&'a str>,
     /// Absent if the client left before the reply.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
@@ -65,12 +70,20 @@ pub struct Event<'a> {
     pub quiet: bool,
 }
 
+/// What is known so far of an SSH session.
+#[derive(Default)]
+pub(crate) struct SshFacts {
+    pub user: Option<String>,
+    pub command: Option<String>,
+}
+
 /// An event in the making. It is logged when dropped, so a cancelled request is logged too.
 pub(crate) struct Record<'a> {
     proxy: &'a Proxy,
     host: &'a Host,
     port: u16,
     pub request: Option<(Method, Uri)>,
+    pub ssh: Option<SshFacts>,
     pub allowed_by: Option<Origin>,
     pub refusal: Option<Refusal>,
     pub status: Option<StatusCode>,
@@ -79,12 +92,25 @@ pub(crate) struct Record<'a> {
 
 impl<'a> Record<'a> {
     pub fn new(proxy: &'a Proxy, host: &'a Host, port: u16) -> Self {
-        Self { proxy, host, port, request: None, allowed_by: None, refusal: None, status: None, secret: None }
+        Self {
+            proxy,
+            host,
+            port,
+            request: None,
+            ssh: None,
+            allowed_by: None,
+            refusal: None,
+            status: None,
+            secret: None,
+        }
     }
 
     /// `passthrough` is no fix for a host whose requests a rule or a secret needs.
     fn fix(&self, denial: &Refusal) -> Option<String> {
         let Self { proxy, host, port, .. } = *self;
+        if self.ssh.is_some() {
+            return crate::ssh::fix(denial, host, port);
+        }
         if denial.reason == Reason::Certificate
             && (proxy.binds(host, port) || proxy.policy.inspects(host, port))
         {
@@ -114,9 +140,13 @@ impl Drop for Record<'_> {
     fn drop(&mut self) {
         let refusal = self.refusal.as_ref();
         let denial = refusal.filter(|refusal| refusal.is_denial());
-        let request = self.request.as_ref();
+        let (request, ssh) = (self.request.as_ref(), self.ssh.as_ref());
         self.proxy.log.record(&Event {
-            kind: if request.is_some() { Kind::Http } else { Kind::Tcp },
+            kind: match (request, ssh) {
+                (Some(_), _) => Kind::Http,
+                (_, Some(_)) => Kind::Ssh,
+                _ => Kind::Tcp,
+            },
             verdict: if denial.is_some() { Outcome::Deny } else { Outcome::Allow },
             host: self.host,
             port: self.port,
@@ -125,6 +155,8 @@ impl Drop for Record<'_> {
             detail: refusal.map(|refusal| self.clean(&refusal.detail)).as_deref(),
             method: request.map(|(method, _)| self.clean(method.as_str())).as_deref(),
             path: request.map(|(_, target)| self.clean(target.path())).as_deref(),
+            user: ssh.and_then(|ssh| Some(self.clean(ssh.user.as_ref()?))).as_deref(),
+            command: ssh.and_then(|ssh| Some(self.clean(ssh.command.as_ref()?))).as_deref(),
             status: self.status.map(|status| status.as_u16()),
             secret: self.secret.as_deref(),
             fix: denial.and_then(|denial| self.fix(denial)).as_deref(),

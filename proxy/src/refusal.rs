@@ -33,6 +33,10 @@ pub enum Reason {
     Secret,
     /// A declared token endpoint does not serve this request.
     Login,
+    /// An SSH server's key is new and was not accepted, or has changed.
+    HostKey,
+    /// SSH forwarding of any kind.
+    Forwarding,
     /// Allowed, but it failed.
     Upstream,
 }
@@ -54,6 +58,8 @@ impl Reason {
             Self::Secret => "secret",
             Self::Signature => "signature",
             Self::Login => "login",
+            Self::HostKey => "host_key",
+            Self::Forwarding => "forwarding",
             Self::Upstream => "upstream",
         }
     }

@@ -13,6 +13,7 @@ pub mod resolve;
 mod seed;
 mod shell_files;
 mod source_files;
+mod ssh;
 mod system;
 mod tree;
 mod trust_stores;

@@ -37,4 +37,5 @@ mod scrub;
 mod side_doors;
 mod signing;
 mod sources;
+mod ssh;
 mod terminal;

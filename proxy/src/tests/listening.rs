@@ -17,6 +17,7 @@ async fn every_listener_answers() {
         [tcp.local_addr(), dns_tcp.local_addr(), dns_udp.local_addr()].map(Result::unwrap);
     let (authority, log) = (certs::Authority::new().unwrap().into(), Arc::new(Lines::default()));
     let proxy = Proxy::new(Config {
+        ssh: None,
         approver: None,
         token_desk: None,
         discovery: None,

@@ -67,6 +67,7 @@ impl Rig {
         let [authority, issuer] = [(); 2].map(|()| Arc::new(Authority::new().unwrap()));
         let [log, seen] = [(); 2].map(|()| Arc::new(Lines::default()));
         let proxy = Proxy::new(Config {
+            ssh: None,
             approver: None,
             token_desk: None,
             discovery: None,

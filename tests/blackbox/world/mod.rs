@@ -13,6 +13,7 @@ mod machine;
 pub mod model;
 mod openai;
 mod origin;
+pub mod sshd;
 mod terminal;
 
 use std::path::PathBuf;

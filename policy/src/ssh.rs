@@ -1,0 +1,299 @@
+//! `[[ssh]]`: how a rule is written, and the verdict on one command for one server.
+
+use std::fmt;
+
+use crate::describe::joined;
+use crate::layer::host_entry;
+use crate::node::Node;
+use crate::parse::values;
+use crate::rule::Action;
+use crate::{Cause, Denial, Error, Host, HostPattern, Origin, Permit, Policy};
+
+pub const SSH_PORT: u16 = 22;
+/// With any of these a shell could run a second command, or read or write a file of its own accord.
+const SHELL_SYNTAX: &[u8] = b";&|`$()<>\\";
+
+/// A server, as the jail named it and as the user's ssh configuration resolves that.
+#[derive(Clone, Debug)]
+pub struct SshTarget {
+    pub alias: Host,
+    pub given_port: Option<u16>,
+    pub host: Host,
+    pub port: u16,
+    pub user: String,
+}
+
+#[must_use]
+#[derive(Debug)]
+pub enum SshVerdict {
+    Allow(Permit),
+    Ask(SshQuestion),
+    Deny(Denial),
+}
+
+#[derive(Debug)]
+pub struct SshQuestion {
+    /// `None`: no rule covers the command.
+    pub rule: Option<Origin>,
+    host: Host,
+    port: u16,
+}
+
+impl SshQuestion {
+    /// `by` is the user's answer, or a rule of another kind that covers the command.
+    pub fn approved(self, by: Origin) -> Permit {
+        Permit::guarded(self.host, self.port, by)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct SshRule {
+    hosts: Vec<Hosts>,
+    /// Empty: every user.
+    users: Vec<Glob>,
+    /// Empty: every command.
+    commands: Vec<Glob>,
+    pub action: Action,
+    origin: Origin,
+}
+
+#[derive(Clone, Debug)]
+enum Hosts {
+    Any,
+    Entry(HostPattern),
+    /// Each star stays within one label.
+    Glob(Glob, Option<u16>),
+}
+
+impl Hosts {
+    fn parse(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        if text == "*" {
+            return Ok(Self::Any);
+        }
+        if !text.trim_start_matches("*.").contains('*') {
+            return host_entry(text).map(Self::Entry);
+        }
+        let port = host_entry(&text.replace('*', "a"))?.port;
+        let name = text.split(':').next().unwrap_or(text).trim_end_matches('.');
+        Ok(Self::Glob(Glob::parse(&name.to_ascii_lowercase())?, port))
+    }
+
+    fn has(&self, host: &Host) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Entry(HostPattern { host: named, below: false, .. }) => named == host,
+            Self::Entry(entry) => host.name().is_some_and(|name| name.ends_with(&format!(".{}", entry.host))),
+            Self::Glob(glob, _) => {
+                // 10.0.0.* is no name for 10.0.0.com.
+                let numeric = glob.text.bytes().all(|byte| byte.is_ascii_digit() || b".*".contains(&byte));
+                numeric == host.ip().is_some() && glob.matches(&host.to_string(), |byte| byte != b'.')
+            }
+        }
+    }
+
+    fn port(&self) -> Option<u16> {
+        match self {
+            Self::Any => None,
+            Self::Entry(entry) => entry.port,
+            Self::Glob(_, port) => *port,
+        }
+    }
+}
+
+impl fmt::Display for Hosts {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Any => f.write_str("ANY host"),
+            Self::Entry(entry) => entry.fmt(f),
+            Self::Glob(glob, None) => f.write_str(&glob.text),
+            Self::Glob(glob, Some(port)) => write!(f, "{}:{port}", glob.text),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Glob {
+    text: String,
+    /// `None` is a star.
+    parts: Vec<Option<u8>>,
+}
+
+impl Glob {
+    fn parse(text: &str) -> Result<Self, String> {
+        if text.trim().is_empty() {
+            return Err("a pattern cannot be empty; remove the key to mean all".into());
+        }
+        let (mut bytes, mut parts) = (text.bytes().peekable(), Vec::new());
+        while let Some(byte) = bytes.next() {
+            parts.push(match byte {
+                b'*' => None,
+                b'\\' => bytes.next_if(|next| b"*\\".contains(next)).or(Some(byte)),
+                _ => Some(byte),
+            });
+        }
+        Ok(Self { text: text.into(), parts })
+    }
+
+    fn matches(&self, text: &str, star_takes: impl Fn(u8) -> bool) -> bool {
+        let text = text.as_bytes();
+        // Whether the parts so far can stand for the first n bytes.
+        let mut reached = vec![false; text.len() + 1];
+        reached[0] = true;
+        for part in &self.parts {
+            match part {
+                None => (0..text.len()).for_each(|n| reached[n + 1] |= reached[n] && star_takes(text[n])),
+                Some(byte) => {
+                    (0..text.len()).rev().for_each(|n| reached[n + 1] = reached[n] && text[n] == *byte);
+                    reached[0] = false;
+                }
+            }
+            if !reached.contains(&true) {
+                return false;
+            }
+        }
+        reached[text.len()]
+    }
+}
+
+impl fmt::Display for Glob {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "`{}`", self.text)
+    }
+}
+
+fn is_plain(byte: u8) -> bool {
+    !byte.is_ascii_control() && !SHELL_SYNTAX.contains(&byte)
+}
+
+impl SshRule {
+    pub fn parse(table: Node) -> Result<Self, Error> {
+        let [host, user, command, action] = table.fields(["host", "user", "command", "action"])?;
+        let hosts = values(host.list(Hosts::parse)?);
+        if hosts.is_empty() {
+            return Err(host.error(r#"this rule names no host; add host = "git.example.com""#));
+        }
+        if let Some(list) =
+            [user, command].iter().find(|list| list.value.is_some() && list.items().is_empty())
+        {
+            return Err(
+                list.error(format!("`{}` is empty; list some, or remove the key to mean all", list.key))
+            );
+        }
+        Ok(Self {
+            hosts,
+            users: values(user.list(Glob::parse)?),
+            commands: values(command.list(Glob::parse)?),
+            action: action.optional(Action::parse)?.map_or(Action::Ask, |entry| entry.value),
+            origin: table.file.origin(table.at),
+        })
+    }
+
+    /// With no port, a rule that restricts covers every port.
+    fn has_place(&self, host: &Host, ports: [u16; 2]) -> bool {
+        self.hosts.iter().filter(|hosts| hosts.has(host)).any(|hosts| match hosts.port() {
+            None if self.action != Action::Allow => true,
+            named => ports.contains(&named.unwrap_or(SSH_PORT)),
+        })
+    }
+
+    /// A rule that allows takes the whole command, and its stars take no shell syntax. One that restricts also
+    /// takes any one command of a list or pipeline.
+    fn has_command(&self, command: &str) -> bool {
+        let has = |glob: &Glob| {
+            if self.action == Action::Allow {
+                return glob.matches(command, is_plain);
+            }
+            let pieces = command.split([';', '&', '|', '`', '(', ')', '\n']);
+            let mut pieces = pieces.map(|piece| Vec::from_iter(piece.split_whitespace()).join(" "));
+            glob.matches(command, |_| true) || pieces.any(|piece| glob.matches(&piece, |_| true))
+        };
+        self.commands.is_empty() || self.commands.iter().any(has)
+    }
+
+    fn has_user(&self, user: &str) -> bool {
+        self.users.is_empty() || self.users.iter().any(|glob| glob.matches(user, |_| true))
+    }
+}
+
+impl fmt::Display for SshRule {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let action = match self.action {
+            Action::Allow => "allow, with your SSH keys and no prompt,",
+            Action::Ask => "ask about",
+            Action::Deny => "refuse",
+        };
+        let or = |globs: &[Glob], all: &str| if globs.is_empty() { all.into() } else { joined(globs) };
+        let (commands, users) = (or(&self.commands, "any command"), or(&self.users, "any user"));
+        write!(f, "{action} {commands} over SSH on {}, as {users}", joined(&self.hosts))
+    }
+}
+
+impl SshTarget {
+    /// The narrowest rule that allows `command` here, as TOML.
+    pub fn rule_for(&self, command: &str) -> String {
+        let literal = |text: &str| {
+            let escaped = text.replace('\\', r"\\").replace('*', r"\*");
+            // JSON's strings are TOML's too, but for DEL.
+            serde_json::Value::from(escaped).to_string().replace('\x7f', r"\u007f")
+        };
+        let (place, user, command) = (self.place(), literal(&self.user), literal(command));
+        format!("[[ssh]]\nhost = \"{place}\"\nuser = {user}\ncommand = {command}\naction = \"allow\"\n")
+    }
+
+    /// The real host, as a rule would name it.
+    pub fn place(&self) -> String {
+        Self::place_of(&self.host, self.port)
+    }
+
+    pub fn place_of(host: &Host, port: u16) -> String {
+        if port == SSH_PORT { host.to_string() } else { format!("{host}:{port}") }
+    }
+}
+
+impl fmt::Display for SshTarget {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}@{}", self.user, self.place())?;
+        if self.alias == self.host { Ok(()) } else { write!(f, " (\"{}\" in your ssh config)", self.alias) }
+    }
+}
+
+impl Policy {
+    /// `network.deny`, then the strictest of each layer's first rule for either name of the server.
+    pub fn decide_ssh(&self, target: &SshTarget, command: &str) -> SshVerdict {
+        let SshTarget { alias, given_port, host, port, user } = target;
+        let deny =
+            |rule: &Origin, cause| SshVerdict::Deny(Denial { rule: rule.clone(), cause, quiet: false });
+        let names = [(alias, [given_port.unwrap_or(SSH_PORT), *port]), (host, [*port; 2])];
+        if let Some(rule) = names.iter().find_map(|(name, _)| self.denies(name, *port)) {
+            return deny(rule, Cause::Listed);
+        }
+        let offers = self.ssh.iter().flat_map(|layer| {
+            names.iter().filter_map(move |(name, ports)| {
+                layer.iter().find(|rule| {
+                    rule.has_place(name, *ports) && rule.has_user(user) && rule.has_command(command)
+                })
+            })
+        });
+        let ask = |rule| SshVerdict::Ask(SshQuestion { rule, host: host.clone(), port: *port });
+        match offers.max_by_key(|rule| rule.action).map(|rule| (rule.action, &rule.origin)) {
+            Some((Action::Allow, rule)) => {
+                SshVerdict::Allow(Permit::guarded(host.clone(), *port, rule.clone()))
+            }
+            Some((Action::Deny, rule)) => deny(rule, Cause::Rule),
+            Some((Action::Ask, rule)) => ask(Some(rule.clone())),
+            None => ask(None),
+        }
+    }
+
+    /// Whether the user wrote this server into a rule, and so knows where it lies.
+    pub fn names_ssh(&self, target: &SshTarget) -> bool {
+        let rules = self.ssh.iter().flatten().filter(|rule| rule.action != Action::Deny);
+        let mut named = rules.flat_map(|rule| &rule.hosts).filter(|hosts| !matches!(hosts, Hosts::Any));
+        named.any(|hosts| hosts.has(&target.alias) || hosts.has(&target.host))
+    }
+
+    pub(crate) fn ssh_ports(&self) -> impl Iterator<Item = u16> {
+        self.ssh.iter().flatten().flat_map(|rule| &rule.hosts).filter_map(Hosts::port)
+    }
+}

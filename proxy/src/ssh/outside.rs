@@ -1,0 +1,139 @@
+//! What the proxy needs of the user's own ssh. Finding and running it is the caller's job.
+
+use std::net::IpAddr;
+use std::pin::Pin;
+
+use policy::{Host, Permit, SshTarget};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::watch;
+
+use super::{NO_PORT, NO_USER};
+use crate::limits::MAX_SSH_WORD_BYTES;
+
+/// An error is a clause for the user and the agent, safe to print.
+pub type Doing<'a, T> = Pin<Box<dyn Future<Output = Result<T, String>> + Send + 'a>>;
+
+pub trait Outside: Send + Sync {
+    /// Applies the user's configuration. It looks nothing up and connects to no server.
+    fn route<'a>(&'a self, typed: &'a Typed) -> Doing<'a, Route>;
+
+    /// Connects without logging in. `None` if ssh met no key that is new to it.
+    fn fetch_key<'a>(&'a self, permit: &'a Permit, launch: Launch<'a>) -> Doing<'a, Option<NewKey>>;
+
+    /// Adds a key that the user accepted to their known_hosts.
+    fn record_key(&self, route: &Route, key: &NewKey) -> Result<(), String>;
+
+    fn start(&self, permit: &Permit, launch: Launch) -> Result<Process, String>;
+}
+
+/// A destination as the jail gave it. No part of it can pass for an option, or mean anything to a shell.
+#[derive(Clone, Debug)]
+pub struct Typed {
+    host: Host,
+    port: Option<u16>,
+    user: Option<String>,
+}
+
+impl Typed {
+    pub fn new(host: Host, port: u16, user: &str) -> Result<Self, String> {
+        if host.name().is_some_and(|name| name.starts_with('-')) {
+            return Err("a host's name cannot start with a dash".into());
+        }
+        if !is_word(user, b"._-+@") {
+            return Err("a user's name is letters, digits and ._-+@, with no dash at the start".into());
+        }
+        Ok(Self {
+            host,
+            port: (port != NO_PORT).then_some(port),
+            user: (user != NO_USER).then(|| user.into()),
+        })
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    pub fn port(&self) -> Option<u16> {
+        self.port
+    }
+
+    pub fn user(&self) -> Option<&str> {
+        self.user.as_deref()
+    }
+}
+
+pub(super) fn is_word(text: &str, marks: &[u8]) -> bool {
+    (1..=MAX_SSH_WORD_BYTES).contains(&text.len())
+        && !text.starts_with('-')
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || marks.contains(&byte))
+}
+
+/// Where the user's ssh would go, and with what.
+#[derive(Clone, Debug)]
+pub struct Route {
+    pub target: SshTarget,
+    /// The user's ssh config or known_hosts names the server.
+    pub familiar: bool,
+    /// A jump host or a ProxyCommand makes the connection, and looks the name up.
+    pub indirect: bool,
+    pub key_fingerprint: Option<String>,
+    /// `None` if known_hosts has no key for the server.
+    pub host_fingerprint: Option<String>,
+    /// A key file that ssh cannot use, for want of its passphrase.
+    pub locked_key: Option<String>,
+    /// The arguments that name the server to ssh.
+    pub destination: Vec<String>,
+    /// What `ssh -G` printed for them.
+    pub settings: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Command {
+    Shell,
+    Sftp,
+    Exec(String),
+}
+
+impl Command {
+    /// As prompts, rules and the log have it. No shell would run the two names in brackets.
+    pub fn text(&self) -> &str {
+        match self {
+            Self::Shell => "<shell>",
+            Self::Sftp => "<sftp>",
+            Self::Exec(text) => text,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Pty {
+    pub term: String,
+    /// Opcodes and values, as in RFC 4254, section 8.
+    pub modes: Vec<(u8, u32)>,
+    /// Columns and rows.
+    pub size: watch::Receiver<(u16, u16)>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Launch<'a> {
+    pub route: &'a Route,
+    /// The address that passed the guard, if the guard applies. No other may be dialled.
+    pub address: Option<IpAddr>,
+    pub command: &'a Command,
+    pub pty: Option<&'a Pty>,
+    pub git_protocol: Option<&'a str>,
+}
+
+pub struct NewKey {
+    pub fingerprint: String,
+    /// As ssh wrote it for known_hosts.
+    pub line: String,
+}
+
+pub struct Process {
+    pub stdin: Box<dyn AsyncWrite + Send + Unpin>,
+    pub stdout: Box<dyn AsyncRead + Send + Unpin>,
+    pub stderr: Box<dyn AsyncRead + Send + Unpin>,
+    /// Gives the exit status. Dropping it ends the process.
+    pub exit: Doing<'static, u32>,
+}

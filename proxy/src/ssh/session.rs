@@ -1,0 +1,255 @@
+//! One command for one server: decide, ask, guard the address, settle the host key, start the user's ssh, log.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use policy::{Cause, Denial, Host, Origin, Permit, SshTarget, SshVerdict, reserved_range};
+use russh::ChannelWriteHalf;
+use russh::server::Msg;
+use tokio::io::{AsyncWrite, DuplexStream};
+
+use super::remote::Remote;
+use super::server::{Dialled, FAILED};
+use super::{Command, Launch, Outside, Pty, Route, Typed, carry_out};
+use crate::log::{Record, SshFacts};
+use crate::refusal::{Reason, Refusal};
+use crate::{Details, Kind, Prompt, Proxy, dial};
+
+/// The code of stderr among a channel's extended data.
+const STDERR: u32 = 1;
+
+/// The client's streams. What is for its stderr goes through [`Request::say`].
+pub struct Client {
+    pub stdin: DuplexStream,
+    pub stdout: Box<dyn AsyncWrite + Send + Unpin>,
+}
+
+/// What came with the command.
+#[derive(Clone)]
+pub struct Request {
+    pub(super) dialled: Dialled,
+    pub(super) user: String,
+    pub(super) pty: Option<Pty>,
+    pub git_protocol: Option<String>,
+    pub(super) channel: Arc<ChannelWriteHalf<Msg>>,
+}
+
+pub struct Session {
+    pub request: Request,
+    pub route: Route,
+    pub command: Command,
+}
+
+/// What a caller that understands the command knows of it.
+#[derive(Default)]
+pub struct Purpose {
+    /// A rule of another kind that allows it. It stands for the user's answer unless an `[[ssh]]` rule asks.
+    pub allowed_by: Option<Origin>,
+    /// These replace the prompt's own.
+    pub summary: Option<String>,
+    pub always: Option<String>,
+    pub repository: Option<String>,
+}
+
+impl Request {
+    /// Returns the exit status.
+    pub(super) async fn serve(self, command: Result<Command, &str>, client: Client) -> u32 {
+        let (refusal, place, fix) = match self.open(command).await {
+            Ok(session) => match carry_out(&session, client).await {
+                Ok(status) => return status,
+                Err(refusal) => {
+                    let target = &session.route.target;
+                    session.record(&session.command).refusal = Some(refusal.clone());
+                    let fix = fix(&refusal, &target.host, target.port);
+                    (refusal, target.to_string(), fix)
+                }
+            },
+            Err(refusal) => {
+                self.dialled.record().refusal = Some(refusal.clone());
+                let fix = fix(&refusal, &self.dialled.host, self.dialled.port);
+                (refusal, self.dialled.host.to_string(), fix)
+            }
+        };
+        let verb = if refusal.is_denial() { "refused" } else { "could not make" };
+        let rule = refusal.rule.map(|rule| format!(" (rule: {rule})")).unwrap_or_default();
+        let fix = fix.map(|fix| format!("The user can allow it: {fix}.\n")).unwrap_or_default();
+        let text =
+            format!("egressjail {verb} this SSH connection to {place}: {}{rule}.\n{fix}", refusal.detail);
+        self.say(text.replace('\n', if self.pty.is_some() { "\r\n" } else { "\n" }).as_bytes()).await;
+        FAILED
+    }
+
+    /// Writes to the client's stderr, if the client is still there.
+    pub async fn say(&self, bytes: &[u8]) {
+        let _ = self.channel.extended_data_bytes(STDERR, bytes.to_vec()).await;
+    }
+
+    fn outside(&self) -> Result<&dyn Outside, Refusal> {
+        let ssh = self.dialled.proxy.ssh.as_ref();
+        ssh.map(|ssh| &*ssh.outside).ok_or_else(|| failure("this proxy serves no SSH".into()))
+    }
+
+    async fn open(&self, command: Result<Command, &str>) -> Result<Session, Refusal> {
+        let Dialled { proxy, host, port } = &self.dialled;
+        let command = command.map_err(|why| Refusal::new(Reason::Protocol, why))?;
+        let typed =
+            Typed::new(host.clone(), *port, &self.user).map_err(|why| Refusal::new(Reason::Protocol, why))?;
+        // A denied name is not even shown to the user's `Match exec` commands.
+        if let Some(rule) = proxy.policy.denies(host, *port) {
+            return Err(denied(Denial { rule: rule.clone(), cause: Cause::Listed, quiet: false }));
+        }
+        let route = self.outside()?.route(&typed).await.map_err(failure)?;
+        Ok(Session { request: self.clone(), route, command })
+    }
+}
+
+impl Session {
+    pub fn proxy(&self) -> &Arc<Proxy> {
+        &self.request.dialled.proxy
+    }
+
+    pub fn target(&self) -> &SshTarget {
+        &self.route.target
+    }
+
+    /// A log line about this server, written when it is dropped.
+    pub fn record(&self, command: &Command) -> Record<'_> {
+        let target = self.target();
+        let mut record = Record::new(self.proxy(), &target.host, target.port);
+        let (user, command) = (Some(target.user.clone()), Some(command.text().into()));
+        record.ssh = Some(SshFacts { user, command });
+        record
+    }
+
+    /// What every prompt about this server shows.
+    pub fn details(&self, command: &Command) -> Details {
+        let (Route { key_fingerprint, host_fingerprint, .. }, target) = (&self.route, self.target());
+        let range = target.host.ip().and_then(reserved_range);
+        Details {
+            host: Some(target.host.to_string()),
+            port: Some(target.port),
+            user: Some(target.user.clone()),
+            command: Some(command.text().into()),
+            key_fingerprint: key_fingerprint.clone(),
+            host_fingerprint: host_fingerprint.clone(),
+            warnings: range.map(|range| format!("{} is {range}", target.host)).into_iter().collect(),
+            ..Details::default()
+        }
+    }
+
+    /// The only way to the server. `command` is the client's, or one rebuilt from it.
+    pub async fn start(&self, command: &Command, purpose: Purpose) -> Result<Remote, Refusal> {
+        let permit = self.approve(command, purpose).await?;
+        let Request { pty, git_protocol, .. } = &self.request;
+        let launch = Launch {
+            route: &self.route,
+            address: self.guard(&permit).await?,
+            command,
+            pty: pty.as_ref(),
+            git_protocol: git_protocol.as_deref(),
+        };
+        if self.route.host_fingerprint.is_none() {
+            self.settle_host_key(&permit, launch).await?;
+        }
+        let process = self.request.outside()?.start(&permit, launch).map_err(failure)?;
+        self.record(command).allowed_by = Some(permit.rule().clone());
+        Ok(Remote::new(process, self))
+    }
+
+    async fn approve(&self, command: &Command, purpose: Purpose) -> Result<Permit, Refusal> {
+        let (target, text) = (self.target(), command.text());
+        let question = match (self.proxy().policy.decide_ssh(target, text), purpose.allowed_by) {
+            (SshVerdict::Allow(permit), _) => return Ok(permit),
+            (SshVerdict::Deny(denial), _) => return Err(denied(denial)),
+            (SshVerdict::Ask(question), Some(rule)) if question.rule.is_none() => {
+                return Ok(question.approved(rule));
+            }
+            (SshVerdict::Ask(question), _) => question,
+        };
+        let mut details = Details { repository: purpose.repository, ..self.details(command) };
+        if details.host_fingerprint.is_none() {
+            details.warnings.push("this server is not in known_hosts; its key is shown next".into());
+        }
+        let what = match command {
+            Command::Shell => "open a shell, which can run anything,",
+            Command::Sftp => "read and write any files",
+            Command::Exec(_) => "run a command",
+        };
+        let prompt = Prompt {
+            kind: Kind::Ssh,
+            summary: purpose.summary.unwrap_or_else(|| format!("{what} over SSH as {target}")),
+            details,
+            subject: format!("ssh {target} {text}"),
+            shared: false,
+            // A rule that asks would outrank the saved one.
+            always: question.rule.is_none().then(|| purpose.always.unwrap_or_else(|| target.rule_for(text))),
+        };
+        match self.proxy().ask(prompt).await {
+            Ok(()) => Ok(question.approved(Origin::named("prompt"))),
+            Err(why) => {
+                let detail = format!("SSH needs the user's approval, and {why}");
+                Err(Refusal { rule: question.rule, ..Refusal::new(Reason::Ask, detail) })
+            }
+        }
+    }
+
+    /// The address to dial, unless the user knows the server and their ssh may find it as it always does.
+    async fn guard(&self, permit: &Permit) -> Result<Option<IpAddr>, Refusal> {
+        let (proxy, route) = (self.proxy(), &self.route);
+        let elsewhere = route.indirect && permit.host().ip().is_none();
+        if route.familiar || elsewhere || proxy.policy.names_ssh(&route.target) {
+            return Ok(None);
+        }
+        let checked = dial::guard(proxy, permit, proxy.resolver.lookup(permit).await?)?;
+        let first = checked.iter().map(|permit| permit.address().ip()).min_by_key(IpAddr::is_ipv6);
+        first.map(Some).ok_or_else(|| failure("the name has no address".into()))
+    }
+
+    async fn settle_host_key(&self, permit: &Permit, launch: Launch<'_>) -> Result<(), Refusal> {
+        let (outside, target) = (self.request.outside()?, self.target());
+        let Some(key) = outside.fetch_key(permit, launch).await.map_err(failure)? else { return Ok(()) };
+        let mut details = self.details(launch.command);
+        details.host_fingerprint = Some(key.fingerprint.clone());
+        details.warnings.push("this host key is new; a yes adds it to your known_hosts".into());
+        let prompt = Prompt {
+            kind: Kind::Ssh,
+            summary: format!("trust the new host key of {target}"),
+            details,
+            subject: format!("host key {} {}", target.place(), key.fingerprint),
+            shared: true,
+            always: None,
+        };
+        self.proxy().ask(prompt).await.map_err(|why| {
+            Refusal::new(Reason::HostKey, format!("its host key {} is new, and {why}", key.fingerprint))
+        })?;
+        outside.record_key(&self.route, &key).map_err(failure)
+    }
+}
+
+pub(super) fn failure(detail: String) -> Refusal {
+    Refusal::new(Reason::Upstream, detail)
+}
+
+fn denied(Denial { rule, cause, .. }: Denial) -> Refusal {
+    let detail = if cause == Cause::Listed { "it is in network.deny" } else { "an [[ssh]] rule denies it" };
+    Refusal { rule: Some(rule), ..Refusal::new(Reason::Denied, detail) }
+}
+
+/// What would lift a refusal of SSH.
+pub fn fix(refusal: &Refusal, host: &Host, port: u16) -> Option<String> {
+    let place = SshTarget::place_of(host, port);
+    Some(match (refusal.reason, &refusal.rule) {
+        (Reason::Denied, Some(rule)) => format!("remove or narrow the rule at {rule}"),
+        (Reason::Ask, Some(rule)) => {
+            format!("approve the prompt, or set action = \"allow\" in the rule at {rule}")
+        }
+        (Reason::Ask, None) => format!(
+            "approve the prompt, or add an [[ssh]] rule with host = \"{place}\" and action = \"allow\" to the policy"
+        ),
+        (Reason::Address, _) => {
+            format!("name it in ~/.ssh/config, or in an [[ssh]] rule with host = \"{place}\"")
+        }
+        (Reason::HostKey, _) => "check the server's key, and connect once with ssh outside the jail".into(),
+        _ => return None,
+    })
+}
