@@ -53,7 +53,7 @@ fn notice(event: &Event, place: &str) -> String {
     let detail = event.detail.unwrap_or_default();
     let fix = event.fix.map(|fix| format!(". To allow it: {fix}")).unwrap_or_default();
     match event.reason {
-        Some("unlisted") => format!("refused {place}: not in the policy. To allow it: --allow {place}"),
+        Some("unlisted") => format!("refused {place}: {detail}. To allow it: --allow {place}"),
         Some("certificate") => format!("{detail} for {place}{fix}"),
         _ => format!("refused {place}: {detail}{fix}"),
     }

@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use crate::address::{carried, is_documentation, reserved_range};
 use crate::host_set::{HostSet, Portless};
+use crate::question::{Asked, Question};
 use crate::rule::{Action, Rules, Ruling};
 use crate::{
     Base, Entry, Env, Error, Files, Host, HostPattern, Layer, Origin, Range, Request, SecretRule, Unlisted,
@@ -43,13 +44,6 @@ pub enum Verdict {
     Deny(Denial),
 }
 
-#[derive(Debug)]
-pub enum Question {
-    /// No list names the host. The origin is that of `unlisted`, if a layer set it.
-    Unlisted(Option<Origin>),
-    Rule(Origin),
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
     /// A `deny` entry.
@@ -77,11 +71,11 @@ pub struct Denial {
 /// Proof that the policy allows a destination. Its name may now be looked up.
 #[derive(Debug)]
 pub struct Permit {
-    host: Host,
-    port: u16,
-    rule: Origin,
-    /// The host was discovered. The user did not write it.
-    granted: bool,
+    pub(crate) host: Host,
+    pub(crate) port: u16,
+    pub(crate) rule: Origin,
+    /// The host was discovered, or approved at a prompt. The user did not write it.
+    pub(crate) granted: bool,
 }
 
 impl Permit {
@@ -284,12 +278,34 @@ impl Policy {
 
     /// Whether a rule or `read_only` names this destination, so that it can never be a tunnel.
     pub fn inspects(&self, host: &Host, port: u16) -> bool {
-        self.rules.name(host, port) || self.read_only.find(host, port, Portless::Web).is_some()
+        self.rules.name(host, port) || self.is_read_only(host, port)
     }
 
     /// A rule for this host that a tunnel to this port would escape.
     pub fn rule_needing_requests(&self, host: &Host, port: u16) -> Option<&Origin> {
         self.rules.needing_requests(host, port).map(|rule| &rule.origin)
+    }
+
+    pub fn is_read_only(&self, host: &Host, port: u16) -> bool {
+        self.read_only.find(host, port, Portless::Web).is_some()
+    }
+
+    /// Whether a tunnel here would escape a rule or `read_only`.
+    pub fn needs_requests(&self, host: &Host, port: u16) -> bool {
+        self.rule_needing_requests(host, port).is_some() || self.is_read_only(host, port)
+    }
+
+    /// Whether a rule's question is about one request, since a yes to the whole host would say too much.
+    pub fn asks_each_request(&self, host: &Host, port: u16) -> bool {
+        self.rules.ask_by_request(host, port) || self.is_read_only(host, port)
+    }
+
+    /// How `host` might pass for another.
+    pub fn lookalike_warnings(&self, host: &Host) -> Vec<String> {
+        let bound = self.secrets.iter().map(|secret| &secret.index);
+        let lists = [&self.allow, &self.read_only, &self.passthrough].into_iter().chain(bound);
+        let known = lists.flat_map(HostSet::names).chain(self.rules.names());
+        host.name().map(|name| crate::lookalike::warnings(name, known)).unwrap_or_default()
     }
 
     /// The verdict on a connection: whether anything at all may go to this destination. Each HTTP
@@ -313,6 +329,8 @@ impl Policy {
         let others = overrides.iter().map(|method| self.judge(host, port, Some((request, method))));
         others.fold(verdict, |strictest, other| match (&strictest, &other) {
             (Verdict::Deny(_), _) | (_, Verdict::Allow(_)) => strictest,
+            // A yes to the host must not answer for a rule.
+            (Verdict::Ask(Question::Rule(_)), Verdict::Ask(_)) => strictest,
             _ => other,
         })
     }
@@ -323,6 +341,7 @@ impl Policy {
         let deny = |rule: &Origin, cause| {
             Verdict::Deny(Denial { rule: rule.clone(), cause, quiet: quiet().is_some() })
         };
+        let asked = |rule: Option<&Origin>| Asked { host: host.clone(), port, rule: rule.cloned() };
         let allow = |rule: &Origin| {
             Verdict::Allow(Permit { host: host.clone(), port, rule: rule.clone(), granted: false })
         };
@@ -337,7 +356,7 @@ impl Policy {
                         Verdict::Deny(Denial { rule: rule.origin.clone(), cause: Cause::Rule, quiet: true })
                     }
                     Action::Deny => deny(&rule.origin, Cause::Rule),
-                    Action::Ask => Verdict::Ask(Question::Rule(rule.origin.clone())),
+                    Action::Ask => Verdict::Ask(Question::Rule(asked(Some(&rule.origin)))),
                     Action::Allow => allow(&rule.origin),
                 };
             }
@@ -357,7 +376,7 @@ impl Policy {
                 deny(rule, Cause::Unlisted)
             }
             (None, unlisted) => {
-                Verdict::Ask(Question::Unlisted(unlisted.as_ref().map(|entry| entry.origin.clone())))
+                Verdict::Ask(Question::Unlisted(asked(unlisted.as_ref().map(|entry| &entry.origin))))
             }
         }
     }

@@ -68,6 +68,11 @@ impl<T> HostMap<T> {
         same.into_iter().flatten().chain(self.above(&pattern.host)).next().map(|(_, value)| value)
     }
 
+    /// Each entry's name, without its wildcard.
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.exact.keys().filter_map(Host::name).chain(self.below.keys().map(|name| &**name))
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.exact.is_empty() && self.below.is_empty()
     }

@@ -187,6 +187,17 @@ impl Rules {
         self.on(host, port).map(|(_, rule)| rule).find(|rule| !rule.is_blanket())
     }
 
+    /// Whether a rule for this destination asks about some methods or paths only.
+    pub fn ask_by_request(&self, host: &Host, port: u16) -> bool {
+        self.on(host, port).any(|(_, rule)| rule.action == Action::Ask && !rule.is_blanket())
+    }
+
+    /// The names of the rules that allow.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        let hosts = self.iter().filter(|rule| rule.action == Action::Allow).flat_map(|rule| &rule.hosts);
+        hosts.filter_map(|pattern| pattern.host.name())
+    }
+
     /// The strictest of each layer's first match. With no request in view, the ruling is the best
     /// that one could get.
     pub fn judge<'a>(

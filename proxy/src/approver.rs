@@ -61,12 +61,12 @@ pub struct Details {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Declined {
-    #[error("there is no terminal or approver to ask")]
+    #[error("the user could not be asked, for want of a terminal or an approver")]
     Nobody,
     #[error("the user said no")]
     No,
     #[error("the user did not answer in time")]
     Silence,
-    #[error("too many prompts came at once")]
+    #[error("the user was not asked, since too many prompts came at once")]
     Flood,
 }

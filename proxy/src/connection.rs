@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use policy::Host;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
@@ -26,6 +26,7 @@ pub struct Connection {
     /// The host whose address the client dialled.
     pub host: Host,
     pub port: u16,
+    pub opened: Instant,
     pub tls: bool,
     pub sni: Option<Host>,
     pub upstream: Upstream,
@@ -57,6 +58,7 @@ enum Opening {
 }
 
 pub async fn serve(proxy: Arc<Proxy>, client: TcpStream, host: Host, port: u16) {
+    let opened = Instant::now();
     if is_ssh(&proxy, &client, &host, port).await {
         return Box::pin(ssh::serve(proxy, client, host, port)).await;
     }
@@ -73,17 +75,29 @@ pub async fn serve(proxy: Arc<Proxy>, client: TcpStream, host: Host, port: u16) 
                 opening(&client, CLIENT_IDLE).await == Opening::Tls
             }
             Ok(permit) => return tunnel::serve(&proxy, client, &permit, &[]).await,
-            Err(refusal) => match opening(&client, FIRST_BYTES_WAIT).await {
-                Opening::Other => {
-                    Record::new(&proxy, &host, port).refusal = Some(refusal);
-                    return tunnel::reset(client);
+            Err(refusal) => {
+                let opening = opening(&client, FIRST_BYTES_WAIT).await;
+                // Plain HTTP is asked about when its request has been read. TLS may hold any protocol.
+                let consent = match opening {
+                    Opening::Http => None,
+                    _ => {
+                        Box::pin(proxy.consent_to_tunnel(&host, port, opened, opening == Opening::Tls)).await
+                    }
+                };
+                match (consent.unwrap_or(Err(refusal)), opening) {
+                    (Ok(permit), _) => return tunnel::serve(&proxy, client, &permit, &[]).await,
+                    (Err(refusal), Opening::Other) => {
+                        Record::new(&proxy, &host, port).refusal = Some(refusal);
+                        return tunnel::reset(client);
+                    }
+                    (Err(_), opening) => opening == Opening::Tls,
                 }
-                opening => opening == Opening::Tls,
-            },
+            }
         },
     };
     let upstream = Upstream::new(proxy.clone(), Key { host: host.clone(), port, tls, http2: false });
-    let mut connection = Connection { proxy, host, port, tls, sni: None, upstream, requests: 0.into() };
+    let mut connection =
+        Connection { proxy, host, port, opened, tls, sni: None, upstream, requests: 0.into() };
     if !tls {
         return connection.serve_http(client).await;
     }
@@ -156,6 +170,7 @@ impl Connection {
     fn log_unserved(&self, fault: Option<Refusal>) {
         let refused = decide(&self.proxy.policy, &self.host, self.port).err();
         let refused = refused.filter(|_| !self.proxy.has_grant(&self.host, self.port));
+        let refused = refused.filter(|_| !self.proxy.was_approved(&self.host, self.port));
         if let Some(refusal) = refused.or(fault) {
             Record::new(&self.proxy, &self.host, self.port).refusal = Some(refusal);
         }

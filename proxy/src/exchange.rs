@@ -54,7 +54,7 @@ async fn forward<'a>(
     record: &mut Record<'a>,
 ) -> Result<Response<ReplyBody>, Refusal> {
     let Connection { proxy, host, port, tls, upstream, .. } = connection;
-    let permit = decide_request(proxy, host, *port, &head, body.is_some()).await?;
+    let permit = decide_request(connection, &head, body.is_some(), record).await?;
     request::name_host(connection, &mut head);
     request::check_names(connection, &head)?;
     request::check_framing(&head)?;

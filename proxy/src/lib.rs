@@ -8,7 +8,7 @@
 //! | give each name an address, asking nobody | `dns` |
 //! | accept, and name the destination | `listen`, `connection`, `tls` |
 //! | read requests | `http1`, `framing`, `http2`, `request_body` |
-//! | decide | `exchange`, `request`, `discovery`, `approver`, `foreign`, `key_names`, `provider_fetch`, `refusal` |
+//! | decide | `exchange`, `request`, `discovery`, `consent`, `approver`, `foreign`, `key_names`, `provider_fetch`, `refusal` |
 //! | or answer for a token endpoint | `oauth` |
 //! | resolve, guard and dial | `resolve`, `dial`, `company` |
 //! | substitute | `secret`, `aws`, `sigv4`, `vault`, `placeholder` |
@@ -22,6 +22,7 @@ mod aws;
 mod coding;
 mod company;
 mod connection;
+mod consent;
 mod dial;
 mod discovery;
 mod dns;
@@ -100,6 +101,7 @@ pub struct Proxy {
     token_desk: Option<Arc<dyn TokenDesk>>,
     company: Company,
     ssh: Option<ssh::Ssh>,
+    approvals: consent::Approvals,
     names: dns::Names,
     tls: tls::Tls,
     resolver: resolve::Resolver,
@@ -124,6 +126,7 @@ impl Proxy {
             token_desk,
             company,
             ssh,
+            approvals: Default::default(),
             names: Default::default(),
             tls: tls::Tls::new(authority),
             resolver: Default::default(),

@@ -90,6 +90,8 @@ pub const MAX_GATHERED_BYTES: usize = 64 << 20;
 pub const MAX_GATHERED_AT_ONCE: usize = 16;
 /// For the next piece of such a body.
 pub const GATHER_WAIT: Duration = Duration::from_secs(60);
+/// Of the method and URL in a prompt: a few lines of a terminal.
+pub const MAX_SHOWN_REQUEST_CHARS: usize = 400;
 /// Of a method or a path.
 pub const MAX_LOGGED_BYTES: usize = 1024;
 

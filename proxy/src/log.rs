@@ -88,6 +88,7 @@ pub(crate) struct Record<'a> {
     pub refusal: Option<Refusal>,
     pub status: Option<StatusCode>,
     pub secret: Option<Cow<'a, str>>,
+    is_discarded: bool,
 }
 
 impl<'a> Record<'a> {
@@ -102,7 +103,13 @@ impl<'a> Record<'a> {
             refusal: None,
             status: None,
             secret: None,
+            is_discarded: false,
         }
+    }
+
+    /// Logs nothing, for an event that another record will cover.
+    pub fn discard(mut self) {
+        self.is_discarded = true;
     }
 
     /// `passthrough` is no fix for a host whose requests a rule or a secret needs.
@@ -138,6 +145,9 @@ impl<'a> Record<'a> {
 
 impl Drop for Record<'_> {
     fn drop(&mut self) {
+        if self.is_discarded {
+            return;
+        }
         let refusal = self.refusal.as_ref();
         let denial = refusal.filter(|refusal| refusal.is_denial());
         let (request, ssh) = (self.request.as_ref(), self.ssh.as_ref());

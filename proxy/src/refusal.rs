@@ -11,6 +11,10 @@ use hyper::{Response, StatusCode};
 use policy::{Blocked, Cause, Denial, Host, Origin, Permit, Policy, Question, Request, Verdict};
 use tokio_rustls::rustls::{self, AlertDescription as Alert};
 
+use crate::connection::Connection;
+use crate::consent::Caller;
+use crate::log::Record;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
     Unlisted,
@@ -78,29 +82,32 @@ pub fn decide(policy: &Policy, host: &Host, port: u16) -> Result<Permit, Refusal
     permit(policy.decide(host, port))
 }
 
-/// The policy's verdict on a request.
-pub async fn decide_request(
-    proxy: &std::sync::Arc<crate::Proxy>,
-    host: &Host,
-    port: u16,
+/// The policy's verdict on a request, or the user's where the policy asks.
+pub(crate) async fn decide_request(
+    Connection { proxy, host, port, opened, .. }: &Connection,
     head: &Parts,
     has_body: bool,
+    record: &mut Record<'_>,
 ) -> Result<Permit, Refusal> {
     let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
     let mut request = Request::new(head.method.as_str(), target, has_body);
     head.headers.iter().for_each(|(name, value)| request.header(name.as_str(), value.as_bytes()));
-    permit(proxy.judge(host, port, &request).await)
+    match proxy.judge(host, *port, &request).await {
+        Verdict::Ask(question) => {
+            let caller = Caller { host, port: *port, opened: *opened, request: Some(&request) };
+            Box::pin(proxy.consent(question, caller, record)).await
+        }
+        verdict => permit(verdict),
+    }
 }
 
-/// There is nobody to ask, so "ask" refuses.
+const UNLISTED: (Reason, &str) = (Reason::Unlisted, "it is not in network.allow");
+
+/// For a caller that does not ask the user, so that "ask" refuses.
 pub fn permit(verdict: Verdict) -> Result<Permit, Refusal> {
-    const UNLISTED: (Reason, &str) = (Reason::Unlisted, "it is not in network.allow");
     let ((reason, detail), rule, quiet) = match verdict {
         Verdict::Allow(permit) => return Ok(permit),
-        Verdict::Ask(Question::Unlisted(rule)) => (UNLISTED, rule, false),
-        Verdict::Ask(Question::Rule(rule)) => {
-            ((Reason::Ask, "a [[network.rule]] wants the user's approval for it"), Some(rule), false)
-        }
+        Verdict::Ask(question) => return Err(Refusal::unapproved(&question, None)),
         Verdict::Deny(Denial { rule, cause, quiet }) => {
             let why = match cause {
                 Cause::Unlisted => UNLISTED,
@@ -127,6 +134,16 @@ pub fn permit(verdict: Verdict) -> Result<Permit, Refusal> {
 impl Refusal {
     pub fn new(reason: Reason, detail: impl Into<String>) -> Self {
         Self { reason, detail: detail.into(), rule: None, quiet: false }
+    }
+
+    /// `why` says what came of asking.
+    pub fn unapproved(question: &Question, why: Option<&dyn Display>) -> Self {
+        let (reason, detail) = match question {
+            Question::Unlisted(_) => UNLISTED,
+            Question::Rule(_) => (Reason::Ask, "a [[network.rule]] wants the user's approval for it"),
+        };
+        let detail = why.map_or(detail.into(), |why| format!("{detail}, and {why}"));
+        Self { rule: question.rule().cloned(), ..Self::new(reason, detail) }
     }
 
     pub fn blocked(address: IpAddr, blocked: Blocked) -> Self {

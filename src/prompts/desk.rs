@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use proxy::{Approver, Asking, Declined, Prompt};
+use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{oneshot, watch};
 
@@ -16,11 +17,13 @@ use crate::notices::{Bell, Notices};
 
 /// Prompts that wait their turn. More are refused unseen.
 const MAX_QUEUED: usize = 16;
-/// After this many refusals within [`FLOOD_WINDOW`], nothing more is asked until the oldest is that old.
+/// The same for a program, which nothing buries.
+const MAX_QUEUED_FOR_PROGRAM: usize = 1024;
+/// After this many refused or withdrawn prompts within [`FLOOD_WINDOW`], nothing more is asked until the oldest is that old.
 const MAX_REFUSALS: usize = 5;
 /// Also how long silence stands for a no, so that a client's retries do not ask again at once.
 const FLOOD_WINDOW: Duration = Duration::from_secs(60);
-/// Answers that are kept. Only the user's own answers add to them, so this is out of reach in practice.
+/// Answers that are kept. Only a program could give more.
 const MAX_REMEMBERED: usize = 100_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,6 +88,18 @@ pub struct Shown {
 
 type Outcome = Result<(), Declined>;
 
+/// A subject's hash: the jail chooses how long a subject is.
+type Key = Vec<u8>;
+
+fn key(subject: &str) -> Key {
+    digest(&SHA256, subject.as_bytes()).as_ref().into()
+}
+
+pub(super) fn tell_failure(notices: &Notices, failure: &anyhow::Error) {
+    let line = format!("cannot ask you: {failure:#}");
+    notices.once(line.clone(), || line);
+}
+
 /// Readable when the shown prompt may have changed.
 pub struct Desk {
     settings: Settings,
@@ -101,8 +116,19 @@ struct State {
     queued: usize,
     /// The shared prompts that are queued, by subject.
     open: HashMap<String, watch::Receiver<Option<Outcome>>>,
-    remembered: HashMap<String, (Outcome, Instant)>,
+    remembered: HashMap<Key, (Outcome, Instant)>,
     refusals: VecDeque<Instant>,
+    /// When a person last left a prompt unanswered.
+    last_silence: Option<Instant>,
+}
+
+impl State {
+    fn count_refusal(&mut self) {
+        self.refusals.push_back(Instant::now());
+        if self.refusals.len() > MAX_REFUSALS {
+            self.refusals.pop_front();
+        }
+    }
 }
 
 impl Desk {
@@ -139,10 +165,14 @@ impl Desk {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn asks_person(&self) -> bool {
+        self.settings.answerer.as_ref().is_none_or(|answerer| answerer.is_person())
+    }
+
     /// The outcome, if it can be had without asking.
     fn known(&self, subject: &str) -> Option<Outcome> {
         let state = self.state();
-        let remembered = state.remembered.get(subject);
+        let remembered = state.remembered.get(&key(subject));
         let remembered = remembered
             .filter(|(outcome, at)| *outcome != Err(Declined::Silence) || at.elapsed() < FLOOD_WINDOW);
         let flooded = state.refusals.len() >= MAX_REFUSALS
@@ -153,10 +183,11 @@ impl Desk {
     /// Joins the open prompt on this subject, or queues one.
     fn enter(&self, prompt: Prompt) -> Result<watch::Receiver<Option<Outcome>>, Declined> {
         let mut state = self.state();
-        if let Some(open) = state.open.get(&prompt.subject) {
+        if let Some(open) = state.open.get(&prompt.subject).filter(|_| prompt.shared) {
             return Ok(open.clone());
         }
-        let desk = self.this.upgrade().filter(|_| state.queued < MAX_QUEUED).ok_or(Declined::Flood)?;
+        let room = if self.asks_person() { MAX_QUEUED } else { MAX_QUEUED_FOR_PROGRAM };
+        let desk = self.this.upgrade().filter(|_| state.queued < room).ok_or(Declined::Flood)?;
         let (tell, told) = watch::channel(None);
         state.queued += 1;
         if prompt.shared {
@@ -170,44 +201,58 @@ impl Desk {
             };
             let mut state = desk.state();
             state.queued -= 1;
-            state.open.remove(&prompt.subject);
+            if prompt.shared {
+                state.open.remove(&prompt.subject);
+            }
             tell.send_replace(outcome);
         });
         Ok(told)
     }
 
-    async fn put(&self, prompt: &Prompt) -> Outcome {
+    async fn put(self: &Arc<Self>, prompt: &Prompt) -> Outcome {
+        let queued = Instant::now();
         let _turn = self.turn.lock().await;
         if let Some(outcome) = self.known(&prompt.subject) {
             return outcome;
         }
-        let answer = tokio::time::timeout(self.settings.wait, self.show(prompt)).await;
+        // The user is away. Otherwise the last of a full queue would wait for half an hour.
+        if self.state().last_silence.is_some_and(|silence| queued < silence) {
+            return Err(Declined::Silence);
+        }
+        let (reply, replied) = oneshot::channel();
+        let mut on_show = OnShow::new(self, prompt, reply);
+        let answer = tokio::time::timeout(self.settings.wait, self.wait_for_answer(prompt, replied)).await;
         let outcome = match answer {
-            Ok(None) => return Err(Declined::Nobody),
+            Ok(None) => Err(Declined::Nobody),
             Ok(Some(Answer::No)) => Err(Declined::No),
             Ok(_) => Ok(()),
             Err(_) => Err(Declined::Silence),
         };
-        if let (Ok(Some(Answer::Always)), Some(toml)) = (&answer, &prompt.always) {
-            (self.settings.save)(toml);
+        on_show.is_refusal = matches!(outcome, Err(Declined::No | Declined::Silence));
+        drop(on_show);
+        if !matches!(answer, Ok(None | Some(Answer::Once))) {
+            self.remember(&prompt.subject, outcome);
         }
-        let mut state = self.state();
-        if answer != Ok(Some(Answer::Once)) && state.remembered.len() < MAX_REMEMBERED {
-            state.remembered.insert(prompt.subject.clone(), (outcome, Instant::now()));
-        }
-        if outcome.is_err() && self.settings.answerer.as_ref().is_none_or(|answerer| answerer.is_person()) {
-            state.refusals.push_back(Instant::now());
-            if state.refusals.len() > MAX_REFUSALS {
-                state.refusals.pop_front();
-            }
+        if let (Ok(Some(Answer::Always)), Some(toml)) = (answer, prompt.always.clone()) {
+            // Other traffic must not wait for the disk.
+            let desk = self.clone();
+            let _ = tokio::task::spawn_blocking(move || (desk.settings.save)(&toml)).await;
         }
         outcome
     }
 
+    fn remember(&self, subject: &str, outcome: Outcome) {
+        let mut state = self.state();
+        if state.remembered.len() < MAX_REMEMBERED {
+            state.remembered.insert(key(subject), (outcome, Instant::now()));
+        }
+        if outcome == Err(Declined::Silence) && self.asks_person() {
+            state.last_silence = Some(Instant::now());
+        }
+    }
+
     /// `None` if no way to ask works.
-    async fn show(&self, prompt: &Prompt) -> Option<Answer> {
-        let (reply, replied) = oneshot::channel();
-        let _on_show = OnShow::new(self, prompt, reply);
+    async fn wait_for_answer(&self, prompt: &Prompt, replied: oneshot::Receiver<Answer>) -> Option<Answer> {
         let handed_in = async { replied.await.ok() };
         let Some(answerer) = &self.settings.answerer else { return handed_in.await };
         let mut handed_in = std::pin::pin!(handed_in);
@@ -215,16 +260,20 @@ impl Desk {
             answer = &mut handed_in => return answer,
             answer = answerer.answer(prompt) => match answer {
                 Ok(answer) => return Some(answer),
-                Err(failure) => format!("cannot ask you: {failure:#}"),
+                Err(failure) => failure,
             },
         };
-        self.settings.notices.once(failure.clone(), || failure);
+        tell_failure(&self.settings.notices, &failure);
         if self.settings.terminal || self.settings.second_terminal { handed_in.await } else { None }
     }
 }
 
 /// Takes the prompt down however the wait for its answer ends.
-struct OnShow<'a>(&'a Desk);
+struct OnShow<'a> {
+    desk: &'a Desk,
+    /// Withdrawn prompts count too, or the jail could flash them at the user without end.
+    is_refusal: bool,
+}
 
 impl<'a> OnShow<'a> {
     fn new(desk: &'a Desk, prompt: &Prompt, reply: oneshot::Sender<Answer>) -> Self {
@@ -232,14 +281,18 @@ impl<'a> OnShow<'a> {
         state.count += 1;
         state.shown = Some((Shown { id: state.count, prompt: prompt.clone() }, reply));
         desk.bell.ring();
-        Self(desk)
+        Self { desk, is_refusal: true }
     }
 }
 
 impl Drop for OnShow<'_> {
     fn drop(&mut self) {
-        self.0.state().shown = None;
-        self.0.bell.ring();
+        let mut state = self.desk.state();
+        state.shown = None;
+        if self.is_refusal && self.desk.asks_person() {
+            state.count_refusal();
+        }
+        self.desk.bell.ring();
     }
 }
 
@@ -271,3 +324,6 @@ impl AsFd for Desk {
         self.bell.as_fd()
     }
 }
+
+#[cfg(test)]
+mod tests;

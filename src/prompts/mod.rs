@@ -1,7 +1,9 @@
 //! Asking the user.
 
 mod always;
+mod askpass;
 mod desk;
+mod fingerprint;
 mod program;
 mod setup;
 mod text;

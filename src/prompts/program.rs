@@ -1,16 +1,22 @@
 //! `--approver`: a program of the user's that answers by its exit status.
 
-use std::io::{self, Seek, Write};
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use policy::Entry;
 use proxy::Prompt;
 use rustix::fs::{Access, MemfdFlags, access, memfd_create};
-use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
+use rustix::io::retry_on_intr;
+use rustix::process::{
+    Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, kill_process_group, pidfd_open, waitid,
+};
 use serde::Serialize;
-use tokio::io::unix::AsyncFd;
+use tokio::task::spawn_blocking;
 
 use super::{Answer, Answerer, Answering};
 use crate::helper::Helpers;
@@ -51,7 +57,7 @@ impl Program {
         let start = head(&path).unwrap_or_default();
         if let Some(line) = start.strip_prefix("#!") {
             let interpreter = line.lines().next().and_then(|line| line.split_whitespace().next());
-            let interpreter = std::path::Path::new("/").join(interpreter.unwrap_or_default());
+            let interpreter = Path::new("/").join(interpreter.unwrap_or_default());
             ensure!(
                 interpreter.is_file() && !helpers.jail_can_change(&interpreter),
                 "{origin}: {path:?} starts {interpreter:?}, which is missing or which the jail could change; \
@@ -61,26 +67,21 @@ impl Program {
         Ok(Self { path, helpers })
     }
 
-    pub fn command(&self) -> Command {
-        self.helpers.command(&self.path)
-    }
-
     async fn put(&self, prompt: &Prompt) -> io::Result<ExitStatus> {
-        // Unlike a pipe, a file in memory never waits for a program that does not read.
-        let mut request = std::fs::File::from(memfd_create("request", MemfdFlags::CLOEXEC)?);
+        let mut request = memory_file()?;
         request.write_all(&serde_json::to_vec(&Request { version: VERSION, prompt })?)?;
         request.write_all(b"\n")?;
         request.rewind()?;
-        let mut command = self.command();
+        let mut command = self.helpers.command(&self.path);
         command.stdin(request);
-        status(command).await
+        status(command, Stdio::null()).await
     }
 }
 
 /// As much of a file as the kernel reads for a `#!` line.
-fn head(path: &std::path::Path) -> io::Result<String> {
+fn head(path: &Path) -> io::Result<String> {
     let mut start = [0; 256];
-    let length = io::Read::read(&mut std::fs::File::open(path)?, &mut start)?;
+    let length = File::open(path)?.read(&mut start)?;
     Ok(String::from_utf8_lossy(&start[..length]).into_owned())
 }
 
@@ -97,13 +98,20 @@ impl Answerer for Program {
     }
 }
 
-/// Runs `command` with its output dropped. It and its children end when it exits or the future is dropped.
-pub async fn status(mut command: Command) -> io::Result<ExitStatus> {
-    std::os::unix::process::CommandExt::process_group(&mut command, 0);
-    let mut group = Group(Some(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?));
+/// Unlike a pipe, it never waits for the other end.
+pub fn memory_file() -> io::Result<File> {
+    Ok(memfd_create("prompt", MemfdFlags::CLOEXEC)?.into())
+}
+
+/// Runs `command` away from the terminal. It and its children end when it exits or the future is dropped.
+pub async fn status(mut command: Command, stdout: Stdio) -> io::Result<ExitStatus> {
+    command.process_group(0);
+    let mut group = Group(Some(command.stdout(stdout).stderr(Stdio::null()).spawn()?));
     if let Some(child) = &group.0 {
-        let exited = AsyncFd::new(pidfd_open(Pid::from_child(child), PidfdFlags::empty())?)?;
-        drop(exited.readable().await?);
+        let process = pidfd_open(Pid::from_child(child), PidfdFlags::empty())?;
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        spawn_blocking(move || retry_on_intr(|| waitid(WaitId::PidFd(process.as_fd()), options).map(drop)))
+            .await??;
     }
     group.end()
 }

@@ -5,9 +5,13 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use policy::{Policy, Via};
+use proxy::Prompt;
 
+use super::askpass::Askpass;
+use super::desk::tell_failure;
+use super::fingerprint::Fingerprint;
 use super::program::Program;
-use super::{Answerer, Settings, always};
+use super::{Answerer, Answering, Settings, always};
 use crate::helper::Helpers;
 use crate::layers::name_of;
 use crate::notices::Notices;
@@ -17,12 +21,18 @@ use crate::view::View;
 impl Settings {
     pub fn new(places: &Places, policy: &Policy, notices: &Arc<Notices>, view: &mut View) -> Result<Self> {
         let prompting = policy.prompting();
-        let answerer: Option<Box<dyn Answerer>> = match prompting.approver() {
-            Some(named) => Some(Box::new(Program::find(named, places, Helpers::new(places, policy), view)?)),
-            None => None,
+        let has_terminal = has_terminal();
+        let helpers = || Helpers::new(places, policy);
+        let dialog = prompting.has(Via::Askpass).then(|| Askpass(helpers()));
+        let is_shown = has_terminal || dialog.is_some() || prompting.has(Via::Approve);
+        let reader = prompting.has(Via::Fingerprint).then_some(Fingerprint { is_shown });
+        let answerer: Option<Box<dyn Answerer>> = match (prompting.approver(), dialog, reader) {
+            (Some(named), ..) => Some(Box::new(Program::find(named, places, helpers(), view)?)),
+            (None, Some(dialog), Some(reader)) => Some(Box::new(Either(dialog, reader, notices.clone()))),
+            (None, Some(dialog), None) => Some(Box::new(dialog)),
+            (None, None, Some(reader)) => Some(Box::new(reader)),
+            (None, None, None) => None,
         };
-        let has_terminal =
-            io::stdin().is_terminal() || io::stdout().is_terminal() || io::stderr().is_terminal();
         let (path, project, told) = (places.saved_policy(), places.project.root.clone(), notices.clone());
         Ok(Self {
             terminal: has_terminal && prompting.approver().is_none() && prompting.has(Via::Terminal),
@@ -44,4 +54,40 @@ impl Settings {
             }),
         })
     }
+}
+
+/// The dialog and the reader at once. If one fails, the other may still answer.
+struct Either(Askpass, Fingerprint, Arc<Notices>);
+
+impl Answerer for Either {
+    fn answer<'a>(&'a self, prompt: &'a Prompt) -> Answering<'a> {
+        Box::pin(async move {
+            let (mut dialog, mut reader) = (self.0.answer(prompt), self.1.answer(prompt));
+            tokio::select! {
+                // With no dialog and no terminal, a touch would approve what nobody has seen.
+                first = &mut dialog => match first {
+                    Err(failure) if has_terminal() => {
+                        tell_failure(&self.2, &failure);
+                        reader.await
+                    }
+                    first => first,
+                },
+                first = &mut reader => match first {
+                    Err(failure) => {
+                        tell_failure(&self.2, &failure);
+                        dialog.await
+                    }
+                    first => first,
+                },
+            }
+        })
+    }
+
+    fn instruction(&self) -> Option<&'static str> {
+        self.1.instruction()
+    }
+}
+
+fn has_terminal() -> bool {
+    io::stdin().is_terminal() || io::stdout().is_terminal() || io::stderr().is_terminal()
 }

@@ -1,0 +1,146 @@
+//! Puts an "ask" verdict on a host or a request to the user. Nothing is looked up until they approve.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use policy::{Host, Permit, Question, Request, Verdict};
+
+use crate::limits::{MAX_NAMES, MAX_SHOWN_REQUEST_CHARS};
+use crate::log::Record;
+use crate::refusal::{Refusal, place};
+use crate::{Declined, Details, Kind, Prompt, Proxy, dial, lock};
+
+/// When each host was last approved. That covers the connections which were open then, for as long as they last:
+/// those still in their handshake, the next request on a kept one, and further HTTP/2 streams.
+#[derive(Default)]
+pub struct Approvals(Mutex<HashMap<String, Instant>>);
+
+/// Who wants to go where.
+pub struct Caller<'a> {
+    pub host: &'a Host,
+    pub port: u16,
+    pub opened: Instant,
+    /// `None` for a connection that will not be read.
+    pub request: Option<&'a Request<'a>>,
+}
+
+/// Ports 80 and 443 share an answer, as they share an entry in the policy.
+fn subject(question: &Question, host: &Host, port: u16, request: Option<&str>) -> String {
+    format!("network {} {:?} {request:?}", place(host, port), question.rule())
+}
+
+impl Proxy {
+    /// `record` is left as it was, unless the client leaves while the user thinks.
+    pub(crate) async fn consent(
+        &self,
+        question: Question,
+        caller: Caller<'_>,
+        record: &mut Record<'_>,
+    ) -> Result<Permit, Refusal> {
+        let declined = |why: &dyn std::fmt::Display| Refusal::unapproved(&question, Some(why));
+        if !self.can_ask() {
+            return Err(declined(&Declined::Nobody));
+        }
+        // A yes could not get an address past the guard, so the user is spared the question.
+        if let Some(address) = caller.host.ip() {
+            dial::guard(self, &question.approved(), vec![address])?;
+        }
+        let is_rule = matches!(question, Question::Rule(_));
+        let alone =
+            caller.request.filter(|_| is_rule && self.policy.asks_each_request(caller.host, caller.port));
+        let request = alone.map(Request::describe);
+        let subject = subject(&question, caller.host, caller.port, request.as_deref());
+        if lock(&self.approvals.0).get(&subject).is_some_and(|approved| caller.opened <= *approved) {
+            return Ok(question.approved());
+        }
+        record.refusal = Some(declined(&"the request ended before the user answered"));
+        let prompt =
+            Prompt { subject: subject.clone(), ..self.prompt(&question, &caller, request.as_deref()) };
+        let outcome = self.ask(prompt).await;
+        record.refusal = None;
+        let mut approvals = lock(&self.approvals.0);
+        match outcome {
+            Ok(()) if request.is_none() && approvals.len() < MAX_NAMES => {
+                approvals.insert(subject, Instant::now());
+            }
+            Err(Declined::No) => drop(approvals.remove(&subject)),
+            _ => {}
+        }
+        outcome.map(|()| question.approved()).map_err(|why| declined(&why))
+    }
+
+    /// Whether the user's last word on this host was a yes.
+    pub(crate) fn was_approved(&self, host: &Host, port: u16) -> bool {
+        let Verdict::Ask(question) = self.policy.decide(host, port) else { return false };
+        lock(&self.approvals.0).contains_key(&subject(&question, host, port, None))
+    }
+
+    /// Asks about a connection that would be relayed unread. `None` if the policy does not leave that to the user.
+    pub(crate) async fn consent_to_tunnel(
+        self: &Arc<Self>,
+        host: &Host,
+        port: u16,
+        opened: Instant,
+        may_be_http: bool,
+    ) -> Option<Result<Permit, Refusal>> {
+        let Verdict::Ask(question) = self.policy.decide(host, port) else { return None };
+        if self.binds(host, port) || self.policy.needs_requests(host, port) {
+            return None;
+        }
+        if may_be_http {
+            if !self.can_ask() {
+                return None;
+            }
+            // A company's registry may be on any port, and only discovery can tell.
+            let _ = self.judge(host, port, &Request::new("GET", "/", false)).await;
+            if self.has_grant(host, port) {
+                return None;
+            }
+        }
+        let mut record = Record::new(self, host, port);
+        let outcome = self.consent(question, Caller { host, port, opened, request: None }, &mut record).await;
+        record.discard();
+        Some(outcome)
+    }
+
+    /// `request` describes the one request that the answer is about, if it is not about the whole host.
+    fn prompt(&self, question: &Question, caller: &Caller, request: Option<&str>) -> Prompt {
+        let Caller { host, port, .. } = *caller;
+        let (place, mut warnings) = (place(host, port), self.policy.lookalike_warnings(host));
+        let secrets = self.secrets.iter().filter(|secret| secret.rule().binds(host, port));
+        warnings.extend(secrets.map(|secret| format!("your secret {} can be sent there", secret.name())));
+        let rule = question.rule().map(ToString::to_string).unwrap_or_default();
+        let summary = match (question, request) {
+            (Question::Unlisted(_), _) => format!("Connect to {place}? It is not in the policy."),
+            (Question::Rule(_), None) => format!("Connect to {place}? The rule at {rule} asks."),
+            (Question::Rule(_), Some(request)) => {
+                let shown: String = request.chars().take(MAX_SHOWN_REQUEST_CHARS).collect();
+                if shown.len() < request.len() {
+                    warnings
+                        .push(format!("{} more bytes of the URL are not shown", request.len() - shown.len()));
+                }
+                if self.policy.is_read_only(host, port) {
+                    warnings.push("the host is read-only but for what you approve here".into());
+                }
+                format!("Send this request to {place}? The rule at {rule} asks. {shown}")
+            }
+        };
+        // No entry outranks a rule that asks. And an entry for another port makes a tunnel, which escapes rules.
+        let can_be_saved = matches!(question, Question::Unlisted(_))
+            && (matches!(port, 80 | 443) || self.policy.rule_needing_requests(host, port).is_none());
+        Prompt {
+            kind: if caller.request.is_some() { Kind::Http } else { Kind::Tcp },
+            summary,
+            details: Details {
+                host: Some(host.to_string()),
+                port: Some(port),
+                warnings,
+                ..Details::default()
+            },
+            subject: String::new(),
+            shared: request.is_none(),
+            always: can_be_saved.then(|| format!("[network]\nallow = [\"{place}\"]\n")),
+        }
+    }
+}
