@@ -120,7 +120,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     });
 
     let status = terminal::Relay::new(&jail, &signals, &notices, sockets.pty, place)
-        .and_then(|relay| relay.run(&proxy));
+        .and_then(|relay| relay.with_desk(&desk).run(&proxy));
     drop(jail);
     logins.finish();
     let stopped = proxy.stop();

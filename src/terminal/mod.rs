@@ -1,8 +1,13 @@
 //! Stands between the user and the jail while the command runs: relays the pty, passes on signals, follows
-//! job control, and prints notices when they will not spoil a screen.
+//! job control, shows prompts, and prints notices when they will not spoil a screen.
 
+mod asking;
+mod dialog;
+mod form;
+mod keys;
 mod modes;
 mod real;
+mod screen;
 
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, OwnedFd};
@@ -14,11 +19,15 @@ use rustix::io::{Errno, ioctl_fionbio, read, retry_on_intr, write};
 use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr, tcsetwinsize};
 
 use crate::notices::{Notices, say};
+use crate::prompts::Desk;
+use asking::Asking;
 use real::RealTerminal;
 
 const BUFFER_BYTES: usize = 16 << 10;
 /// A shell sends no signal when it brings a running job to the foreground, so the relay has to look.
 const FOREGROUND_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+/// The grain of a prompt's waits.
+const PROMPT_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 25_000_000 };
 
 /// In a pipeline or a background job the keyboard may be another program's, so the command has to ask for it.
 pub fn starting_place() -> Terminal {
@@ -30,6 +39,8 @@ pub struct Relay<'a> {
     jail: &'a Jail,
     signals: &'a Signals,
     notices: &'a Notices,
+    /// `None` if prompts are not shown here.
+    desk: Option<&'a Desk>,
     /// `None` with no terminal, and after a hang-up.
     link: Option<Link>,
     /// A SIGTSTP was passed on and the command has not stopped yet.
@@ -44,6 +55,7 @@ struct Link {
     borrowed_modes: Option<LocalModes>,
     /// Read from the keyboard, and not yet taken by the pty.
     typed: Vec<u8>,
+    asking: Asking,
 }
 
 impl<'a> Relay<'a> {
@@ -62,6 +74,7 @@ impl<'a> Relay<'a> {
                 pty,
                 wants_keyboard: place == Terminal::Foreground,
                 typed: Vec::new(),
+                asking: Asking::default(),
             })
         });
         let link = link.transpose()?;
@@ -69,7 +82,13 @@ impl<'a> Relay<'a> {
         let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
         rustix::stdio::dup2_stdin(&null)?;
         rustix::stdio::dup2_stdout(&null)?;
-        Ok(Self { jail, signals, notices, link, told_to_stop: false })
+        Ok(Self { jail, signals, notices, desk: None, link, told_to_stop: false })
+    }
+
+    /// Shows the prompts of `desk`, if its settings give the terminal a part in them.
+    pub fn with_desk(mut self, desk: &'a Desk) -> Self {
+        self.desk = (desk.settings().terminal || dialog::instruction(desk).is_some()).then_some(desk);
+        self
     }
 
     /// Returns the command's status. `proxy` becomes readable if the proxy ends.
@@ -78,7 +97,7 @@ impl<'a> Relay<'a> {
             if let Some(link) = self.link.as_mut().filter(|link| link.wants_keyboard) {
                 link.real.take_keyboard();
             }
-            let [jail, signals, notices, proxy, pty, keyboard] = self.wait(&proxy)?;
+            let [jail, signals, notices, proxy, desk, pty, keyboard] = self.wait(&proxy)?;
             if proxy {
                 bail!("the proxy ended, so the jail was stopped");
             }
@@ -86,17 +105,20 @@ impl<'a> Relay<'a> {
                 self.pass_signals();
             }
             if let Some(link) = &mut self.link
+                && !link.asking.pauses_relay()
                 && (pty || keyboard)
                 && link.relay(keyboard).is_err()
             {
                 self.hang_up();
             }
+            self.attend_desk(desk, keyboard);
             if notices {
                 self.notices.silence_bell();
             }
             self.print_notices();
             if jail {
                 let change = self.jail.change()?;
+                self.link.iter_mut().for_each(Link::end_dialog);
                 self.link.iter_mut().for_each(Link::drain);
                 match change {
                     Change::Exited(status) => return Ok(status),
@@ -106,26 +128,55 @@ impl<'a> Relay<'a> {
         }
     }
 
-    fn wait(&self, proxy: impl AsFd) -> io::Result<[bool; 6]> {
+    fn wait(&self, proxy: impl AsFd) -> io::Result<[bool; 7]> {
         let always = [self.jail.as_fd(), self.signals.as_fd(), self.notices.as_fd(), proxy.as_fd()];
         let mut waiting = Vec::from(always.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)));
+        // With no desk, a source that is never ready keeps its place.
+        waiting.push(match self.desk {
+            Some(desk) => PollFd::new(desk, PollFlags::IN),
+            None => PollFd::new(self.notices, PollFlags::empty()),
+        });
         let mut timeout = None;
         if let Some(link) = &self.link {
             let backlog = if link.typed.is_empty() { PollFlags::empty() } else { PollFlags::OUT };
-            waiting.push(PollFd::new(&link.pty, PollFlags::IN | backlog));
-            let reading = link.real.has_keyboard() && link.typed.is_empty();
+            let paused = link.asking.pauses_relay();
+            waiting.push(PollFd::new(
+                &link.pty,
+                if paused { PollFlags::empty() } else { PollFlags::IN | backlog },
+            ));
+            let reading = link.real.has_keyboard() && (paused || link.typed.is_empty());
             waiting.push(PollFd::new(&link.real, if reading { PollFlags::IN } else { PollFlags::empty() }));
             timeout = (link.wants_keyboard && !link.real.has_keyboard()).then_some(&FOREGROUND_CHECK);
+            timeout = link.asking.is_busy().then_some(&PROMPT_CHECK).or(timeout);
         }
         retry_on_intr(|| poll(&mut waiting, timeout))?;
         Ok(std::array::from_fn(|index| waiting.get(index).is_some_and(|source| !source.revents().is_empty())))
     }
 
+    fn attend_desk(&mut self, rang: bool, keyboard: bool) {
+        let Some(desk) = self.desk else { return };
+        if rang {
+            desk.silence_bell();
+        }
+        let Some(link) = self.link.as_mut().filter(|link| rang || link.asking.is_busy()) else { return };
+        match link.attend(desk, keyboard) {
+            Ok(false) => {}
+            Ok(true) => {
+                self.told_to_stop = true;
+                self.jail.signal(Signal::SIGTSTP, true);
+            }
+            Err(_) => self.hang_up(),
+        }
+    }
+
     fn pass_signals(&mut self) {
         while let Some(signal) = self.signals.pending() {
             match (signal, &mut self.link) {
-                (Signal::SIGWINCH, Some(link)) => link.copy_size(),
-                (Signal::SIGCONT, Some(link)) => link.real.after_pause(),
+                (Signal::SIGWINCH, Some(link)) => link.resized(),
+                (Signal::SIGCONT, Some(link)) => {
+                    link.real.after_pause();
+                    link.end_dialog();
+                }
                 (Signal::SIGCONT, None) => self.jail.signal(signal, true),
                 (Signal::SIGHUP | Signal::SIGINT | Signal::SIGQUIT | Signal::SIGTSTP, _) => {
                     self.told_to_stop |= signal == Signal::SIGTSTP;
@@ -158,7 +209,7 @@ impl<'a> Relay<'a> {
             link.real.give_back();
             self.signals.suspend(signal)?;
             link.real.take_up_again();
-            link.copy_size();
+            link.resized();
         }
         link.replace_borrowed_modes();
         // After `bg` the command must stop again if it reads, as it would with no jail.
@@ -167,7 +218,7 @@ impl<'a> Relay<'a> {
     }
 
     fn print_notices(&mut self) {
-        if !self.notices.waiting() {
+        if !self.notices.waiting() || self.link.as_ref().is_some_and(|link| link.asking.pauses_relay()) {
             return;
         }
         match self.link.as_mut().filter(|_| io::stderr().is_terminal()) {
@@ -182,7 +233,9 @@ impl Link {
     /// Moves what is ready in both directions. Fails when the real terminal has gone.
     fn relay(&mut self, keyboard: bool) -> io::Result<()> {
         if keyboard {
-            self.real.read(&mut self.typed)?;
+            let mut input = Vec::new();
+            self.real.read(&mut input)?;
+            self.typed.extend(self.asking.for_command(&input));
         }
         if !self.typed.is_empty() {
             let taken = write(&self.pty, &self.typed).unwrap_or(0);
@@ -219,6 +272,12 @@ impl Link {
         {
             let _ = tcsetattr(&self.pty, OptionalActions::Now, settings);
         }
+    }
+
+    fn resized(&mut self) {
+        self.real.resized();
+        self.asking.resize(&mut self.real);
+        self.copy_size();
     }
 
     fn copy_size(&self) {

@@ -1,18 +1,23 @@
 //! The user's own terminal, which is always left as it was found.
 
 use std::io::{self, IsTerminal};
+use std::num::NonZeroU16;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fs::{OFlags, fcntl_getfl};
+use rustix::fs::{Mode, OFlags, fcntl_getfl};
 use rustix::io::{Errno, read, write};
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{
-    OptionalActions, OutputModes, Termios, Winsize, isatty, tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr,
+    LocalModes, OptionalActions, OutputModes, Termios, Winsize, isatty, tcgetattr, tcgetpgrp, tcgetwinsize,
+    tcsetattr,
 };
 
 use super::BUFFER_BYTES;
-use super::modes::Modes;
+use super::screen::{RowsAndColumns, Screen};
+
+/// Assumed of a terminal that reports no size, such as a serial line.
+const USUAL_SIZE: (u16, u16) = (24, 80);
 
 /// A terminal that is not the controlling one has no background.
 pub fn in_foreground(terminal: impl AsFd) -> bool {
@@ -28,7 +33,9 @@ pub struct RealTerminal {
     saved: Option<Termios>,
     /// Whether the terminal turns LF into CR LF when it is not raw.
     translates: bool,
-    modes: Modes,
+    screen: Screen,
+    /// A prompt has the screen.
+    covered: bool,
     mid_line: bool,
 }
 
@@ -39,12 +46,23 @@ impl RealTerminal {
         };
         let (mut input, output) =
             (first([stdin(), stdout(), stderr()])?, first([stdout(), stderr(), stdin()])?);
-        if fcntl_getfl(&input)?.contains(OFlags::WRONLY) {
-            input = std::fs::File::open("/dev/tty").map_or(input, OwnedFd::from);
+        // Opened anew so that it need not block: another program of a pipeline may get to a key first.
+        if tcgetpgrp(&input).is_ok() || fcntl_getfl(&input)?.contains(OFlags::WRONLY) {
+            let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+            input = rustix::fs::open("/dev/tty", flags, Mode::empty()).unwrap_or(input);
         }
         let translates = tcgetattr(&output)?.output_modes.contains(OutputModes::OPOST | OutputModes::ONLCR);
         let shared = !io::stdout().is_terminal();
-        Ok(Self { input, output, shared, saved: None, translates, modes: Modes::default(), mid_line: false })
+        Ok(Self {
+            input,
+            output,
+            shared,
+            saved: None,
+            translates,
+            screen: Screen::default(),
+            covered: false,
+            mid_line: false,
+        })
     }
 
     pub fn has_keyboard(&self) -> bool {
@@ -82,7 +100,12 @@ impl RealTerminal {
 
     /// Undoes all that the command or the relay did to the terminal. If it has gone, there is nothing to undo.
     pub fn give_back(&mut self) {
-        let _ = self.write(self.modes.undo().as_bytes());
+        self.uncover();
+        let _ = self.write(self.screen.modes.undo().as_bytes());
+        self.release_keyboard();
+    }
+
+    pub fn release_keyboard(&mut self) {
         if let Some(saved) = self.saved.take() {
             let _ = tcsetattr(&self.input, OptionalActions::Drain, &saved);
         }
@@ -90,7 +113,7 @@ impl RealTerminal {
 
     pub fn take_up_again(&mut self) {
         if in_foreground(&self.input) {
-            let _ = self.write(self.modes.redo().as_bytes());
+            let _ = self.write(self.screen.modes.redo().as_bytes());
         }
     }
 
@@ -98,8 +121,49 @@ impl RealTerminal {
         tcgetwinsize(&self.output)
     }
 
+    pub fn rows_and_columns(&self) -> RowsAndColumns {
+        rows_and_columns(&self.output)
+    }
+
+    pub fn resized(&mut self) {
+        self.screen.resize(self.rows_and_columns());
+    }
+
+    /// Whether the command's output may reach the terminal through another program.
+    pub fn is_shared(&self) -> bool {
+        self.shared || !io::stderr().is_terminal()
+    }
+
+    /// After `stty tostop`, a background job is not to write.
+    pub fn may_write(&self) -> bool {
+        let stops = tcgetattr(&self.output).is_ok_and(|now| now.local_modes.contains(LocalModes::TOSTOP));
+        !stops || in_foreground(&self.output)
+    }
+
+    /// Sets the command's screen aside. Here and in painting, a terminal that has gone shows at the next read.
+    pub fn cover(&mut self) {
+        self.covered = true;
+        let _ = self.write(self.screen.cover().as_bytes());
+    }
+
+    pub fn paint(&self, text: &str) {
+        let reset = if self.is_shared() { Screen::cover_again() } else { String::new() };
+        let _ = self.write((reset + text).as_bytes());
+    }
+
+    pub fn uncover(&mut self) {
+        if std::mem::take(&mut self.covered) {
+            let restored = self.screen.uncover();
+            let _ = self.write(&[&restored, self.screen.modes.unfinished()].concat());
+        }
+    }
+
+    pub fn mid_sequence(&self) -> bool {
+        !self.screen.modes.unfinished().is_empty()
+    }
+
     pub fn on_alternate_screen(&self) -> bool {
-        self.modes.on_alternate_screen()
+        self.screen.modes.on_alternate_screen()
     }
 
     /// Appends what was typed. Fails after a hang-up.
@@ -116,7 +180,7 @@ impl RealTerminal {
 
     /// Shows the pty's output.
     pub fn show(&mut self, output: &[u8]) -> io::Result<()> {
-        self.modes.follow(output);
+        self.screen.follow(output, || rows_and_columns(&self.output));
         self.mid_line = output.last().map_or(self.mid_line, |last| *last != b'\n');
         if !self.translates || self.has_keyboard() && !self.shared {
             return self.write(output);
@@ -146,6 +210,13 @@ impl RealTerminal {
         }
         Ok(())
     }
+}
+
+fn rows_and_columns(terminal: impl AsFd) -> RowsAndColumns {
+    let known = tcgetwinsize(terminal).ok().map(|size| (size.ws_row, size.ws_col));
+    let (rows, columns) = known.filter(|(rows, columns)| *rows > 0 && *columns > 0).unwrap_or(USUAL_SIZE);
+    let positive = |count| NonZeroU16::new(count).unwrap_or(NonZeroU16::MIN);
+    (positive(rows), positive(columns))
 }
 
 impl AsFd for RealTerminal {
