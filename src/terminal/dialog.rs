@@ -10,7 +10,7 @@ use super::keys::{Key, Keys};
 use super::real::RealTerminal;
 use crate::prompts::{self, Answer, Desk, Shown};
 
-/// No key for this long means that the user has stopped; longer than a held key takes to repeat.
+/// No key for this long means that the user has stopped; a held key repeats faster.
 const QUIET: Duration = Duration::from_millis(300);
 /// The same, for a user who is in the middle of a line.
 const QUIET_MID_LINE: Duration = Duration::from_secs(1);

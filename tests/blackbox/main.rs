@@ -39,3 +39,4 @@ mod signing;
 mod sources;
 mod ssh;
 mod terminal;
+mod terminal_prompts;

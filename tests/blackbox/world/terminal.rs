@@ -33,6 +33,11 @@ impl Terminal {
         self.tmux(&["send-keys", key]);
     }
 
+    /// Pastes as a terminal does: between brackets, if the program asked for them.
+    pub fn paste(&self, text: &str) {
+        self.tmux(&["set-buffer", text, ";", "paste-buffer", "-p"]);
+    }
+
     pub fn resize(&self, columns: u16, rows: u16) {
         self.tmux(&["resize-window", "-x", &columns.to_string(), "-y", &rows.to_string()]);
     }
@@ -45,6 +50,11 @@ impl Terminal {
     /// The visible text, with wrapped lines joined.
     pub fn screen(&self) -> String {
         self.tmux(&["capture-pane", "-p", "-J"]).trim_end().to_owned()
+    }
+
+    /// The visible text, with its colours and character sets as escape sequences.
+    pub fn styled_screen(&self) -> String {
+        self.tmux(&["capture-pane", "-p", "-e"])
     }
 
     /// Expands a tmux format, such as `#{alternate_on}`.
