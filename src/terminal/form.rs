@@ -174,7 +174,7 @@ mod tests {
 
     fn enter(form: &mut Form, line: &str) -> Option<Entered> {
         form.draw(true);
-        line.chars().for_each(|letter| drop(form.press(Key::Text(letter))));
+        line.chars().for_each(|letter| assert_eq!(form.press(Key::Text(letter)), None));
         form.press(Key::Enter)
     }
 

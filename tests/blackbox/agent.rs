@@ -52,6 +52,9 @@ pub fn full_screen_turn(w: &World, command: &str, dialogue: &[(&str, &str)]) -> 
         });
     }
     wait_until("the agent asks the model", || w.requests().iter().any(|request| request.method == "POST"));
+    terminal.wait_for("answer>");
+    assert_has(&terminal.screen(), "other.example.net");
+    terminal.enter("n");
     terminal.wait_for(DONE);
     // A resumed conversation shows its old answer first.
     wait_until("the turn ends", || w.exists("result.txt") && w.tool_results().len() > before);

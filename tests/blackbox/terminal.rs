@@ -8,6 +8,8 @@ before=$(stty -g); "$@"; status=$?
 if [ "$(stty -g)" = "$before" ]; then echo "modes kept, status $status"; else stty sane; echo "modes changed"; fi
 "#;
 
+const NEVER_ASK: &str = "[network]\nunlisted = 'deny'\n";
+
 fn start(w: &World, script: &str) -> Terminal {
     w.write("script", format!("echo running\n{script}\n"));
     w.write("/opt/data/compare", COMPARING_MODES);
@@ -184,6 +186,7 @@ fn a_background_job_runs_and_leaves_the_terminal_alone() {
 #[test]
 fn a_refusal_is_shown_at_once_in_line_mode() {
     world(|w| {
+        w.policy(NEVER_ASK);
         start(w, "curl -so /dev/null https://other.example.net/; read -r").wait_for("other.example.net")
     });
 }
@@ -191,6 +194,7 @@ fn a_refusal_is_shown_at_once_in_line_mode() {
 #[test]
 fn a_refusal_is_held_until_exit_while_a_full_screen_program_runs() {
     world(|w| {
+        w.policy(NEVER_ASK);
         w.write("full_screen.py", include_str!("probes/full_screen.py"));
         let terminal = start(w, "read -r; python3 full_screen.py https://other.example.net/");
         terminal.enter("");
