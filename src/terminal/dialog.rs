@@ -18,6 +18,8 @@ const QUIET_MID_LINE: Duration = Duration::from_secs(1);
 const TYPING_MEMORY: Duration = Duration::from_secs(10);
 /// How long typing can put a prompt off, or keep the relay paused after one.
 const MAX_DELAY: Duration = Duration::from_secs(3);
+/// The screen is blank for at least this long, in which a key meant for what it showed before can still come.
+const REACTION: Duration = Duration::from_millis(300);
 /// For a terminal that does not report its cursor.
 const BARRIER_WAIT: Duration = Duration::from_secs(1);
 /// Cursor positions in the barrier: about 60 bits on an ordinary screen.
@@ -66,8 +68,7 @@ enum Stage {
     /// The screen is blank until the terminal sends `reply`. It answers in order, so by then it has answered
     /// all that the command asked of it.
     Barrier {
-        reply: Vec<u8>,
-        mid_line: bool,
+        reply: Option<Vec<u8>>,
     },
     /// The prompt is up, and keys are ignored until there has been none for this long.
     Deaf(Duration),
@@ -82,6 +83,8 @@ pub struct Dialog {
     form: Form,
     keys: Keys,
     stage: Stage,
+    /// The user may be typing at the command, without looking.
+    maybe_typing: bool,
     stage_began: Instant,
     last_input: Instant,
     painted: Instant,
@@ -105,7 +108,8 @@ impl Dialog {
             summary: lines.first().cloned().unwrap_or_default(),
             form: Form::new(lines, shown.prompt.always.is_some(), instruction(desk), size),
             keys: Keys::default(),
-            stage: Stage::Barrier { reply, mid_line: typing.may_go_on() },
+            stage: Stage::Barrier { reply: Some(reply) },
+            maybe_typing: typing.may_go_on(),
             stage_began: now,
             last_input: now,
             painted: now,
@@ -132,22 +136,9 @@ impl Dialog {
         match &self.stage {
             Stage::Closed => {}
             // Even a prompt that has gone waits for its barrier, whose reply the command must not get.
-            Stage::Barrier { reply, mid_line } => {
-                let from = self.early.len().saturating_sub(reply.len());
-                self.early.extend(input);
-                let deaf = *mid_line || !keys.is_empty();
-                if let Some(at) = memchr::memmem::find(&self.early[from..], reply) {
-                    self.early.drain(from + at..from + at + reply.len());
-                    self.enter(real, if deaf { Stage::Deaf(QUIET_MID_LINE) } else { Stage::Listening });
-                } else if self.stage_began.elapsed() >= BARRIER_WAIT || self.early.len() > MAX_EARLY_BYTES {
-                    let deaf = deaf || !self.early.is_empty();
-                    if self.early.contains(&0x1b) {
-                        self.early.clear();
-                    }
-                    self.enter(real, if deaf { Stage::Deaf(QUIET_MID_LINE) } else { Stage::Listening });
-                } else if let Stage::Barrier { mid_line, .. } = &mut self.stage {
-                    *mid_line = deaf;
-                }
+            Stage::Barrier { .. } => {
+                self.maybe_typing |= !keys.is_empty();
+                self.wait_at_barrier(real, input);
             }
             _ if desk.shown().is_none_or(|shown| shown.id != self.id) => self.close(real),
             Stage::Deaf(wait) if input.is_empty() && quiet >= *wait => self.enter(real, Stage::Listening),
@@ -155,6 +146,29 @@ impl Dialog {
             _ if real.is_shared() && self.painted.elapsed() >= REPAINT => self.paint(real),
             _ => {}
         }
+    }
+
+    fn wait_at_barrier(&mut self, real: &mut RealTerminal, input: &[u8]) {
+        let Stage::Barrier { reply } = &mut self.stage else { return };
+        let known = self.early.len();
+        self.early.extend(input);
+        if let Some(awaited) = reply {
+            let from = known.saturating_sub(awaited.len());
+            if let Some(at) = memchr::memmem::find(&self.early[from..], awaited) {
+                self.early.drain(from + at..from + at + awaited.len());
+                *reply = None;
+            }
+        }
+        let wait = if reply.is_some() { BARRIER_WAIT } else { REACTION };
+        if self.stage_began.elapsed() < wait && self.early.len() <= MAX_EARLY_BYTES {
+            return;
+        }
+        if reply.is_some() && self.early.contains(&0x1b) {
+            // Parts of the reply may be in it, and more may follow.
+            self.early.clear();
+            self.maybe_typing = true;
+        }
+        self.enter(real, if self.maybe_typing { Stage::Deaf(QUIET_MID_LINE) } else { Stage::Listening });
     }
 
     fn press(&mut self, real: &mut RealTerminal, desk: &Desk, keys: &[Key]) {

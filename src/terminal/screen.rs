@@ -7,8 +7,9 @@ use super::modes::Modes;
 
 /// Ends an open sequence or string, printing, VT52 mode and a synchronised update.
 const END_ALL: &str = "\x18\x1b\\\x1b[4i\x1b<\x1b[?2026l";
-/// ASCII in plain colours, on a screen with no margins, no origin or insert mode and no line wrap.
-const PLAIN: &str = "\x1b(B\x1b)B\x0f\x1b[?6l\x1b[?69l\x1b[r\x1b[4l\x1b[?7l\x1b[m\x1b[?25h";
+/// ASCII in plain colours, on a screen with no margins, no line wrap, and no origin, insert or newline mode;
+/// and an unlocked keyboard.
+const PLAIN: &str = "\x1b(B\x1b)B\x0f\x1b[?6l\x1b[?69l\x1b[r\x1b[2;4;20l\x1b[?7l\x1b[m\x1b[?25h";
 const DEFAULT_COLOURS: &str = "\x1b]104\x1b\\\x1b]110\x1b\\\x1b]111\x1b\\\x1b]112\x1b\\";
 /// A larger screen is not copied, and its program has to repaint it.
 const MAX_COPIED_CELLS: usize = 1 << 20;
