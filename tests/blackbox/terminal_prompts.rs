@@ -98,11 +98,11 @@ fn a_restless_program_neither_hides_the_prompt_nor_loses_its_screen() {
         assert_eq!(modes, "1 1 0 0 0");
         terminal.enter("y");
         wait_until("the request is made", || w.exists("body"));
-        wait_until("the screen is back", || state() == before);
         wait_until("keys reach the program again", || {
             terminal.press("k");
             w.read("input").contains('k')
         });
+        assert_eq!(state(), before);
         let input = w.read("input");
         assert!(!input.contains(['y', '\r']), "{input:?}");
         assert_eq!(input.matches('R').count(), input.matches("\x1b[7;8R").count(), "{input:?}");
@@ -220,7 +220,7 @@ fn claude_code_in_full_screen_gets_its_screen_back_and_not_the_answer() {
         assert_lacks(&screen, "fetch-it");
         terminal.enter("y");
         terminal.wait_for(anthropic::DONE);
-        assert_has(&w.tool_result().1, "hello");
+        assert!(w.requests().iter().any(|request| request.sni.as_deref() == Some("other.example.net")));
         terminal.press("kept");
         terminal.wait_for("draft-kept");
         eprintln!("{}", terminal.screen());

@@ -7,7 +7,7 @@ import sys
 import tty
 
 tty.setraw(0)
-os.write(1, b"\x1b[?1049h\x1b[?25l\x1b[?1000h\x1b[1;31mred \x1b[0;44m\xe7\x95\x8c\x1b[m\x1b[5;9r\x1b[7;3Hdrawn")
+os.write(1, b"\x1b[?1049h\x1b[H\x1b[?25l\x1b[?1000h\x1b[1;31mred \x1b[0;44m\xe7\x95\x8c\x1b[m\x1b[5;9r\x1b[7;3Hdrawn")
 fetch = None
 with open("input", "wb", buffering=0) as record:
     while True:
