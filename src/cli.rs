@@ -68,6 +68,9 @@ pub struct ExplainOptions {
     pub method: String,
     #[command(flatten)]
     pub policy: PolicyOptions,
+    /// The remote command, for an ssh:// URL [default: a shell]
+    #[arg(long, value_name = "COMMAND")]
+    pub command: Option<String>,
     /// A URL, a host, or HOST:PORT
     pub url: String,
 }

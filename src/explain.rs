@@ -15,9 +15,9 @@ use crate::places::Places;
 use crate::record::Record;
 use crate::{layers, remotes};
 
-const ALLOW: u8 = 0;
-const ASK: u8 = 1;
-const DENY: u8 = 2;
+pub const ALLOW: u8 = 0;
+pub const ASK: u8 = 1;
+pub const DENY: u8 = 2;
 
 struct Url {
     host: Host,
@@ -27,6 +27,12 @@ struct Url {
 }
 
 pub fn command(options: &ExplainOptions) -> Result<u8> {
+    if let Some(url) = options.url.trim().strip_prefix("ssh://") {
+        let places = Arc::new(Places::find()?);
+        let policy = Arc::new(layers::load(&places, &options.policy, None)?);
+        return crate::ssh::explain::command(&places, &policy, url, options.command.as_deref());
+    }
+    ensure!(options.command.is_none(), "--command is for an ssh:// URL");
     let Url { host, port, target } = Url::parse(options.url.trim())?;
     let method = options.method.trim().to_ascii_uppercase();
     ensure!(

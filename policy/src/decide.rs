@@ -266,6 +266,10 @@ impl Policy {
         self.deny.find(host, port, Portless::Every)
     }
 
+    pub fn denies_an_address(&self) -> bool {
+        self.deny.has_address()
+    }
+
     /// Whether any host is in `passthrough`, so that the jail's clients need the public roots too.
     pub fn passes_through(&self) -> bool {
         !self.passthrough.is_empty()

@@ -73,6 +73,10 @@ impl<T> HostMap<T> {
         self.exact.keys().filter_map(Host::name).chain(self.below.keys().map(|name| &**name))
     }
 
+    pub(crate) fn has_address(&self) -> bool {
+        self.exact.keys().any(|host| host.ip().is_some())
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.exact.is_empty() && self.below.is_empty()
     }

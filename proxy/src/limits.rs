@@ -103,6 +103,8 @@ pub const SSH_WINDOW: u32 = 1 << 20;
 pub const MAX_SSH_BACKLOG_BYTES: usize = 8 << 20;
 /// Between two reads from a client that is a whole window ahead.
 pub const SSH_TRICKLE_PAUSE: Duration = Duration::from_millis(20);
+/// Commands at once in a run. More wait.
+pub const MAX_SSH_SESSIONS: usize = 128;
 /// Commands at once on one connection. sshd allows 10.
 pub const MAX_SSH_CHANNELS: usize = 32;
 /// Linux passes no longer argument to a program.

@@ -1,6 +1,7 @@
 //! Runs the user's own ssh for the proxy, so that their configuration, keys and agent apply and stay outside.
 
 mod detach;
+pub mod explain;
 mod identity;
 mod known_hosts;
 mod pty;
@@ -212,7 +213,7 @@ impl UserSsh {
             bail!("ssh started without its pipes");
         };
         let stdin: Box<dyn tokio::io::AsyncWrite + Send + Unpin> = match &terminal {
-            Some(terminal) => Box::new(terminal.keyboard()),
+            Some(terminal) => Box::new(terminal.keyboard()?),
             None => Box::new(ssh.child.stdin.take().context("ssh started without its input")?),
         };
         let exit = async move {

@@ -4,7 +4,6 @@ use std::convert::Infallible;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -17,7 +16,7 @@ use rustix::termios::{
     Termios, Winsize, tcgetattr, tcsetattr, tcsetwinsize,
 };
 use tokio::io::AsyncWrite;
-use tokio::io::unix::AsyncFd;
+use tokio::net::unix::pipe::Sender;
 use tokio::sync::watch;
 use tokio::time::{Sleep, sleep};
 
@@ -48,7 +47,7 @@ const OUTPUT: [(u8, Out); 5] =
 const DISABLED: u32 = 255;
 
 pub struct Terminal {
-    master: Arc<AsyncFd<OwnedFd>>,
+    master: OwnedFd,
     size: watch::Receiver<(u16, u16)>,
 }
 
@@ -63,18 +62,19 @@ impl Terminal {
         pty.modes.iter().for_each(|(opcode, value)| set(&mut modes, *opcode, *value));
         tcsetattr(&slave, OptionalActions::Now, &modes)?;
         ssh.stdin(slave).env("TERM", &pty.term);
-        let mut terminal = Self { master: Arc::new(AsyncFd::new(master)?), size: pty.size.clone() };
+        let mut terminal = Self { master, size: pty.size.clone() };
         terminal.resize()?;
         Ok(terminal)
     }
 
-    pub fn keyboard(&self) -> Keyboard {
-        Keyboard { master: self.master.clone(), until_raw: Some(Box::pin(sleep(Duration::ZERO))) }
+    pub fn keyboard(&self) -> io::Result<Keyboard> {
+        let master = Sender::from_owned_fd_unchecked(self.master.try_clone()?)?;
+        Ok(Keyboard { master, until_raw: Some(Box::pin(sleep(Duration::ZERO))) })
     }
 
     fn resize(&mut self) -> io::Result<()> {
         let (ws_col, ws_row) = *self.size.borrow_and_update();
-        Ok(tcsetwinsize(&*self.master, Winsize { ws_col, ws_row, ws_xpixel: 0, ws_ypixel: 0 })?)
+        Ok(tcsetwinsize(&self.master, Winsize { ws_col, ws_row, ws_xpixel: 0, ws_ypixel: 0 })?)
     }
 
     /// It is not ssh's controlling terminal, so the kernel would not send the signal.
@@ -100,7 +100,7 @@ fn set(modes: &mut Termios, opcode: u8, value: u32) {
 
 /// Holds input back until ssh has logged in and made the terminal raw, since this end must not edit it.
 pub struct Keyboard {
-    master: Arc<AsyncFd<OwnedFd>>,
+    master: Sender,
     until_raw: Option<Pin<Box<Sleep>>>,
 }
 
@@ -109,18 +109,10 @@ impl AsyncWrite for Keyboard {
         while let Some(pause) = &mut self.until_raw {
             ready!(pause.as_mut().poll(context));
             let cooked =
-                tcgetattr(&*self.master)?.local_modes.intersects(Local::ICANON | Local::ISIG | Local::ECHO);
+                tcgetattr(&self.master)?.local_modes.intersects(Local::ICANON | Local::ISIG | Local::ECHO);
             self.until_raw = cooked.then(|| Box::pin(sleep(RAW_POLL)));
         }
-        loop {
-            let mut writable = ready!(self.master.poll_write_ready(context))?;
-            if writable.ready().is_write_closed() {
-                return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
-            }
-            if let Ok(written) = writable.try_io(|master| Ok(rustix::io::write(master, bytes)?)) {
-                return Poll::Ready(written);
-            }
-        }
+        Pin::new(&mut self.master).poll_write(context, bytes)
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {

@@ -25,9 +25,12 @@ impl View<'_> {
             self.put_file(Path::new("/etc/ssh/ssh_config"), config.clone().into());
         }
         let folder = resolve_from(&self.places.home, Path::new(".ssh")).path;
-        if !self.shown.contains(&folder)
-            && folder.starts_with(&self.places.home)
-            && folder != self.places.home
+        // A mount on a missing folder of the host's would have to make it there.
+        let fits = folder.is_dir() || !folder.exists() && !self.tree.is_bound(&folder);
+        if fits
+            && !self.shown.contains(&folder)
+            && !self.places.home.starts_with(&folder)
+            && !folder.starts_with("/dev")
         {
             for (name, text) in [("config", config), ("known_hosts", known_hosts)] {
                 let path = folder.join(name);

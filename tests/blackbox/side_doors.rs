@@ -149,7 +149,8 @@ fn with_nesting_the_root_is_still_read_only_and_keys_are_still_hidden() {
     world(|w| {
         w.policy("[jail]\nnesting = true\n");
         w.write("~/.ssh/id_ed25519", KEY);
-        let script = "bwrap --unshare-user --dev-bind / / sh -c 'touch /opt/data/x; cat ~/.ssh/*; echo ran'";
+        let script =
+            "bwrap --unshare-user --dev-bind / / sh -c 'touch /opt/data/x; cat ~/.ssh/id_*; echo ran'";
         assert_eq!(w.jail(&[], script).stdout, "ran\n");
         assert!(!w.exists("/opt/data/x"));
     });

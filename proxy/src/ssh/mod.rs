@@ -14,8 +14,9 @@ use ring::rand::{SecureRandom, SystemRandom};
 use russh::keys::PrivateKey;
 use russh::keys::ssh_key::private::Ed25519Keypair;
 pub(crate) use server::serve;
-pub use session::fix;
 use session::{Client, Purpose, Session};
+pub use session::{denied, fix};
+use tokio::sync::Semaphore;
 
 use crate::Refusal;
 
@@ -27,6 +28,8 @@ pub const NO_PORT: u16 = 4;
 pub struct Ssh {
     key: PrivateKey,
     outside: Box<dyn Outside>,
+    /// Each session runs programs outside the jail, even before it is approved.
+    sessions: Semaphore,
 }
 
 impl Ssh {
@@ -34,7 +37,11 @@ impl Ssh {
     pub fn new(outside: Box<dyn Outside>) -> io::Result<Self> {
         let mut seed = [0; 32];
         SystemRandom::new().fill(&mut seed).map_err(io::Error::other)?;
-        Ok(Self { key: Ed25519Keypair::from_seed(&seed).into(), outside })
+        Ok(Self {
+            key: Ed25519Keypair::from_seed(&seed).into(),
+            outside,
+            sessions: Semaphore::new(crate::limits::MAX_SSH_SESSIONS),
+        })
     }
 
     /// As known_hosts holds it.

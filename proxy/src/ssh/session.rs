@@ -3,14 +3,16 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use policy::{Cause, Denial, Host, Origin, Permit, SshTarget, SshVerdict, reserved_range};
+use policy::{Blocked, Cause, Denial, Host, Origin, Permit, SshTarget, SshVerdict, reserved_range};
 use russh::ChannelWriteHalf;
 use russh::server::Msg;
 use tokio::io::{AsyncWrite, DuplexStream};
+use tokio::time::timeout;
 
 use super::remote::Remote;
 use super::server::{Dialled, FAILED};
 use super::{Command, Launch, Outside, Pty, Route, Typed, carry_out};
+use crate::limits::PROXIED_LOOKUP_WAIT;
 use crate::log::{Record, SshFacts};
 use crate::refusal::{Reason, Refusal};
 use crate::{Details, Kind, Prompt, Proxy, dial};
@@ -54,6 +56,8 @@ pub struct Purpose {
 impl Request {
     /// Returns the exit status.
     pub(super) async fn serve(self, command: Result<Command, &str>, client: Client) -> u32 {
+        let Some(ssh) = &self.dialled.proxy.ssh else { return FAILED };
+        let _turn = ssh.sessions.acquire().await;
         let (refusal, place, fix) = match self.open(command).await {
             Ok(session) => match carry_out(&session, client).await {
                 Ok(status) => return status,
@@ -197,7 +201,19 @@ impl Session {
     async fn guard(&self, permit: &Permit) -> Result<Option<IpAddr>, Refusal> {
         let (proxy, route) = (self.proxy(), &self.route);
         let elsewhere = route.indirect && permit.host().ip().is_none();
-        if route.familiar || elsewhere || proxy.policy.names_ssh(&route.target) {
+        if elsewhere {
+            return Ok(None);
+        }
+        if route.familiar || proxy.policy.names_ssh(&route.target) {
+            if proxy.policy.denies_an_address() {
+                // The name may be one that only ssh can resolve, by mDNS or a search domain.
+                let found = timeout(PROXIED_LOOKUP_WAIT, proxy.resolver.lookup(permit)).await;
+                for address in found.ok().and_then(Result::ok).unwrap_or_default() {
+                    if let Err(why @ Blocked::Denied(_)) = proxy.policy.guard(permit, address, &[]) {
+                        return Err(Refusal::blocked(address, why));
+                    }
+                }
+            }
             return Ok(None);
         }
         let checked = dial::guard(proxy, permit, proxy.resolver.lookup(permit).await?)?;
@@ -230,7 +246,7 @@ pub(super) fn failure(detail: String) -> Refusal {
     Refusal::new(Reason::Upstream, detail)
 }
 
-fn denied(Denial { rule, cause, .. }: Denial) -> Refusal {
+pub fn denied(Denial { rule, cause, .. }: Denial) -> Refusal {
     let detail = if cause == Cause::Listed { "it is in network.deny" } else { "an [[ssh]] rule denies it" };
     Refusal { rule: Some(rule), ..Refusal::new(Reason::Denied, detail) }
 }
