@@ -291,3 +291,15 @@ fn a_project_may_only_deny_until_it_is_trusted() {
         assert_eq!(verdicts(), [2, 0]);
     });
 }
+
+#[test]
+fn the_machines_own_ssh_config_is_not_read_in_the_jail() {
+    world(|w| {
+        w.write("/etc/ssh/extra.conf", "Compression yes\n");
+        w.write("/etc/ssh/ssh_config", "Include /etc/ssh/extra.conf\n");
+        assert_has(&w.outside("ssh -TG nas"), "compression yes");
+        let inside = w.jail(&[], "ssh -TG nas");
+        assert_eq!(inside.stderr, "");
+        assert_has(&inside.success(), "compression no");
+    });
+}

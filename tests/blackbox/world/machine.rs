@@ -88,7 +88,7 @@ fn replace_etc(ca_pem: &str) -> io::Result<()> {
         "root:x:0:0::/root:/bin/bash\ndev:x:{UID}:{UID}::{HOME}:/bin/bash\n\
          nobody:x:65534:65534::/nonexistent:/bin/false\n"
     );
-    for folder in ["etc/ssl/certs", "etc/egressjail", "etc-work"] {
+    for folder in ["etc/ssl/certs", "etc/egressjail", "etc/ssh", "etc-work"] {
         fs::create_dir_all(folder)?;
     }
     for (name, text) in [
@@ -98,6 +98,8 @@ fn replace_etc(ca_pem: &str) -> io::Result<()> {
         ("hosts", "127.0.0.1 localhost\n::1 localhost\n".into()),
         ("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
         ("resolv.conf", format!("nameserver {RESOLVER}\n")),
+        // Without real root, ssh would refuse to include the machine's own files, which seem a stranger's.
+        ("ssh/ssh_config", "SendEnv LANG LC_*\nHashKnownHosts yes\n".into()),
         (BUNDLE, roots + ca_pem),
     ] {
         fs::write(Path::new("etc").join(name), text)?;

@@ -25,10 +25,6 @@ impl World {
             "echo git:x:{UID}:{UID}::{REMOTE}:/bin/bash >> /etc/passwd
             echo 0 > /proc/sys/net/ipv4/ip_unprivileged_port_start"
         ));
-        // Without real root, the machine's own files seem to be a stranger's, and ssh would refuse to include them.
-        std::fs::write("/etc/ssh/ssh_config.new", "SendEnv LANG LC_*\nHashKnownHosts yes\n")
-            .expect("/etc/ssh is writable");
-        std::fs::rename("/etc/ssh/ssh_config.new", "/etc/ssh/ssh_config").expect("/etc/ssh is writable");
         self.write(
             format!("{REMOTE}/sshd_config"),
             format!(
