@@ -4,7 +4,9 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use policy::{GIT_FETCH_TYPE, Host, HostPattern, Permit, Policy, Request, Verdict};
+use policy::{
+    GIT_FETCH_TYPE, GitAction, GitRequest, Host, HostPattern, Permit, Policy, Repository, Request, Verdict,
+};
 use proxy::{Config, Proxy, Refusal};
 
 use crate::cli::ExplainOptions;
@@ -58,12 +60,43 @@ pub fn command(options: &ExplainOptions) -> Result<u8> {
     } else {
         (policy.decide(&host, port), format!("connections to {}", proxy::place(&host, port)))
     };
+    let git = Request::new(&method, &target, false).git(&host, port).filter(|_| decrypted);
     let asks = matches!(verdict, Verdict::Ask(_));
     let (status, word, lines) = match proxy::permit(verdict).and_then(|permit| guard(&policy, permit)) {
         Ok(permit) => (ALLOW, "allow", allowed(&policy, &permit, decrypted)),
         Err(refusal) if asks => (ASK, "ask", refused(&refusal, &host, port)),
         Err(refusal) => (DENY, "deny", refused(&refusal, &host, port)),
     };
+    let (status, word, mut lines) = match &git {
+        Some(GitRequest::Clear(repository, GitAction::Push | GitAction::LfsWrite)) if status == ALLOW => {
+            match policy.allows_upload(repository, None) {
+                Some(rule) => (
+                    ALLOW,
+                    "allow",
+                    vec![format!("rule: {rule}"), "note: a ref that no rule covers asks".into()],
+                ),
+                None => (
+                    ASK,
+                    "ask",
+                    vec![format!("why: no [[git]] rule lets anything be pushed to {repository}")],
+                ),
+            }
+        }
+        Some(GitRequest::DisguisedPush) => {
+            (DENY, "deny", vec!["why: it could be a git push, and is not written as git writes one".into()])
+        }
+        _ => (status, word, lines),
+    };
+    let repository = match git {
+        Some(GitRequest::Clear(repository, _)) => Some(repository),
+        _ => Repository::parse(&options.url),
+    };
+    lines.extend(
+        repository
+            .iter()
+            .flat_map(|repository| policy.describe_git(repository))
+            .map(|rule| format!("git: {rule}")),
+    );
     writeln!(io::stdout(), "{word}: {subject}\n  {}", lines.join("\n  "))?;
     Ok(status)
 }
@@ -82,6 +115,7 @@ fn judge(
         ssh: None,
         approver: None,
         token_desk: None,
+        project: None,
         discovery: Some(Arc::new(Defaults::new(places, policy, &remotes, &notices))),
         policy: policy.clone(),
         authority: Arc::new(certs::Authority::new()?),

@@ -136,7 +136,7 @@ fn run(
     Ok((child.wait()?, bytes?))
 }
 
-fn readable(source: impl AsFd, deadline: Instant) -> io::Result<()> {
+pub fn readable(source: impl AsFd, deadline: Instant) -> io::Result<()> {
     loop {
         let left = Timespec::try_from(deadline.saturating_duration_since(Instant::now()));
         match poll(&mut [PollFd::new(&source, PollFlags::IN)], Some(&left.map_err(io::Error::other)?)) {

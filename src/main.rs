@@ -8,6 +8,7 @@ mod environment;
 mod explain;
 mod git_config;
 mod git_login;
+mod git_project;
 mod helper;
 mod layers;
 mod local_ports;

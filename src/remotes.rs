@@ -121,7 +121,7 @@ fn remotes_in(settings: &[git_config::Setting]) -> Vec<Remote> {
     let all = |section, key| {
         settings.iter().filter(move |setting| setting.section == section && setting.key == key)
     };
-    let remotes = all("remote", "url").filter_map(|remote| {
+    let remotes = all("remote", "url").chain(all("submodule", "url")).filter_map(|remote| {
         let aliases = all("url", "insteadof").filter(|alias| remote.value.starts_with(&alias.value));
         let url = match aliases.max_by_key(|alias| alias.value.len()) {
             Some(alias) => remote.value.replacen(&alias.value, &alias.subsection, 1),

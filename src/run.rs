@@ -14,6 +14,7 @@ use crate::cli::RunOptions;
 use crate::control::Server;
 use crate::defaults::Defaults;
 use crate::environment::Environment;
+use crate::git_project::GitProject;
 use crate::helper::Helpers;
 use crate::local_ports::{Published, inside_sockets};
 use crate::logins::Logins;
@@ -92,6 +93,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         approver: Some(desk.clone()),
         token_desk: Some(logins.clone()),
         discovery: Some(defaults),
+        project: Some(GitProject::new(&places, &policy, &remotes)),
         policy,
         authority,
         secrets: logins.joined_with(for_proxy),

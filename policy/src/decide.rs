@@ -26,6 +26,7 @@ pub struct Policy {
     unlisted: Option<Entry<Unlisted>>,
     secrets: Vec<SecretRule>,
     logins: Vec<crate::LoginRule>,
+    pub(crate) git: Vec<crate::git::GitRule>,
     files: Files,
     env: Env,
     prompting: crate::Prompting,
@@ -58,6 +59,8 @@ pub enum Cause {
     Unlisted,
     /// A preset opens the host for installing packages, and the request does more.
     Grant,
+    /// A `[[git]]` rule has `fetch = false`.
+    Fetch,
 }
 
 #[derive(Debug)]
@@ -79,8 +82,8 @@ pub struct Permit {
 }
 
 impl Permit {
-    pub(crate) fn granted(grant: &crate::Grant) -> Self {
-        Self { host: grant.host.clone(), port: grant.port, rule: grant.origin.clone(), granted: true }
+    pub(crate) fn discovered(host: &Host, port: u16, rule: Origin) -> Self {
+        Self { host: host.clone(), port, rule, granted: true }
     }
 
     /// One that does not open a private address by naming it.
@@ -128,6 +131,7 @@ impl Policy {
             secrets,
             ssh,
             logins,
+            git,
             files,
             env,
             profile,
@@ -155,6 +159,7 @@ impl Policy {
             policy.unlisted = network.unlisted.or(policy.unlisted);
             replace(&mut policy.secrets, secrets, |rule| &rule.name);
             replace(&mut policy.logins, logins, |rule| &rule.name);
+            policy.git.extend(git);
             policy.files.writable.extend(files.writable);
             policy.files.read_only.extend(files.read_only);
             policy.files.hidden.extend(files.hidden);
@@ -255,6 +260,7 @@ impl Policy {
         named
             .chain(self.rules.ports())
             .chain(self.ssh_ports())
+            .chain(self.git_ports())
             .chain([80, 443])
             .collect::<BTreeSet<_>>()
             .into_iter()
@@ -282,7 +288,7 @@ impl Policy {
 
     /// Whether a rule or `read_only` names this destination, so that it can never be a tunnel.
     pub fn inspects(&self, host: &Host, port: u16) -> bool {
-        self.rules.name(host, port) || self.is_read_only(host, port)
+        self.rules.name(host, port) || self.has_git_rule(host, port) || self.is_read_only(host, port)
     }
 
     /// A rule for this host that a tunnel to this port would escape.

@@ -16,6 +16,7 @@ impl Layer {
             secrets,
             ssh,
             logins,
+            git,
             files: Files { writable, read_only, hidden, etc, seed },
             env: Env { pass, strip, set },
             profile,
@@ -28,6 +29,7 @@ impl Layer {
         let mut lines: Vec<String> = secrets.iter().flat_map(programs).collect();
         lines.extend(secrets.iter().map(secret));
         lines.extend(logins.iter().map(crate::LoginRule::describe));
+        lines.extend(git.iter().map(ToString::to_string));
         lines.extend(each(pass, |name| format!("show the real value of ${name} in the jail")));
         lines.extend(each(writable, |path| format!("let the jail change {path} on this machine")));
         lines.extend(ssh.iter().map(ToString::to_string));

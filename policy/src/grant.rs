@@ -80,7 +80,7 @@ impl Policy {
         }
         let here = || grants.iter().filter(|grant| grant.host == *host && grant.port == port);
         if let Some(grant) = here().find(|grant| grant.access.admits(request)) {
-            return Verdict::Allow(Permit::granted(grant));
+            return Verdict::Allow(Permit::discovered(host, port, grant.origin.clone()));
         }
         match here().find(|grant| grant.access.admits(&Request::new("GET", request.path, false))) {
             Some(grant) => {

@@ -9,6 +9,7 @@ pub struct Layer {
     pub(crate) secrets: Vec<SecretRule>,
     pub(crate) ssh: Vec<crate::ssh::SshRule>,
     pub(crate) logins: Vec<crate::LoginRule>,
+    pub(crate) git: Vec<crate::git::GitRule>,
     pub(crate) files: Files,
     pub(crate) env: Env,
     pub(crate) profile: crate::Profile,
@@ -137,6 +138,7 @@ impl Layer {
         tight.network.rules.iter_mut().for_each(|rule| rule.quiet = false);
         tight.network.unlisted = self.network.unlisted.clone().filter(|entry| entry.value == Unlisted::Deny);
         tight.ssh = self.ssh.iter().filter(|rule| rule.action == Action::Deny).cloned().collect();
+        tight.git = self.git.iter().filter_map(crate::git::GitRule::tightening).collect();
         tight.files.read_only = self.files.read_only.clone();
         tight.files.hidden = self.files.hidden.clone();
         tight.env.strip = self.env.strip.clone();
@@ -155,6 +157,7 @@ impl Layer {
             secrets,
             ssh,
             logins,
+            git,
             files: Files { writable, read_only: _, hidden: _, etc, seed },
             env: Env { pass, strip: _, set },
             profile,
@@ -172,6 +175,7 @@ impl Layer {
             || prompt.is_set()
             || ssh.iter().any(|rule| rule.action != Action::Deny)
             || !logins.is_empty()
+            || git.iter().any(crate::git::GitRule::widens)
             || !presets.included.is_empty()
             || presets.defaults == Some(true)
             || *nesting == Some(true)

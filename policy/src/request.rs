@@ -18,6 +18,9 @@ pub struct Request<'a> {
     pub(crate) has_body: bool,
     pub(crate) upgrades: bool,
     pub(crate) reroutes: bool,
+    /// What the headers that reroute it say.
+    pub(crate) other_paths: String,
+    pub(crate) has_push_type: bool,
     /// Whether every Content-Type is that of a git fetch. `None` if there is none.
     git_type: Option<bool>,
     overrides: Vec<String>,
@@ -34,6 +37,8 @@ impl<'a> Request<'a> {
             has_body,
             upgrades: false,
             reroutes: false,
+            other_paths: String::new(),
+            has_push_type: false,
             git_type: None,
             overrides: Vec::new(),
         };
@@ -54,9 +59,13 @@ impl<'a> Request<'a> {
             value.split(|&byte| byte == b',').for_each(|method| self.add_override(method));
         } else if is(&"content-type") {
             self.git_type = Some(self.git_type != Some(false) && value == GIT_FETCH_TYPE.as_bytes());
+            self.has_push_type |=
+                String::from_utf8_lossy(value).to_ascii_lowercase().contains("x-git-receive-pack");
+        } else if PATH_HEADERS.iter().any(is) {
+            self.reroutes = true;
+            self.other_paths.extend(["/", &String::from_utf8_lossy(value)]);
         }
         self.upgrades |= is(&"upgrade");
-        self.reroutes |= PATH_HEADERS.iter().any(is);
     }
 
     fn add_override(&mut self, method: &[u8]) {

@@ -42,6 +42,9 @@ impl Proxy {
     /// The verdict on a request, with all that can be discovered.
     pub async fn judge(self: &Arc<Self>, host: &Host, port: u16, request: &Request<'_>) -> Verdict {
         let verdict = self.policy.decide_request(host, port, request);
+        let known =
+            || self.discovery.as_ref().map(|discovery| discovery.grants(host, port)).unwrap_or_default();
+        let verdict = self.policy.decide_git(verdict, known, (host, port), request);
         let Some(discovery) = self.discovery.as_ref().filter(|_| verdict.is_unlisted()) else {
             return verdict;
         };
@@ -51,7 +54,8 @@ impl Proxy {
 
     pub(crate) fn has_grant(&self, host: &Host, port: u16) -> bool {
         self.policy.decide(host, port).is_unlisted()
-            && self.discovery.as_ref().is_some_and(|discovery| !discovery.grants(host, port).is_empty())
+            && (self.policy.has_git_rule(host, port)
+                || self.discovery.as_ref().is_some_and(|discovery| !discovery.grants(host, port).is_empty()))
     }
 
     /// A GET of the caller's own, judged and guarded like the jail's, with no secret. A `limit` of 0 reads no body.

@@ -60,6 +60,9 @@ async fn forward<'a>(
     request::check_framing(&head)?;
     foreign::check(proxy, host, *port, &head)?;
     record.allowed_by = Some(permit.rule().clone());
+    if let Some(rule) = crate::git::http::check(connection, &permit, &mut head, body).await? {
+        record.allowed_by = Some(rule);
+    }
     let bound = proxy.binds(host, *port);
     let inspected = bound || proxy.policy.inspects(host, *port);
     let offer = upgrade::offer(&mut head, inspected)?;

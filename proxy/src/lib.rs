@@ -9,6 +9,7 @@
 //! | accept, and name the destination | `listen`, `connection`, `tls` |
 //! | read requests | `http1`, `framing`, `http2`, `request_body` |
 //! | decide | `exchange`, `request`, `discovery`, `consent`, `approver`, `foreign`, `key_names`, `provider_fetch`, `refusal` |
+//! | hold a git push, and judge it | `git` |
 //! | or answer for a token endpoint | `oauth` |
 //! | resolve, guard and dial | `resolve`, `dial`, `company` |
 //! | substitute | `secret`, `aws`, `sigv4`, `vault`, `placeholder` |
@@ -30,6 +31,7 @@ mod exchange;
 mod foreign;
 mod frames;
 mod framing;
+pub mod git;
 mod grpc;
 mod http1;
 mod http2;
@@ -90,6 +92,8 @@ pub struct Config {
     pub approver: Option<Arc<dyn Approver>>,
     pub discovery: Option<Arc<dyn Discovery>>,
     pub token_desk: Option<Arc<dyn TokenDesk>>,
+    /// Without one, every push is refused.
+    pub project: Option<Arc<dyn git::Project>>,
 }
 
 pub struct Proxy {
@@ -102,6 +106,7 @@ pub struct Proxy {
     company: Company,
     ssh: Option<ssh::Ssh>,
     approvals: consent::Approvals,
+    git: git::State,
     names: dns::Names,
     tls: tls::Tls,
     resolver: resolve::Resolver,
@@ -115,7 +120,19 @@ pub struct Proxy {
 impl Proxy {
     /// Reads and computes nothing: each part is set up when a request first needs it.
     pub fn new(
-        Config { policy, authority, secrets, vault, company, ssh, log, discovery, token_desk, approver }: Config,
+        Config {
+            policy,
+            authority,
+            secrets,
+            vault,
+            company,
+            ssh,
+            log,
+            discovery,
+            token_desk,
+            project,
+            approver,
+        }: Config,
     ) -> Arc<Self> {
         Arc::new(Self {
             approver,
@@ -127,6 +144,7 @@ impl Proxy {
             company,
             ssh,
             approvals: Default::default(),
+            git: git::State::new(project),
             names: Default::default(),
             tls: tls::Tls::new(authority),
             resolver: Default::default(),

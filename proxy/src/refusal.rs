@@ -8,12 +8,14 @@ use std::net::IpAddr;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Response, StatusCode};
-use policy::{Blocked, Cause, Denial, Host, Origin, Permit, Policy, Question, Request, Verdict};
+use policy::{Blocked, Cause, Denial, Host, Origin, Permit, Policy, Question, Verdict};
 use tokio_rustls::rustls::{self, AlertDescription as Alert};
 
 use crate::connection::Connection;
 use crate::consent::Caller;
 use crate::log::Record;
+
+const UNFETCHABLE: &str = "a [[git]] rule has fetch = false";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
@@ -41,6 +43,8 @@ pub enum Reason {
     HostKey,
     /// SSH forwarding of any kind.
     Forwarding,
+    /// A push, or a use of the credential, that neither a `[[git]]` rule nor the user allows.
+    Git,
     /// Allowed, but it failed.
     Upstream,
 }
@@ -64,6 +68,7 @@ impl Reason {
             Self::Login => "login",
             Self::HostKey => "host_key",
             Self::Forwarding => "forwarding",
+            Self::Git => "git",
             Self::Upstream => "upstream",
         }
     }
@@ -75,6 +80,8 @@ pub struct Refusal {
     pub detail: String,
     pub rule: Option<Origin>,
     pub quiet: bool,
+    /// The refusal of a push, as git's protocol says it.
+    pub report: Option<String>,
 }
 
 /// The policy's verdict on a connection.
@@ -89,9 +96,7 @@ pub(crate) async fn decide_request(
     has_body: bool,
     record: &mut Record<'_>,
 ) -> Result<Permit, Refusal> {
-    let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
-    let mut request = Request::new(head.method.as_str(), target, has_body);
-    head.headers.iter().for_each(|(name, value)| request.header(name.as_str(), value.as_bytes()));
+    let request = crate::request::judged(head, has_body);
     match proxy.judge(host, *port, &request).await {
         Verdict::Ask(question) => {
             let caller = Caller { host, port: *port, opened: *opened, request: Some(&request) };
@@ -113,6 +118,7 @@ pub fn permit(verdict: Verdict) -> Result<Permit, Refusal> {
                 Cause::Unlisted => UNLISTED,
                 Cause::Listed => (Reason::Denied, "it is in network.deny"),
                 Cause::Rule => (Reason::Denied, "a [[network.rule]] denies it"),
+                Cause::Fetch => (Reason::Denied, UNFETCHABLE),
                 Cause::ReadOnly => (
                     Reason::ReadOnly,
                     "the host is in network.read_only, which admits only a git fetch, and GET and HEAD with no \
@@ -133,7 +139,11 @@ pub fn permit(verdict: Verdict) -> Result<Permit, Refusal> {
 
 impl Refusal {
     pub fn new(reason: Reason, detail: impl Into<String>) -> Self {
-        Self { reason, detail: detail.into(), rule: None, quiet: false }
+        Self { reason, detail: detail.into(), rule: None, quiet: false, report: None }
+    }
+
+    pub fn unfetchable(rule: &Origin) -> Self {
+        Self { rule: Some(rule.clone()), ..Self::new(Reason::Denied, UNFETCHABLE) }
     }
 
     /// `why` says what came of asking.
@@ -189,11 +199,17 @@ impl Refusal {
     }
 
     pub fn response(&self, host: &Host, port: u16) -> Response<String> {
-        let mut response = Response::new(self.text(host, port));
-        *response.status_mut() =
-            if self.is_denial() { StatusCode::FORBIDDEN } else { StatusCode::BAD_GATEWAY };
+        let text = "text/plain; charset=utf-8";
+        let (status, kind, body) = match &self.report {
+            // git shows each ref's reason only under this status.
+            Some(report) => (StatusCode::OK, "application/x-git-receive-pack-result", report.clone()),
+            None if self.is_denial() => (StatusCode::FORBIDDEN, text, self.text(host, port)),
+            None => (StatusCode::BAD_GATEWAY, text, self.text(host, port)),
+        };
+        let mut response = Response::new(body);
+        *response.status_mut() = status;
         let headers = response.headers_mut();
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(kind));
         if self.is_denial() {
             headers.insert("x-egressjail-denied", HeaderValue::from_static(self.reason.word()));
         }
@@ -223,6 +239,8 @@ impl Refusal {
             Reason::ProviderFetch => {
                 r#"allow that host, or set unlisted = "allow" under [provider_fetch]"#.into()
             }
+            Reason::Git if self.rule.is_some() => format!("widen {rule}"),
+            Reason::Git => "add a [[git]] rule for it to the policy".into(),
             Reason::Address => add(host, "private"),
             Reason::Certificate => add(&place, "passthrough"),
             _ => return None,

@@ -14,6 +14,14 @@ use crate::refusal::{Reason, Refusal};
 #[derive(Clone)]
 pub struct TwoLengths;
 
+/// The request as the policy sees it.
+pub fn judged(head: &Parts, has_body: bool) -> policy::Request<'_> {
+    let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
+    let mut request = policy::Request::new(head.method.as_str(), target, has_body);
+    head.headers.iter().for_each(|(name, value)| request.header(name.as_str(), value.as_bytes()));
+    request
+}
+
 /// HTTP/1.0 needs no `Host`, but without one a server would choose the site.
 pub fn name_host(Connection { host, port, .. }: &Connection, head: &mut Parts) {
     if head.version == Version::HTTP_10 && !head.headers.contains_key(HOST) {

@@ -11,11 +11,14 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use crate::Proxy;
+use crate::git::Replay;
 use crate::limits::{GATHER_WAIT, MAX_GATHERED_BYTES};
 use crate::refusal::{Reason, Refusal};
 
 pub struct RequestBody {
     source: Option<Incoming>,
+    /// A push that was held on disk.
+    replay: Option<Replay>,
     /// Read from `source`, and not yet sent.
     gathered: VecDeque<Frame<Bytes>>,
     /// This body's turn to be held in memory.
@@ -27,9 +30,14 @@ impl RequestBody {
     pub fn of(source: Incoming) -> Option<Self> {
         (!source.is_end_stream()).then(|| Self {
             source: Some(source),
+            replay: None,
             gathered: VecDeque::new(),
             turn: None,
         })
+    }
+
+    pub fn replaying(push: Replay) -> Self {
+        Self { source: None, replay: Some(push), gathered: VecDeque::new(), turn: None }
     }
 
     /// Reads the whole body, which can then still be sent.
@@ -51,7 +59,7 @@ impl RequestBody {
             }
         }
         let whole = whole.freeze();
-        self.source = None;
+        (self.source, self.replay) = (None, None);
         self.gathered
             .extend((!whole.is_empty()).then(|| Frame::data(whole.clone())).into_iter().chain(trailers));
         Ok(whole)
@@ -66,6 +74,9 @@ impl Body for RequestBody {
         mut self: Pin<&mut Self>,
         context: &mut Context,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        if let Some(replay) = &mut self.replay {
+            return Poll::Ready(replay.next().map(|piece| Ok(Frame::data(piece))));
+        }
         match &mut self.source {
             Some(source) => Pin::new(source).poll_frame(context),
             None => Poll::Ready(self.gathered.pop_front().map(Ok)),
@@ -73,7 +84,9 @@ impl Body for RequestBody {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.source.as_ref().map_or(self.gathered.is_empty(), Incoming::is_end_stream)
+        let is_spent =
+            self.gathered.is_empty() && self.replay.as_ref().is_none_or(|replay| replay.left() == 0);
+        self.source.as_ref().map_or(is_spent, Incoming::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {

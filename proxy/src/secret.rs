@@ -69,6 +69,12 @@ impl Secret {
         }
     }
 
+    /// Whether a declared place holds the placeholder.
+    pub(crate) fn is_wanted(&self, head: &Parts) -> bool {
+        head.headers.iter().any(|(name, line)| self.in_header(name, line, b"").is_some())
+            || self.in_query(&head.uri, "").is_some()
+    }
+
     /// Puts the value wherever a declared place holds the placeholder, and says whether it did.
     pub(crate) async fn substitute(
         &self,
@@ -76,9 +82,7 @@ impl Secret {
         proxy: &Arc<Proxy>,
         head: &mut Parts,
     ) -> Result<bool, SecretError> {
-        let is_wanted = head.headers.iter().any(|(name, line)| self.in_header(name, line, b"").is_some())
-            || self.in_query(&head.uri, "").is_some();
-        if !is_wanted {
+        if !self.is_wanted(head) {
             return Ok(false);
         }
         let value = self.value(&permit, proxy).await?;

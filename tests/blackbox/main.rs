@@ -16,6 +16,8 @@ mod files;
 mod fixtures;
 mod foreign_keys;
 mod gemini;
+mod git;
+mod git_http;
 mod homes;
 mod http;
 mod localhost;

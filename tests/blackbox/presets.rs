@@ -19,6 +19,8 @@ pub fn git_backend(request: &Request) -> Reply {
         .envs([("GIT_PROJECT_ROOT", DATA), ("GIT_HTTP_EXPORT_ALL", "1"), ("REMOTE_USER", "dev")])
         .envs([("PATH_INFO", path), ("QUERY_STRING", query), ("REQUEST_METHOD", &request.method)])
         .env("CONTENT_TYPE", request.header("content-type"))
+        .env("HTTP_CONTENT_ENCODING", request.header("content-encoding"))
+        .env("GIT_PROTOCOL", request.header("git-protocol"))
         .env("GIT_CONFIG_GLOBAL", format!("{DATA}/gitconfig"))
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -50,7 +52,6 @@ fn the_first_runs_remotes_can_be_fetched_and_nothing_else() {
 
         w.outside("git remote add later https://later.example.com/team/app.git");
         for command in [
-            "git push origin main:new",
             "git fetch later",
             "git ls-remote https://git.example.com/team/other.git",
             "git ls-remote https://ssh.example.com/team/app.git",
@@ -58,6 +59,7 @@ fn the_first_runs_remotes_can_be_fetched_and_nothing_else() {
         ] {
             assert_has(&w.jail(&[], command).stderr, "403");
         }
+        assert_has(&w.jail(&[], "git push origin main:new").stderr, "[remote rejected]");
         w.policy("network.defaults = false");
         assert_has(&w.jail(&[], "git fetch origin").stderr, "403");
         w.policy("include = ['preset:remotes']\nnetwork.unlisted = 'deny'");
@@ -66,7 +68,7 @@ fn the_first_runs_remotes_can_be_fetched_and_nothing_else() {
         w.cd("inner");
         assert_has(&w.jail(&[], "git fetch origin").stderr, "could have added");
         assert_lacks(&w.questions().join("\n"), "later");
-        assert_lacks(&w.targets().join("\n"), "receive-pack");
+        assert_lacks(&w.targets().join("\n"), "/git-receive-pack");
         w.jail(&["--allow", "later.example.com"], "git fetch origin").success();
     });
 }

@@ -18,6 +18,7 @@ async fn every_listener_answers() {
     let (authority, log) = (certs::Authority::new().unwrap().into(), Arc::new(Lines::default()));
     let proxy = Proxy::new(Config {
         ssh: None,
+        project: None,
         approver: None,
         token_desk: None,
         discovery: None,

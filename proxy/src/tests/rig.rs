@@ -68,6 +68,7 @@ impl Rig {
         let [log, seen] = [(); 2].map(|()| Arc::new(Lines::default()));
         let proxy = Proxy::new(Config {
             ssh: None,
+            project: None,
             approver: None,
             token_desk: None,
             discovery: None,

@@ -1,0 +1,204 @@
+//! `[[git]]`: how a rule is written, and what the rules say of a fetch or of one ref of a push.
+
+use std::fmt;
+
+use crate::describe::joined;
+use crate::node::Node;
+use crate::parse::{boolean, values};
+use crate::repository::RepositoryPattern;
+use crate::{
+    Access, Cause, Denial, Error, GitAction, GitRequest, Grant, Host, Origin, PathGlob, Permit, Policy,
+    Repository, Request, Verdict,
+};
+
+/// What a push does to one ref.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Create,
+    FastForward,
+    Force,
+    /// It may be a force.
+    Unknown,
+    Delete,
+}
+
+#[must_use]
+#[derive(Debug, PartialEq, Eq)]
+pub enum GitVerdict<'a> {
+    Allow(&'a Origin),
+    Uncovered,
+    Deny(&'a Origin),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct GitRule {
+    repo: RepositoryPattern,
+    fetch: bool,
+    /// Each starts with a slash that ref names lack.
+    push: Vec<PathGlob>,
+    force: bool,
+    delete: bool,
+    origin: Origin,
+}
+
+impl GitRule {
+    pub fn parse(table: Node) -> Result<Self, Error> {
+        let [repo, fetch, push, force, delete] =
+            table.fields(["repo", "fetch", "push", "force", "delete"])?;
+        let missing =
+            || repo.error(r#"this rule names no repository; add repo = "git.example.com/team/app""#);
+        let forces = boolean(&force)?.unwrap_or(false);
+        let rule = Self {
+            repo: repo.optional(RepositoryPattern::parse)?.ok_or_else(missing)?.value,
+            fetch: boolean(&fetch)?.unwrap_or(true),
+            push: values(push.list(ref_glob)?),
+            force: forces,
+            delete: boolean(&delete)?.unwrap_or(forces),
+            origin: table.file.origin(table.at),
+        };
+        if rule.push.is_empty() && (rule.force || rule.delete) {
+            return Err(push.error(r#"`force` and `delete` need refs; add push = ["refs/heads/agent/**"]"#));
+        }
+        Ok(rule)
+    }
+
+    pub fn tightening(&self) -> Option<Self> {
+        (!self.fetch).then(|| Self { push: Vec::new(), force: false, delete: false, ..self.clone() })
+    }
+
+    pub fn widens(&self) -> bool {
+        self.fetch || !self.push.is_empty()
+    }
+
+    fn covers(&self, name: &str) -> bool {
+        self.push.iter().any(|glob| glob.matches(format!("/{name}").as_bytes()))
+    }
+}
+
+fn ref_glob(text: &str) -> Result<PathGlob, String> {
+    let text = text.trim();
+    if !text.starts_with("refs/") || text.ends_with('/') || text.contains([' ', ':', '[', '^', '~']) {
+        return Err(format!(
+            "`{text}` names no ref; write it in full, as in refs/heads/main or refs/tags/**"
+        ));
+    }
+    PathGlob::parse(&format!("/{text}"))
+}
+
+impl fmt::Display for GitRule {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.fetch {
+            true => write!(f, "fetch {} with your keys", self.repo)?,
+            false => write!(f, "refuse to fetch {}", self.repo)?,
+        }
+        if self.push.is_empty() {
+            return Ok(());
+        }
+        let refs = Vec::from_iter(self.push.iter().map(|glob| glob.to_string().split_off(1)));
+        let more = match (self.force, self.delete) {
+            (true, true) => ", FORCE and DELETE included",
+            (true, false) => ", FORCE included",
+            (false, true) => ", DELETE included",
+            (false, false) => "",
+        };
+        write!(f, "; push to its {} without asking{more}", joined(&refs))
+    }
+}
+
+impl Policy {
+    fn git_rules<'a>(&'a self, repository: &Repository) -> impl Iterator<Item = &'a GitRule> {
+        self.git.iter().filter(|rule| rule.repo.matches(repository))
+    }
+
+    /// The rules for a repository in plain words, each with its place.
+    pub fn describe_git(&self, repository: &Repository) -> Vec<String> {
+        self.git_rules(repository)
+            .map(|rule| crate::error::printable(&format!("{rule} ({})", rule.origin)))
+            .collect()
+    }
+
+    /// Whether a `[[git]]` rule is about a repository at this destination.
+    pub fn has_git_rule(&self, host: &Host, port: u16) -> bool {
+        self.git.iter().any(|rule| rule.repo.is_on(host, port))
+    }
+
+    pub(crate) fn git_ports(&self) -> impl Iterator<Item = u16> {
+        self.git.iter().filter_map(|rule| rule.repo.place.port)
+    }
+
+    /// A rule that opens the repository to the user's keys.
+    pub fn opens_repository(&self, repository: &Repository) -> Option<&Origin> {
+        self.git_rules(repository).find(|rule| rule.widens()).map(|rule| &rule.origin)
+    }
+
+    /// `None` is a repository whose name is unclear, and so may be any.
+    pub fn decide_fetch(&self, host: &Host, port: u16, repository: Option<&Repository>) -> GitVerdict<'_> {
+        let applies =
+            |rule: &&GitRule| repository.map_or(rule.repo.is_on(host, port), |it| rule.repo.matches(it));
+        match self.git.iter().filter(applies).min_by_key(|rule| rule.fetch) {
+            Some(rule) if !rule.fetch => GitVerdict::Deny(&rule.origin),
+            Some(rule) if repository.is_some() => GitVerdict::Allow(&rule.origin),
+            _ => GitVerdict::Uncovered,
+        }
+    }
+
+    /// Rules add up: one that covers the ref and admits the change is enough.
+    pub fn decide_push(&self, repository: &Repository, name: &str, change: Change) -> GitVerdict<'_> {
+        let covering = || self.git_rules(repository).filter(|rule| rule.covers(name));
+        let admits = |rule: &&GitRule| match change {
+            Change::Create | Change::FastForward => true,
+            Change::Force | Change::Unknown => rule.force,
+            Change::Delete => rule.delete,
+        };
+        match (covering().find(admits), covering().next()) {
+            (Some(rule), _) => GitVerdict::Allow(&rule.origin),
+            (None, Some(rule)) => GitVerdict::Deny(&rule.origin),
+            (None, None) => GitVerdict::Uncovered,
+        }
+    }
+
+    /// A rule that lets something be pushed to the repository: the ref `name`, if there is one.
+    pub fn allows_upload(&self, repository: &Repository, name: Option<&str>) -> Option<&Origin> {
+        let mut rules = self.git_rules(repository);
+        rules
+            .find(|rule| name.map_or(!rule.push.is_empty(), |name| rule.covers(name)))
+            .map(|rule| &rule.origin)
+    }
+
+    /// Amends the host's verdict on a request of git's. A rule or a remote among `grants` opens the way to its
+    /// repository, where the host is merely unlisted or read-only. What a push holds is judged after this.
+    pub fn decide_git(
+        &self,
+        verdict: Verdict,
+        grants: impl FnOnce() -> Vec<Grant>,
+        (host, port): (&Host, u16),
+        request: &Request,
+    ) -> Verdict {
+        let deny = |rule: &Origin, cause| Verdict::Deny(Denial { rule: rule.clone(), cause, quiet: false });
+        let is_closed =
+            verdict.is_unlisted() || matches!(verdict, Verdict::Deny(Denial { cause: Cause::ReadOnly, .. }));
+        let (repository, action) = match request.git(host, port) {
+            Some(GitRequest::Clear(repository, action)) => (Some(repository), action),
+            Some(GitRequest::Unclear) => (None, GitAction::Other),
+            Some(GitRequest::DisguisedPush) | None => return verdict,
+        };
+        if matches!(action, GitAction::Fetch | GitAction::Other)
+            && let GitVerdict::Deny(rule) = self.decide_fetch(host, port, repository.as_ref())
+        {
+            return deny(rule, Cause::Fetch);
+        }
+        let Some(repository) = repository.filter(|_| is_closed && action != GitAction::Other) else {
+            return verdict;
+        };
+        let is_remote = |grant: &Grant| match &grant.access {
+            Access::Fetch(path) => Repository::parse(&format!("https://{host}:{port}{path}"))
+                .is_some_and(|remote| remote == repository),
+            _ => false,
+        };
+        let remote = || grants().into_iter().find(is_remote).map(|grant| grant.origin);
+        match self.opens_repository(&repository).cloned().or_else(remote) {
+            Some(origin) => Verdict::Allow(Permit::discovered(host, port, origin)),
+            None => verdict,
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! The decision on a push, whichever transport brought it. It goes through whole or not at all.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Instant;
+
+use policy::{Change, GitVerdict, Origin, Repository};
+use tokio::task::spawn_blocking;
+
+use super::ancestry::History;
+use super::commands::Update;
+use super::limits::{MAX_NAMED_REFS, WALK_WAIT};
+use super::objects::Objects;
+use super::spool::{Push, Replay};
+use super::{Hash, Id, ObjectKind, Project, Store};
+use crate::refusal::{Reason, Refusal};
+use crate::{Details, Kind, Prompt, Proxy};
+
+/// Longer names do not fit a rule.
+const MAX_SAVED_NAME_BYTES: usize = 200;
+
+/// How the user is asked, if a ref has no rule.
+pub struct Asking {
+    pub kind: Kind,
+    /// What the transport has to show.
+    pub details: Details,
+    /// The user has approved these very commands.
+    pub is_approved: bool,
+}
+
+pub struct Passed {
+    pub replay: Replay,
+    /// `None` if no rule let it pass.
+    pub rule: Option<Origin>,
+}
+
+pub async fn judge(
+    proxy: &Proxy,
+    repository: &Repository,
+    push: Push,
+    asking: Asking,
+) -> Result<Passed, Refusal> {
+    let push = Arc::new(push);
+    let changes = changes(proxy, repository, &push).await;
+    let refs = Vec::from_iter(push.commands.updates.iter().map(|update| &*update.name).zip(changes));
+    let verdicts =
+        Vec::from_iter(refs.iter().map(|&(name, change)| proxy.policy.decide_push(repository, name, change)));
+    let refuse = |reasons: &[&str], why: &str, advice: &str, rule: Option<&Origin>| {
+        let detail = format!("the push to {repository} of {} did not go: {why}", named(&labels(&refs)));
+        let place = rule.map(|rule| format!(" (rule: {rule})")).unwrap_or_default();
+        let advice = format!("egressjail refused this push, and none of it was sent{place}. {advice}");
+        Refusal {
+            rule: rule.cloned(),
+            report: push.commands.rejection(reasons, &advice),
+            ..Refusal::new(Reason::Git, detail)
+        }
+    };
+
+    let denials = Vec::from_iter(refs.iter().zip(&verdicts).map(|((_, change), verdict)| match verdict {
+        GitVerdict::Deny(rule) => Some((*rule, denial(*change))),
+        _ => None,
+    }));
+    if let Some((rule, (why, advice))) = denials.iter().flatten().next() {
+        let other = "another ref of this push was refused";
+        let reasons = Vec::from_iter(denials.iter().map(|denial| denial.map_or(other, |(_, (why, _))| why)));
+        return Err(refuse(&reasons, why, advice, Some(rule)));
+    }
+    let rules = verdicts.iter().map(|verdict| match verdict {
+        GitVerdict::Allow(rule) => Some(*rule),
+        _ => None,
+    });
+    let rules: Option<Vec<_>> = rules.collect();
+    if rules.is_none()
+        && !asking.is_approved
+        && let Err(declined) = proxy.ask(prompt(repository, &refs, &push.commands.options, asking)).await
+    {
+        let why = format!("no [[git]] rule covers the push, and {declined}");
+        let advice =
+            format!("The user can add a [[git]] rule with repo = \"{repository}\" and the refs in `push`.");
+        return Err(refuse(&vec![&*why; refs.len()], &why, &advice, None));
+    }
+    let rule = rules.and_then(|rules| rules.first().copied().cloned());
+    Ok(Passed { replay: Replay::of(push.clone()), rule })
+}
+
+fn denial(change: Change) -> (&'static str, &'static str) {
+    match change {
+        Change::Delete => ("deleting is not allowed", "The user can set delete = true in that rule."),
+        Change::Unknown => (
+            "cannot tell whether this is a force",
+            "Fetch the ref's history into the project (git fetch, with --unshallow if it is shallow) and push \
+             from there, or push to a new branch.",
+        ),
+        _ => (
+            "force is not allowed",
+            "Add commits on top of the remote's, or push under a new name. The user can set force = true in \
+             that rule.",
+        ),
+    }
+}
+
+/// What the ids alone say.
+fn evident(Update { old, new, name }: &Update) -> Change {
+    match () {
+        () if new.is_zero() => Change::Delete,
+        () if old.is_zero() => Change::Create,
+        () if old == new => Change::FastForward,
+        () if name.starts_with("refs/tags/") => Change::Force,
+        () => Change::Unknown,
+    }
+}
+
+async fn changes(proxy: &Proxy, repository: &Repository, push: &Arc<Push>) -> Vec<Change> {
+    let updates = &push.commands.updates;
+    let evident = Vec::from_iter(updates.iter().map(evident));
+    let matters = |(update, &change): (&Update, &Change)| {
+        change == Change::Unknown
+            && !matches!(proxy.policy.decide_push(repository, &update.name, change), GitVerdict::Allow(_))
+    };
+    let Some(project) = proxy.git.project.clone().filter(|_| updates.iter().zip(&evident).any(matters))
+    else {
+        return evident;
+    };
+    let (push, mut changes) = (push.clone(), evident.clone());
+    let walked = spawn_blocking(move || {
+        let hash = push.commands.hash();
+        let mut store = Unopened { project, hash, store: None };
+        let commits =
+            Objects::new(push.pack()?, hash, &[ObjectKind::Commit], &mut store, Instant::now() + WALK_WAIT)?;
+        let mut history = History::new(commits, &push.commands.shallow);
+        for (update, change) in push.commands.updates.iter().zip(&mut changes) {
+            if *change == Change::Unknown {
+                *change = history.change(update.old, update.new);
+            }
+        }
+        io::Result::Ok(changes)
+    });
+    walked.await.ok().and_then(Result::ok).unwrap_or(evident)
+}
+
+/// Most pushes hold every commit that the walk needs, and then no program is run.
+struct Unopened {
+    project: Arc<dyn Project>,
+    hash: Hash,
+    store: Option<Option<Box<dyn Store>>>,
+}
+
+impl Store for Unopened {
+    fn read(&mut self, id: &Id, wanted: &[ObjectKind]) -> io::Result<Option<(ObjectKind, Vec<u8>)>> {
+        let store = self.store.get_or_insert_with(|| self.project.objects(self.hash).ok());
+        store.as_mut().map_or(Ok(None), |store| store.read(id, wanted))
+    }
+}
+
+/// What destroys comes first, so that no number of harmless refs can push it out of view.
+fn labels(refs: &[(&str, Change)]) -> Vec<String> {
+    let mut refs = refs.to_vec();
+    refs.sort_by_key(|(_, change)| is_harmless(*change));
+    let label = |(name, change): (&str, Change)| match change {
+        Change::Create | Change::FastForward => name.to_owned(),
+        Change::Force => format!("{name} (force)"),
+        Change::Unknown => format!("{name} (may be a force)"),
+        Change::Delete => format!("{name} (delete)"),
+    };
+    refs.into_iter().map(label).collect()
+}
+
+fn is_harmless(change: Change) -> bool {
+    matches!(change, Change::Create | Change::FastForward)
+}
+
+fn named(labels: &[String]) -> String {
+    match labels.split_at_checked(MAX_NAMED_REFS) {
+        Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
+        _ => labels.join(", "),
+    }
+}
+
+fn prompt(repository: &Repository, refs: &[(&str, Change)], options: &[String], asking: Asking) -> Prompt {
+    let (labels, mut details) = (labels(refs), asking.details);
+    let destroys = !refs.iter().all(|(_, change)| is_harmless(*change));
+    details.warnings.extend(destroys.then(|| "this push can remove commits from the remote".into()));
+    details.warnings.extend((!options.is_empty()).then(|| format!("push options: {}", named(options))));
+    let name = repository.to_string();
+    let is_plain = |name: &str| {
+        name.len() <= MAX_SAVED_NAME_BYTES
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "/._-+:~".contains(c))
+    };
+    let names = Vec::from_iter(refs.iter().map(|(name, _)| *name));
+    let can_save = !destroys && is_plain(&name) && names.iter().all(|name| is_plain(name));
+    Prompt {
+        kind: asking.kind,
+        summary: format!("git push to {name}: {}", named(&labels)),
+        subject: format!("push {name} {:?} {labels:?} {options:?}", details.user),
+        shared: false,
+        always: can_save.then(|| format!("[[git]]\nrepo = {name:?}\npush = {names:?}\n")),
+        details: Details { repository: Some(name), refs: labels, ..details },
+    }
+}

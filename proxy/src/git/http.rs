@@ -1,0 +1,144 @@
+//! git over HTTP: holds a push for the gate, and keeps the user's credential to the repositories that are theirs.
+
+use std::io;
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::header::{AUTHORIZATION, CONTENT_ENCODING, CONTENT_LENGTH, EXPECT, TRAILER, TRANSFER_ENCODING};
+use hyper::http::request::Parts;
+use policy::{GitAction, GitRequest, Origin, Permit, Repository};
+use tokio::sync::mpsc::Sender;
+use tokio::time::timeout;
+
+use super::gate::{self, Asking};
+use super::limits::PUSH_IDLE;
+use super::spool::Push;
+use super::{lfs, malformed};
+use crate::coding::{Coding, Decoder};
+use crate::connection::Connection;
+use crate::refusal::{Reason, Refusal};
+use crate::request::{judged, remove_headers};
+use crate::request_body::RequestBody;
+use crate::{Details, Kind, Prompt, Proxy, lock};
+
+/// Lets any request through that is not git's. Gives the `[[git]]` rule that allowed a push.
+pub async fn check(
+    connection: &Connection,
+    permit: &Permit,
+    head: &mut Parts,
+    body: &mut Option<RequestBody>,
+) -> Result<Option<Origin>, Refusal> {
+    let Connection { proxy, host, port, tls, .. } = connection;
+    let Some(request) = judged(head, body.is_some()).git(host, *port) else { return Ok(None) };
+    let has_credential = proxy.secrets.iter().any(|secret| {
+        secret.rule().permit(permit, *tls, head.method.as_str(), head.uri.path()).is_some()
+            && secret.is_wanted(head)
+    });
+    let unclear = |detail| Err(Refusal::new(Reason::Ambiguous, detail));
+    let (repository, action) = match request {
+        GitRequest::Clear(repository, action) => (repository, action),
+        GitRequest::DisguisedPush => {
+            return unclear("it could be a git push, and is not written as git writes one");
+        }
+        GitRequest::Unclear if has_credential => return unclear("it is not clear which repository it reads"),
+        GitRequest::Unclear => return Ok(None),
+    };
+    let details = Details { host: Some(host.to_string()), port: Some(*port), ..Details::default() };
+    let is_foreign = has_credential && !proxy.knows_repository(&repository);
+    let repository = &repository;
+    match action {
+        GitAction::Push => return Box::pin(push(proxy, repository, is_foreign, details, head, body)).await,
+        GitAction::LfsWrite => return Box::pin(lfs::write(proxy, repository, details, head)).await,
+        GitAction::LfsBatch => {
+            if Box::pin(lfs::batch(proxy, repository, details, head, body)).await? {
+                return Ok(None);
+            }
+        }
+        GitAction::Prepare if is_foreign => return log_in(proxy, repository, details).await.map(|()| None),
+        GitAction::Prepare | GitAction::Fetch | GitAction::Other => {}
+    }
+    if is_foreign { Err(foreign(repository, "")) } else { Ok(None) }
+}
+
+fn foreign(repository: &Repository, more: &str) -> Refusal {
+    let detail = format!(
+        "the user's credential is for the project's remotes and [[git]] repositories, {repository} is neither{more}"
+    );
+    Refusal::new(Reason::Git, detail)
+}
+
+/// git names no ref until the server has listed its own, and for that the server wants the credential.
+async fn log_in(proxy: &Proxy, repository: &Repository, details: Details) -> Result<(), Refusal> {
+    if lock(&proxy.git.approved).logins.contains(repository) {
+        return Ok(());
+    }
+    let prompt = Prompt {
+        kind: Kind::Http,
+        summary: format!("log in to {repository} to prepare a push; it is not a remote of this project"),
+        details: Details { repository: Some(repository.to_string()), ..details },
+        subject: format!("log in {repository}"),
+        shared: true,
+        always: None,
+    };
+    proxy.ask(prompt).await.map_err(|declined| foreign(repository, &format!(", and {declined}")))?;
+    lock(&proxy.git.approved).logins.insert(repository.clone());
+    Ok(())
+}
+
+async fn push(
+    proxy: &Proxy,
+    repository: &Repository,
+    is_foreign: bool,
+    details: Details,
+    head: &mut Parts,
+    body: &mut Option<RequestBody>,
+) -> Result<Option<Origin>, Refusal> {
+    let unreadable =
+        |_| Refusal::new(Reason::Protocol, "the push is compressed in a way that cannot be read");
+    let decoder = Coding::of(&head.headers).map_err(unreadable)?.map(Decoder::new);
+    let push = Push::receive(proxy, |sender| feed(body.as_mut(), decoder, sender)).await?;
+    // Before a large push, git sends an empty one to learn whether it must log in.
+    if push.commands.updates.is_empty() && is_foreign {
+        log_in(proxy, repository, details.clone()).await?;
+    }
+    let this = (repository.clone(), push.commands.updates.clone());
+    let is_anonymous = !head.headers.contains_key(AUTHORIZATION);
+    let earlier = lock(&proxy.git.approved).anonymous.take_if(|earlier| !is_anonymous && *earlier == this);
+    let asking = Asking { kind: Kind::Http, details, is_approved: earlier.is_some() };
+    let passed = gate::judge(proxy, repository, push, asking).await?;
+    if is_anonymous {
+        lock(&proxy.git.approved).anonymous = Some(this);
+    }
+    let framing = [CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING, TRAILER, EXPECT];
+    remove_headers(&mut head.headers, |name| framing.contains(name));
+    head.headers.insert(CONTENT_LENGTH, passed.replay.left().into());
+    if let Some(rest) = body.replace(RequestBody::replaying(passed.replay)) {
+        crate::upload::drain(rest);
+    }
+    Ok(passed.rule)
+}
+
+async fn feed(
+    body: Option<&mut RequestBody>,
+    mut decoder: Option<Decoder>,
+    to: Sender<Bytes>,
+) -> io::Result<()> {
+    let Some(body) = body else { return Ok(()) };
+    while let Some(frame) = timeout(PUSH_IDLE, body.frame()).await.map_err(|_| malformed("it stalled"))? {
+        let Ok(data) = frame.map_err(io::Error::other)?.into_data() else { continue };
+        // If the reader has stopped, it has the reason.
+        let Some(decoder) = &mut decoder else {
+            if to.send(data).await.is_err() {
+                break;
+            }
+            continue;
+        };
+        decoder.feed(data);
+        while let Some(plain) = decoder.step()? {
+            if to.send(plain).await.is_err() {
+                return Ok(());
+            }
+        }
+    }
+    Ok(())
+}

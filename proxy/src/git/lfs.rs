@@ -1,0 +1,77 @@
+//! Git LFS. Its files travel before the push that names them, so an upload is judged as a push of its own.
+
+use hyper::Method;
+use hyper::http::request::Parts;
+use policy::{GitVerdict, LfsBatch, Origin, Repository};
+
+use super::commands::is_ref_name;
+use super::limits::MAX_APPROVED_UPLOADS;
+use crate::coding::Coding;
+use crate::refusal::{Reason, Refusal};
+use crate::request_body::RequestBody;
+use crate::{Details, Kind, Prompt, Proxy, lock};
+
+/// The hex digits of a SHA-256.
+const ID_BYTES: usize = 64;
+
+/// Whether the batch is an upload, which is then allowed.
+pub async fn batch(
+    proxy: &Proxy,
+    repository: &Repository,
+    details: Details,
+    head: &Parts,
+    body: &mut Option<RequestBody>,
+) -> Result<bool, Refusal> {
+    let batch = match body {
+        Some(body) if matches!(Coding::of(&head.headers), Ok(None)) => {
+            LfsBatch::parse(&body.gather(proxy).await?)
+        }
+        _ => None,
+    };
+    let batch =
+        batch.ok_or_else(|| Refusal::new(Reason::Protocol, "it is not a batch as git-lfs writes one"))?;
+    if batch.downloads() {
+        let port = details.port.unwrap_or_default();
+        return match proxy.policy.decide_fetch(repository.host(), port, Some(repository)) {
+            GitVerdict::Deny(rule) => Err(Refusal::unfetchable(rule)),
+            _ => Ok(false),
+        };
+    }
+    let name = batch.ref_name().filter(|name| is_ref_name(name));
+    if proxy.policy.allows_upload(repository, name).is_none() {
+        let details = Details { refs: Vec::from_iter(name.map(Into::into)), ..details };
+        let what = name.map_or("upload files".into(), |name| format!("upload files for {name}"));
+        ask(proxy, repository, details, &what).await?;
+        let uploads = &mut lock(&proxy.git.approved).uploads;
+        let room = MAX_APPROVED_UPLOADS.saturating_sub(uploads.len());
+        let ids = batch.ids().filter(|id| id.len() == ID_BYTES).take(room);
+        uploads.extend(ids.map(|id| (repository.clone(), id.to_owned())));
+    }
+    Ok(true)
+}
+
+/// A file's content, or a lock.
+pub async fn write(
+    proxy: &Proxy,
+    repository: &Repository,
+    details: Details,
+    head: &Parts,
+) -> Result<Option<Origin>, Refusal> {
+    let rule = proxy.policy.allows_upload(repository, None);
+    let is_approved = |id: &str| lock(&proxy.git.approved).uploads.contains(&(repository.clone(), id.into()));
+    if rule.is_none() && !head.uri.path().split('/').any(is_approved) {
+        let what = if head.method == Method::PUT { "upload files" } else { "change locks or files" };
+        ask(proxy, repository, details, what).await?;
+    }
+    Ok(rule.cloned())
+}
+
+async fn ask(proxy: &Proxy, repository: &Repository, details: Details, what: &str) -> Result<(), Refusal> {
+    let summary = format!("git LFS push to {repository}: {what}");
+    let details = Details { repository: Some(repository.to_string()), ..details };
+    let prompt =
+        Prompt { kind: Kind::Http, subject: summary.clone(), summary, details, shared: false, always: None };
+    proxy.ask(prompt).await.map_err(|declined| {
+        Refusal::new(Reason::Git, format!("no [[git]] rule lets LFS {what} in {repository}, and {declined}"))
+    })
+}

@@ -1,0 +1,30 @@
+//! Every size and wait of the push gate. docs/limits.md lists them for users.
+
+use std::time::Duration;
+
+/// On disk, while it is judged. GitHub stops at 2 GB and GitLab at 5.
+pub const MAX_PUSH_BYTES: u64 = 8 << 30;
+/// What one pass over a pack may inflate or rebuild from deltas.
+pub const MAX_UNPACKED_BYTES: u64 = 128 << 30;
+/// More wait their turn.
+pub const MAX_PUSHES_AT_ONCE: usize = 8;
+/// For the next piece of a push. git is silent while it packs.
+pub const PUSH_IDLE: Duration = Duration::from_secs(10 * 60);
+/// All that precedes the pack: room for 100,000 refs.
+pub const MAX_COMMAND_BYTES: usize = 16 << 20;
+pub const MAX_REF_BYTES: usize = 1024;
+/// An object that is read into memory. A larger one is passed over, and still pushed.
+pub const MAX_OBJECT_BYTES: usize = 64 << 20;
+/// Objects of one pack whose places are remembered, and commits that are walked for one push.
+pub const MAX_OBJECTS: usize = 500_000;
+/// git makes chains of 50, and refuses to make any longer than this.
+pub const MAX_DELTA_DEPTH: usize = 4095;
+/// Ancestors of a ref's old commit at which a walk can stop early.
+pub const MAX_KNOWN_BEHIND: usize = 1000;
+/// For telling the forces of one push from its fast-forwards.
+pub const WALK_WAIT: Duration = Duration::from_secs(60);
+/// LFS files whose approved upload is remembered. Any more are asked about again.
+pub const MAX_APPROVED_UPLOADS: usize = 100_000;
+/// Refs that a prompt's summary or a log line names. The rest are counted.
+pub const MAX_NAMED_REFS: usize = 5;
+pub const PIECE_BYTES: usize = 64 << 10;

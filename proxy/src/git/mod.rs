@@ -1,0 +1,84 @@
+//! Git: the gate that a push passes on either transport, and which repositories get the user's credential.
+//!
+//! | Step | Module |
+//! |---|---|
+//! | take a push off the wire and hold it | `http`, `lfs`, `spool`, `commands`, `packet`, `pack` |
+//! | tell a force from a fast-forward | `ancestry`, `objects`, `delta`, `object` |
+//! | decide, or ask | `gate` |
+
+mod ancestry;
+mod commands;
+mod delta;
+mod gate;
+pub(crate) mod http;
+mod lfs;
+mod limits;
+mod object;
+mod objects;
+mod pack;
+mod packet;
+mod spool;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io;
+use std::sync::{Arc, Mutex};
+
+use policy::Repository;
+use tokio::sync::Semaphore;
+
+pub use limits::MAX_OBJECT_BYTES;
+pub use object::{Hash, Id, ObjectKind};
+pub(crate) use spool::Replay;
+
+/// What the gate needs of the project. All but `is_remote` may block.
+pub trait Project: Send + Sync {
+    fn is_remote(&self, repository: &Repository) -> bool;
+
+    /// An empty file with no name, which the jail cannot reach.
+    fn scratch_file(&self) -> io::Result<File>;
+
+    fn objects(&self, hash: Hash) -> io::Result<Box<dyn Store>>;
+}
+
+/// The project's objects. The jail can write them, so the caller checks each against its id.
+pub trait Store {
+    /// `None` if it is missing, not of a `wanted` kind, or larger than [`MAX_OBJECT_BYTES`].
+    fn read(&mut self, id: &Id, wanted: &[ObjectKind]) -> io::Result<Option<(ObjectKind, Vec<u8>)>>;
+}
+
+pub(crate) struct State {
+    project: Option<Arc<dyn Project>>,
+    turns: Arc<Semaphore>,
+    approved: Mutex<Approved>,
+}
+
+/// Approvals that last beyond one request, since a push over HTTP takes several.
+#[derive(Default)]
+struct Approved {
+    /// Where the credential may be used to prepare a push.
+    logins: HashSet<Repository>,
+    /// The last push that went with no credential. git sends it again if the server wants one.
+    anonymous: Option<(Repository, Vec<commands::Update>)>,
+    uploads: HashSet<(Repository, String)>,
+}
+
+impl State {
+    pub fn new(project: Option<Arc<dyn Project>>) -> Self {
+        Self { project, turns: Semaphore::new(limits::MAX_PUSHES_AT_ONCE).into(), approved: Mutex::default() }
+    }
+}
+
+impl crate::Proxy {
+    /// Whether the repository is one of the project's remotes, or has a `[[git]]` rule.
+    fn knows_repository(&self, repository: &Repository) -> bool {
+        self.policy.opens_repository(repository).is_some()
+            || self.git.project.as_ref().is_some_and(|project| project.is_remote(repository))
+    }
+}
+
+fn malformed(problem: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, problem.into())
+}

@@ -1,0 +1,149 @@
+//! What the push gate needs of the project: its remotes, room for a push, and its objects.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::PathBuf;
+use std::process::{Child, ChildStdin, ChildStdout, Stdio};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use policy::{Policy, Repository};
+use proxy::git::{Hash, Id, MAX_OBJECT_BYTES, ObjectKind, Project, Store};
+use tempfile::TempDir;
+
+use crate::helper::{Helpers, readable};
+use crate::places::Places;
+use crate::remotes::Remote;
+use crate::store;
+
+/// For all the objects of one push. The jail could put a FIFO in an object's place.
+const READ_WAIT: Duration = Duration::from_secs(60);
+/// An id, a type and a size.
+const MAX_HEAD_BYTES: u64 = 128;
+const MAX_SUBMODULES: usize = 256;
+/// The largest object that git may unpack, so that one of the jail's making cannot use up the memory.
+const GIT_ALLOC_LIMIT: &str = "256m";
+
+pub struct GitProject {
+    places: Arc<Places>,
+    policy: Arc<Policy>,
+    remotes: Vec<Remote>,
+}
+
+impl GitProject {
+    pub fn new(places: &Arc<Places>, policy: &Arc<Policy>, remotes: &[Remote]) -> Arc<Self> {
+        Arc::new(Self { places: places.clone(), policy: policy.clone(), remotes: remotes.to_vec() })
+    }
+
+    fn scratch_folder(&self) -> io::Result<PathBuf> {
+        let folder = self.places.state.join("pushes");
+        store::create_folders(&folder).map(|()| folder)
+    }
+}
+
+impl Project for GitProject {
+    fn is_remote(&self, repository: &Repository) -> bool {
+        self.remotes.iter().any(|remote| Repository::parse(&remote.url).as_ref() == Some(repository))
+    }
+
+    fn scratch_file(&self) -> io::Result<File> {
+        tempfile::tempfile_in(self.scratch_folder()?)
+    }
+
+    /// git gets a repository of our making that borrows the project's objects, and so sees none of the project's
+    /// config, hooks, replace refs or grafts.
+    fn objects(&self, hash: Hash) -> io::Result<Box<dyn Store>> {
+        let helpers = Helpers::new(&self.places, &self.policy);
+        let git = helpers.find("git").ok_or(io::ErrorKind::NotFound)?;
+        let own = self.places.project.git_folder().ok().flatten().ok_or(io::ErrorKind::NotFound)?;
+        let submodules =
+            fs::read_dir(own.join("modules")).into_iter().flatten().flatten().take(MAX_SUBMODULES);
+        let submodules = submodules.map(|entry| entry.path().join("objects"));
+        let submodules = submodules.filter(|path| std::env::join_paths([path]).is_ok());
+
+        let folder = tempfile::tempdir_in(self.scratch_folder()?)?;
+        fs::create_dir(folder.path().join("refs"))?;
+        fs::write(folder.path().join("HEAD"), "ref: refs/heads/none\n")?;
+        let format = hash.name();
+        let config = format!(
+            "[core]\nrepositoryFormatVersion = 1\nbare = true\nmultiPackIndex = false\ncommitGraph = false\n\
+             [extensions]\nobjectFormat = {format}\n"
+        );
+        fs::write(folder.path().join("config"), config)?;
+
+        let mut command = helpers.command(&git);
+        for (name, _) in
+            helpers.variables().iter().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"GIT_"))
+        {
+            command.env_remove(name);
+        }
+        let mut child = command
+            .args(["--no-replace-objects", "cat-file", "--batch"])
+            .env("GIT_DIR", folder.path())
+            .env("GIT_OBJECT_DIRECTORY", own.join("objects"))
+            .env("GIT_ALTERNATE_OBJECT_DIRECTORIES", std::env::join_paths(submodules).unwrap_or_default())
+            .envs([
+                ("GIT_CONFIG_NOSYSTEM", "1"),
+                ("GIT_CONFIG_GLOBAL", "/dev/null"),
+                ("GIT_ALLOC_LIMIT", GIT_ALLOC_LIMIT),
+            ])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()?;
+        let (questions, answers) =
+            child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+        let answers = BufReader::new(Timed(answers, Instant::now() + READ_WAIT));
+        Ok(Box::new(CatFile { child, questions, answers, _folder: folder }))
+    }
+}
+
+struct CatFile {
+    child: Child,
+    questions: ChildStdin,
+    answers: BufReader<Timed>,
+    _folder: TempDir,
+}
+
+impl Store for CatFile {
+    fn read(&mut self, id: &Id, wanted: &[ObjectKind]) -> io::Result<Option<(ObjectKind, Vec<u8>)>> {
+        self.questions.write_all(format!("{id}\n").as_bytes())?;
+        let mut head = String::new();
+        self.answers.by_ref().take(MAX_HEAD_BYTES).read_line(&mut head)?;
+        let (kind, size) = match Vec::from_iter(head.split_ascii_whitespace())[..] {
+            [_, "missing"] => return Ok(None),
+            [_, kind, size] => (kind, size.parse::<u64>().map_err(io::Error::other)?),
+            _ => return Err(io::ErrorKind::InvalidData.into()),
+        };
+        // A newline follows the content.
+        let mut content = self.answers.by_ref().take(size.saturating_add(1));
+        let Some(&kind) = wanted.iter().find(|it| it.name() == kind && size <= MAX_OBJECT_BYTES as u64)
+        else {
+            return io::copy(&mut content, &mut io::sink()).map(|_| None);
+        };
+        let mut data = Vec::new();
+        content.read_to_end(&mut data)?;
+        data.pop();
+        Ok(Some((kind, data)))
+    }
+}
+
+impl Drop for CatFile {
+    fn drop(&mut self) {
+        // It may have ended already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+struct Timed(ChildStdout, Instant);
+
+impl Read for Timed {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        if Instant::now() > self.1 {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+        readable(&self.0, self.1)?;
+        self.0.read(into)
+    }
+}
