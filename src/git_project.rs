@@ -7,7 +7,7 @@ use std::process::{Child, ChildStdin, ChildStdout, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use policy::{Policy, Repository};
+use policy::{Origin, Policy, Preset, Repository};
 use proxy::git::{Hash, Id, MAX_OBJECT_BYTES, ObjectKind, Project, Store};
 use tempfile::TempDir;
 
@@ -43,7 +43,15 @@ impl GitProject {
 
 impl Project for GitProject {
     fn is_remote(&self, repository: &Repository) -> bool {
-        self.remotes.iter().any(|remote| Repository::parse(&remote.url).as_ref() == Some(repository))
+        self.remotes.iter().any(|remote| remote.is(repository))
+    }
+
+    fn ssh_remote(&self, repository: &Repository, user: &str) -> Option<Origin> {
+        self.policy.preset(Preset::Remotes)?;
+        self.remotes
+            .iter()
+            .find(|remote| remote.is(repository) && remote.logs_in_as(user))
+            .map(Remote::origin)
     }
 
     fn scratch_file(&self) -> io::Result<File> {

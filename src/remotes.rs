@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use policy::{Access, Grant, Origin};
+use policy::{Access, Grant, Origin, Repository};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -54,8 +54,20 @@ impl Remote {
     /// Fetching, if the remote is HTTP or HTTPS.
     pub fn grant(&self) -> Option<Grant> {
         let url = Url::parse(&self.url).ok()?;
-        let origin = Origin::named(&format!("preset:remotes ({})", self.name));
-        defaults::grant(&url, Access::Fetch(url.path().into()), &origin)
+        defaults::grant(&url, Access::Fetch(url.path().into()), &self.origin())
+    }
+
+    pub fn origin(&self) -> Origin {
+        Origin::named(&format!("preset:remotes ({})", self.name))
+    }
+
+    pub fn is(&self, repository: &Repository) -> bool {
+        Repository::parse(&self.url).as_ref() == Some(repository)
+    }
+
+    /// Whether the remote is SSH, and names this user or leaves that to the ssh config.
+    pub fn logs_in_as(&self, user: &str) -> bool {
+        Url::parse(&self.url).is_ok_and(|url| url.scheme() == "ssh" && ["", user].contains(&url.username()))
     }
 }
 

@@ -33,9 +33,7 @@ pub enum GitAction {
 
 impl Request<'_> {
     pub fn git(&self, host: &Host, port: u16) -> Option<GitRequest> {
-        let is_plain = !self.upgrades && !self.reroutes && self.overrides().is_some_and(<[_]>::is_empty);
-        let gets = is_plain && matches!(self.method(), "GET" | "HEAD") && !self.has_body;
-        let clear = is_plain.then(|| self.clear_git(host, port, gets)).flatten();
+        let clear = self.clear_git(host, port).filter(|_| self.is_plain());
         if let Some(GitRequest::Clear(_, GitAction::Push)) = clear {
             return clear;
         }
@@ -53,17 +51,36 @@ impl Request<'_> {
             ])
             || query.contains("service=git-receive-pack");
         let is_lfs = has(&["/info/lfs/", "/gitlab-lfs/"]);
-        if !gets && (pushes || is_lfs && clear.is_none()) {
+        if !self.gets() && (pushes || is_lfs && clear.is_none()) {
             return Some(GitRequest::DisguisedPush);
         }
         let reads = pushes || is_lfs || has(&["upload-pack/", "upload-archive/"]);
         clear.or(reads.then_some(GitRequest::Unclear))
     }
 
-    fn clear_git(&self, host: &Host, port: u16, gets: bool) -> Option<GitRequest> {
+    /// What the request does, if it is for the LFS API whose path is `base`.
+    pub fn lfs_below(&self, base: &str) -> Option<GitAction> {
+        let path = path::normalise(self.path).filter(|_| self.is_plain())?;
+        let below =
+            |base: &str| str::from_utf8(path.strip_prefix(&path::decode(base)?[..])?).ok()?.strip_prefix('/');
+        let rest = below(base).or_else(|| below(&base.replace("/info/lfs", "/gitlab-lfs")))?;
+        // It would ask the server to echo a token.
+        (!["TRACE", "TRACK"].contains(&&*self.method().to_ascii_uppercase())).then(|| self.lfs_action(rest))
+    }
+
+    fn lfs_action(&self, rest: &str) -> GitAction {
+        match rest {
+            "objects/batch" if self.posts() => GitAction::LfsBatch,
+            _ if self.posts() && rest.rsplit('/').next() == Some("verify") => GitAction::Prepare,
+            _ if self.gets() => GitAction::Fetch,
+            _ => GitAction::LfsWrite,
+        }
+    }
+
+    fn clear_git(&self, host: &Host, port: u16) -> Option<GitRequest> {
         let path = path::normalise(self.path)?;
         let path = str::from_utf8(&path).ok()?;
-        let posts = self.method() == "POST" && self.query.is_empty();
+        let posts = self.posts();
         let (repository, action) = if let Some(repository) = path.strip_suffix("/git-receive-pack") {
             (repository, posts.then_some(GitAction::Push)?)
         } else if let Some(repository) = path.strip_suffix("/git-upload-pack") {
@@ -78,13 +95,7 @@ impl Request<'_> {
         } else if let Some((repository, rest)) =
             path.rsplit_once("/info/lfs/").or_else(|| path.rsplit_once("/gitlab-lfs/"))
         {
-            let action = match rest {
-                "objects/batch" if posts => GitAction::LfsBatch,
-                "locks/verify" | "verify" | "objects/verify" if posts => GitAction::Prepare,
-                _ if gets => GitAction::Fetch,
-                _ => GitAction::LfsWrite,
-            };
-            (repository, action)
+            (repository, self.lfs_action(rest))
         } else {
             let split = |part| path.rsplit_once(part).map(|(repository, _)| repository);
             ([".git/objects/", ".git/refs/", ".git/HEAD"].into_iter().find_map(split)?, GitAction::Other)

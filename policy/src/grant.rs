@@ -24,34 +24,30 @@ pub enum Access {
 
 impl Access {
     fn admits(&self, request: &Request) -> bool {
-        let plain =
-            !request.upgrades && !request.reroutes && request.overrides().is_some_and(<[_]>::is_empty);
-        let gets = matches!(request.method(), "GET" | "HEAD") && !request.has_body;
-        let posts = request.method() == "POST" && request.query.is_empty();
-        plain
-            && match self {
-                // A whole host has no edge to slip past, and npm's scoped names hold an encoded slash.
-                Self::Read(folder) if folder == "/" => gets,
-                // apt asks a flat repository for /./Packages.
-                Self::Read(folder) => gets && below(folder, &request.path.replace("/./", "/")).is_some(),
-                Self::Query(path) => posts && request.path == path,
-                Self::Fetch(repository) => {
-                    let repository = repository.trim_end_matches('/');
-                    let rest = below(repository.strip_suffix(".git").unwrap_or(repository), request.path);
-                    match rest.as_deref().map(|rest| rest.strip_prefix(b".git").unwrap_or(rest)) {
-                        Some(b"/info/refs") => gets && request.query == "service=git-upload-pack",
-                        Some(b"/git-upload-pack") => posts && request.reads("POST"),
-                        Some(b"/info/lfs/objects/batch") => posts,
-                        Some(rest) => {
-                            let object = ["/info/lfs/objects/", "/gitlab-lfs/objects/"]
-                                .iter()
-                                .find_map(|folder| rest.strip_prefix(folder.as_bytes()));
-                            gets && object.is_some_and(|id| id.iter().all(u8::is_ascii_hexdigit))
-                        }
-                        None => false,
+        let (gets, posts) = (request.gets(), request.posts());
+        match self {
+            // A whole host has no edge to slip past, and npm's scoped names hold an encoded slash.
+            Self::Read(folder) if folder == "/" => gets,
+            // apt asks a flat repository for /./Packages.
+            Self::Read(folder) => gets && below(folder, &request.path.replace("/./", "/")).is_some(),
+            Self::Query(path) => posts && request.path == path,
+            Self::Fetch(repository) => {
+                let repository = repository.trim_end_matches('/');
+                let rest = below(repository.strip_suffix(".git").unwrap_or(repository), request.path);
+                match rest.as_deref().map(|rest| rest.strip_prefix(b".git").unwrap_or(rest)) {
+                    Some(b"/info/refs") => gets && request.query == "service=git-upload-pack",
+                    Some(b"/git-upload-pack") => posts && request.reads("POST"),
+                    Some(b"/info/lfs/objects/batch") => posts,
+                    Some(rest) => {
+                        let object = ["/info/lfs/objects/", "/gitlab-lfs/objects/"]
+                            .iter()
+                            .find_map(|folder| rest.strip_prefix(folder.as_bytes()));
+                        gets && object.is_some_and(|id| id.iter().all(u8::is_ascii_hexdigit))
                     }
+                    None => false,
                 }
             }
+        }
     }
 }
 

@@ -89,6 +89,19 @@ impl<'a> Request<'a> {
         (self.overrides.len() <= MAX_OVERRIDES).then_some(&self.overrides)
     }
 
+    /// Whether every server would take its method and path as they are written.
+    pub(crate) fn is_plain(&self) -> bool {
+        !self.upgrades && !self.reroutes && self.overrides.is_empty()
+    }
+
+    pub(crate) fn gets(&self) -> bool {
+        self.is_plain() && matches!(self.method, "GET" | "HEAD") && !self.has_body
+    }
+
+    pub(crate) fn posts(&self) -> bool {
+        self.is_plain() && self.method == "POST" && self.query.is_empty()
+    }
+
     /// `None` if two servers could route the request differently.
     pub(crate) fn route(&self) -> Option<path::Route> {
         path::Route::of(self.path).filter(|_| !self.reroutes)

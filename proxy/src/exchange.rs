@@ -60,13 +60,11 @@ async fn forward<'a>(
     request::check_framing(&head)?;
     foreign::check(proxy, host, *port, &head)?;
     record.allowed_by = Some(permit.rule().clone());
-    if let Some(rule) = crate::git::http::check(connection, &permit, &mut head, body).await? {
-        record.allowed_by = Some(rule);
-    }
     let bound = proxy.binds(host, *port);
     let inspected = bound || proxy.policy.inspects(host, *port);
     let offer = upgrade::offer(&mut head, inspected)?;
     record.secret = aws::sign_again(connection, &permit, &mut head, body).await?.map(Cow::Borrowed);
+    crate::git::http::check(connection, &permit, &mut head, body, record).await?;
 
     let link = upstream.link(&permit).await?;
 

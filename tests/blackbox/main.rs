@@ -18,6 +18,7 @@ mod foreign_keys;
 mod gemini;
 mod git;
 mod git_http;
+mod git_ssh;
 mod homes;
 mod http;
 mod localhost;

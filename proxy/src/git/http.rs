@@ -13,23 +13,47 @@ use tokio::time::timeout;
 use super::gate::{self, Asking};
 use super::limits::PUSH_IDLE;
 use super::spool::Push;
-use super::{lfs, malformed};
+use super::{lfs, lfs_login, malformed};
 use crate::coding::{Coding, Decoder};
 use crate::connection::Connection;
+use crate::log::Record;
 use crate::refusal::{Reason, Refusal};
 use crate::request::{judged, remove_headers};
 use crate::request_body::RequestBody;
 use crate::{Details, Kind, Prompt, Proxy, lock};
 
-/// Lets any request through that is not git's. Gives the `[[git]]` rule that allowed a push.
+/// Lets any request through that is not git's.
 pub async fn check(
     connection: &Connection,
     permit: &Permit,
     head: &mut Parts,
     body: &mut Option<RequestBody>,
+    record: &mut Record<'_>,
+) -> Result<(), Refusal> {
+    let login = lfs_login::presented(connection, head, body.is_some());
+    let request = match &login {
+        Some((login, action)) => Some(GitRequest::Clear(login.repository.clone(), *action)),
+        None => judged(head, body.is_some()).git(&connection.host, connection.port),
+    };
+    let Some(request) = request else { return Ok(()) };
+    if let Some(rule) = Box::pin(judge(connection, permit, request, head, body)).await? {
+        record.allowed_by = Some(rule);
+    }
+    if let Some((login, _)) = login {
+        login.substitute(head)?;
+        record.secret = Some(lfs_login::NAME.into());
+    }
+    Ok(())
+}
+
+/// Gives the `[[git]]` rule that allowed a push.
+async fn judge(
+    Connection { proxy, host, port, tls, .. }: &Connection,
+    permit: &Permit,
+    request: GitRequest,
+    head: &mut Parts,
+    body: &mut Option<RequestBody>,
 ) -> Result<Option<Origin>, Refusal> {
-    let Connection { proxy, host, port, tls, .. } = connection;
-    let Some(request) = judged(head, body.is_some()).git(host, *port) else { return Ok(None) };
     let has_credential = proxy.secrets.iter().any(|secret| {
         secret.rule().permit(permit, *tls, head.method.as_str(), head.uri.path()).is_some()
             && secret.is_wanted(head)
@@ -47,10 +71,10 @@ pub async fn check(
     let is_foreign = has_credential && !proxy.knows_repository(&repository);
     let repository = &repository;
     match action {
-        GitAction::Push => return Box::pin(push(proxy, repository, is_foreign, details, head, body)).await,
-        GitAction::LfsWrite => return Box::pin(lfs::write(proxy, repository, details, head)).await,
+        GitAction::Push => return push(proxy, repository, is_foreign, details, head, body).await,
+        GitAction::LfsWrite => return lfs::write(proxy, repository, details, head).await,
         GitAction::LfsBatch => {
-            if Box::pin(lfs::batch(proxy, repository, details, head, body)).await? {
+            if lfs::batch(proxy, repository, details, head, body).await? {
                 return Ok(None);
             }
         }

@@ -25,6 +25,10 @@ pub const MAX_KNOWN_BEHIND: usize = 1000;
 pub const WALK_WAIT: Duration = Duration::from_secs(60);
 /// LFS files whose approved upload is remembered. Any more are asked about again.
 pub const MAX_APPROVED_UPLOADS: usize = 100_000;
+/// The reply of git-lfs-authenticate, which is a URL and a token.
+pub const MAX_LFS_LOGIN_BYTES: u64 = 64 << 10;
+/// One for each repository and direction.
+pub const MAX_LFS_LOGINS: usize = 512;
 /// Refs that a prompt's summary or a log line names. The rest are counted.
 pub const MAX_NAMED_REFS: usize = 5;
 pub const PIECE_BYTES: usize = 64 << 10;

@@ -2,7 +2,8 @@
 //!
 //! | Step | Module |
 //! |---|---|
-//! | take a push off the wire and hold it | `http`, `lfs`, `spool`, `commands`, `packet`, `pack` |
+//! | tell what a request or command is for | `http`, `lfs`, `ssh`, `ssh_command`, `lfs_login` |
+//! | read a push, and hold it | `spool`, `commands`, `packet`, `pack` |
 //! | tell a force from a fast-forward | `ancestry`, `objects`, `delta`, `object` |
 //! | decide, or ask | `gate` |
 
@@ -12,30 +13,36 @@ mod delta;
 mod gate;
 pub(crate) mod http;
 mod lfs;
+mod lfs_login;
 mod limits;
 mod object;
 mod objects;
 mod pack;
 mod packet;
 mod spool;
+pub(crate) mod ssh;
+mod ssh_command;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use policy::Repository;
+use policy::{Origin, Repository};
 use tokio::sync::Semaphore;
 
 pub use limits::MAX_OBJECT_BYTES;
 pub use object::{Hash, Id, ObjectKind};
 pub(crate) use spool::Replay;
 
-/// What the gate needs of the project. All but `is_remote` may block.
+/// What the gate needs of the project. Only its files may block.
 pub trait Project: Send + Sync {
     fn is_remote(&self, repository: &Repository) -> bool;
+
+    /// The remote that lets the repository be fetched over SSH as `user`.
+    fn ssh_remote(&self, repository: &Repository, user: &str) -> Option<Origin>;
 
     /// An empty file with no name, which the jail cannot reach.
     fn scratch_file(&self) -> io::Result<File>;
@@ -63,6 +70,7 @@ struct Approved {
     /// The last push that went with no credential. git sends it again if the server wants one.
     anonymous: Option<(Repository, Vec<commands::Update>)>,
     uploads: HashSet<(Repository, String)>,
+    lfs_logins: HashMap<String, Arc<lfs_login::Login>>,
 }
 
 impl State {

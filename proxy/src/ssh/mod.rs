@@ -10,15 +10,16 @@ mod session;
 use std::io;
 
 pub use outside::{Command, Doing, Launch, NewKey, Outside, Process, Pty, Route, Typed};
+pub(crate) use remote::Remote;
 use ring::rand::{SecureRandom, SystemRandom};
 use russh::keys::PrivateKey;
 use russh::keys::ssh_key::private::Ed25519Keypair;
 pub(crate) use server::serve;
-use session::{Client, Purpose, Session};
+pub(crate) use session::{Client, Purpose, Session};
 pub use session::{denied, fix};
 use tokio::sync::Semaphore;
 
-use crate::Refusal;
+use crate::{Refusal, git};
 
 /// What the jail's ssh is set to use when it is given no user, so that the user's own setting can apply.
 pub const NO_USER: &str = "egressjail-default";
@@ -52,5 +53,8 @@ impl Ssh {
 
 /// Serves one command to its exit status. A refusal that it returns is logged and shown to the client.
 async fn carry_out(session: &Session, client: Client) -> Result<u32, Refusal> {
+    if let Some(command) = git::ssh::recognise(session)? {
+        return git::ssh::serve(session, command, client).await;
+    }
     session.start(&session.command, Purpose::default()).await?.relay(client).await
 }

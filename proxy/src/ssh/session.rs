@@ -83,6 +83,10 @@ impl Request {
         FAILED
     }
 
+    pub fn has_pty(&self) -> bool {
+        self.pty.is_some()
+    }
+
     /// Writes to the client's stderr, if the client is still there.
     pub async fn say(&self, bytes: &[u8]) {
         let _ = self.channel.extended_data_bytes(STDERR, bytes.to_vec()).await;
@@ -262,6 +266,7 @@ pub fn fix(refusal: &Refusal, host: &Host, port: u16) -> Option<String> {
         (Reason::Ask, None) => format!(
             "approve the prompt, or add an [[ssh]] rule with host = \"{place}\" and action = \"allow\" to the policy"
         ),
+        (Reason::Git, _) => refusal.fix(host, port)?,
         (Reason::Address, _) => {
             format!("name it in ~/.ssh/config, or in an [[ssh]] rule with host = \"{place}\"")
         }

@@ -1,0 +1,176 @@
+//! git over SSH: which commands need no prompt, and the way of a push through the gate.
+
+use bytes::Bytes;
+use policy::{GitVerdict, Origin, Repository, SSH_PORT};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, copy_buf};
+use tokio::sync::mpsc::Sender;
+use tokio::time::timeout;
+
+use super::gate::{self, Asking};
+use super::limits::{MAX_LFS_LOGIN_BYTES, PIECE_BYTES, PUSH_IDLE};
+use super::spool::Push;
+use super::ssh_command::{GitCommand, Service, mentions};
+use super::{lfs_login, malformed, packet};
+use crate::Kind;
+use crate::refusal::{Reason, Refusal};
+use crate::ssh::{Client, Command, Purpose, Remote, Session};
+
+/// A shell's status for a program that it lacks.
+const NOT_FOUND: u32 = 127;
+const REJECTED: u32 = 1;
+
+/// `None` for a command that is not git's. One that only may be is refused, since it could not be judged.
+pub fn recognise(session: &Session) -> Result<Option<GitCommand>, Refusal> {
+    let text = session.command.text();
+    // A terminal would edit the bytes after they were judged.
+    if let Some(command) = GitCommand::parse(text).filter(|_| !session.request.has_pty()) {
+        return Ok(Some(command));
+    }
+    if mentions(text, &["receive-pack", "lfs-authenticate", "lfs-transfer"]) {
+        let detail = "it could be a git push, and is not a command as git sends one";
+        return Err(Refusal::new(Reason::Ambiguous, detail));
+    }
+    if mentions(text, &["upload-pack", "upload-archive"]) {
+        check_fetch(session, None)?;
+    }
+    Ok(None)
+}
+
+pub async fn serve(session: &Session, git: GitCommand, mut client: Client) -> Result<u32, Refusal> {
+    let (proxy, command) = (session.proxy(), Command::Exec(git.rebuilt()));
+    let verb = match git.service {
+        // git-lfs then turns to git-lfs-authenticate and HTTPS, where uploads can be told from downloads.
+        Service::LfsTransfer => return Ok(NOT_FOUND),
+        Service::Fetch | Service::Archive | Service::LfsLogin { uploads: false } => {
+            check_fetch(session, Some(&git.path))?;
+            "fetch"
+        }
+        Service::Push | Service::LfsLogin { uploads: true } => "prepare a push to",
+    };
+    let Some((repository, opened_by)) = identify(session, &git.path) else {
+        if matches!(git.service, Service::Fetch | Service::Archive) {
+            return session.start(&command, Purpose::default()).await?.relay(client).await;
+        }
+        return Err(Refusal::new(
+            Reason::Ambiguous,
+            "the repository's path has `..` or the like; write it plainly",
+        ));
+    };
+    let purpose = match git.folder.is_empty() {
+        true => Purpose {
+            allowed_by: opened_by,
+            summary: Some(format!("{verb} {repository} over SSH as {}", session.target())),
+            repository: Some(repository.to_string()),
+            always: None,
+        },
+        false => Purpose::default(),
+    };
+    let remote = session.start(&command, purpose).await?;
+    match git.service {
+        Service::Push => push(session, &command, &repository, remote, client).await,
+        Service::LfsLogin { uploads } => {
+            let (Remote { stdin, stdout, exit }, mut reply) = (remote, Vec::new());
+            drop(stdin);
+            let read = stdout.take(MAX_LFS_LOGIN_BYTES).read_to_end(&mut reply).await;
+            read.map_err(|error| Refusal::upstream("cannot read git-lfs-authenticate's reply", &error))?;
+            let status = exit.wait().await?;
+            if status == 0 {
+                let reply = lfs_login::hold(proxy, &repository, uploads, &reply)?;
+                // The client may have left.
+                let _ = client.stdout.write_all(reply.as_bytes()).await;
+            }
+            Ok(status)
+        }
+        _ => remote.relay(client).await,
+    }
+}
+
+/// The repository under the server's real name, and under the one that the user's ssh config resolves.
+fn names(session: &Session, path: &str) -> [Option<Repository>; 2] {
+    let target = session.target();
+    let typed_port = target.given_port.unwrap_or(SSH_PORT);
+    [Repository::new(&target.host, target.port, path), Repository::new(&target.alias, typed_port, path)]
+}
+
+/// The name that the rules know, and the rule or remote that opens the repository.
+fn identify(session: &Session, path: &str) -> Option<(Repository, Option<Origin>)> {
+    let (proxy, names) = (session.proxy(), names(session, path));
+    let names = || names.iter().flatten();
+    if let Some((name, rule)) = names().find_map(|name| Some((name, proxy.policy.opens_repository(name)?))) {
+        return Some((name.clone(), Some(rule.clone())));
+    }
+    let remote =
+        names().find_map(|name| proxy.git.project.as_ref()?.ssh_remote(name, &session.target().user));
+    Some((names().next()?.clone(), remote))
+}
+
+fn check_fetch(session: &Session, path: Option<&str>) -> Result<(), Refusal> {
+    let (target, names) = (session.target(), path.map(|path| names(session, path)).unwrap_or_default());
+    let places = [(&target.host, target.port), (&target.alias, target.given_port.unwrap_or(SSH_PORT))];
+    for ((host, port), name) in places.into_iter().zip(names) {
+        if let GitVerdict::Deny(rule) = session.proxy().policy.decide_fetch(host, port, name.as_ref()) {
+            return Err(Refusal::unfetchable(rule));
+        }
+    }
+    Ok(())
+}
+
+/// The server's words flow to the client throughout. The client's reach the server only once they are allowed.
+async fn push(
+    session: &Session,
+    command: &Command,
+    repository: &Repository,
+    Remote { mut stdin, stdout, exit }: Remote,
+    Client { stdin: sent, stdout: mut to_client }: Client,
+) -> Result<u32, Refusal> {
+    let (proxy, mut sent) = (session.proxy(), BufReader::with_capacity(PIECE_BYTES, sent));
+    let mut said = BufReader::new(stdout);
+    let judged = async {
+        // git leaves without a word if a hook of its own fails.
+        if !sent.fill_buf().await.is_ok_and(|start| !start.is_empty()) {
+            return Ok(None);
+        }
+        let push = Push::receive(proxy, |sender| feed(&mut sent, sender)).await?;
+        let asking = Asking { kind: Kind::Ssh, details: session.details(command), is_approved: false };
+        gate::judge(proxy, repository, push, asking).await.map(Some)
+    };
+    let judged = tokio::select! {
+        judged = judged => judged,
+        _ = copy_buf(&mut said, &mut to_client) => Ok(None),
+    };
+    // A write fails only if the other end has left, and the exit status then says so.
+    let passed = match judged {
+        Ok(passed) => passed,
+        Err(mut refusal) => {
+            let report = refusal.report.take().ok_or_else(|| refusal.clone())?;
+            session.record(command).refusal = Some(refusal);
+            let _ = stdin.write_all(packet::FLUSH.as_bytes()).await;
+            let _ = to_client.write_all(report.as_bytes()).await;
+            return Ok(REJECTED);
+        }
+    };
+    let forward = async move {
+        let Some(passed) = passed else { return };
+        session.record(command).allowed_by = passed.rule;
+        for piece in passed.replay {
+            if stdin.write_all(&piece).await.is_err() {
+                break;
+            }
+        }
+    };
+    match tokio::join!(forward, copy_buf(&mut said, &mut to_client)).1 {
+        Ok(_) => exit.wait().await,
+        Err(_) => Ok(REJECTED),
+    }
+}
+
+async fn feed(client: &mut (impl AsyncBufRead + Unpin), to: Sender<Bytes>) -> std::io::Result<()> {
+    loop {
+        let piece = timeout(PUSH_IDLE, client.fill_buf()).await.map_err(|_| malformed("it stalled"))??;
+        let piece = Bytes::copy_from_slice(piece);
+        client.consume(piece.len());
+        if piece.is_empty() || to.send(piece).await.is_err() {
+            return Ok(());
+        }
+    }
+}
