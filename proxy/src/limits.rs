@@ -81,10 +81,6 @@ pub const MAX_COOKIES: usize = 4096;
 pub const MAX_SECRET_BYTES: usize = 16 << 10;
 /// A token that has been replaced this often is long expired, and is no longer scrubbed.
 pub const MAX_VALUES_OF_A_SECRET: usize = 64;
-/// One step of decompression, whatever the ratio. It fits one stored block of deflate.
-pub const INFLATE_STEP_BYTES: usize = 32 << 10;
-/// Four times what RFC 9659 lets an HTTP server use.
-pub const MAX_ZSTD_WINDOW_BITS: u32 = 25;
 /// A body or message that a check must see whole, before or after decompression. Model APIs stop at 20 to 50 MB.
 pub const MAX_GATHERED_BYTES: usize = 64 << 20;
 pub const MAX_GATHERED_AT_ONCE: usize = 16;

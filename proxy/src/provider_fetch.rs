@@ -28,7 +28,7 @@ impl Check {
 
     pub async fn body(&self, headers: &HeaderMap, body: &mut RequestBody) -> Result<(), Refusal> {
         let sent = body.gather(&self.proxy).await?;
-        let plain = match Coding::of(headers) {
+        let plain = match crate::coding::declared(headers) {
             _ if sent.is_empty() => return Ok(()),
             Ok(None) => Some(sent),
             Ok(Some(coding)) => decode(coding, sent).ok(),

@@ -13,7 +13,7 @@ use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, TRANSFER_ENCODING};
 use hyper::{Response, StatusCode, Version};
 use tokio::time::{Sleep, sleep};
 
-use crate::coding::{Coding, Decoder, Unreadable, Wrapper};
+use crate::coding::{Decoder, Unreadable, Wrapper};
 use crate::grpc::Messages;
 use crate::limits::CUT_PAUSE;
 use crate::refusal::{Reason, Refusal};
@@ -67,7 +67,7 @@ pub fn scrubbed(
     }
     // A part of a compressed body cannot be opened.
     let is_part = head.status == StatusCode::PARTIAL_CONTENT;
-    match (Coding::of(&head.headers), exposure) {
+    match (crate::coding::declared(&head.headers), exposure) {
         _ if body.ended => {}
         (Ok(Some(coding)), Exposure::Bound | Exposure::Sent) if !is_part => {
             remove_headers(&mut head.headers, |name| name == CONTENT_LENGTH);

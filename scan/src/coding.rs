@@ -1,0 +1,215 @@
+//! Opens a compressed stream, in steps of bounded size, and closes it again.
+
+use std::io;
+
+use brotli_decompressor::{BrotliDecompressStream, BrotliResult, BrotliState, StandardAlloc};
+use bytes::{Buf, Bytes};
+use flate2::{Crc, Decompress, FlushDecompress, Status};
+
+use zstd::stream::raw::{self as zstd_raw, DParameter, Operation};
+
+/// One step of decompression, whatever the ratio.
+pub const INFLATE_STEP_BYTES: usize = 32 << 10;
+/// Four times what RFC 9659 lets an HTTP server use.
+const MAX_ZSTD_WINDOW_BITS: u32 = 25;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Coding {
+    Gzip,
+    Deflate,
+    Brotli,
+    Zstd,
+}
+
+impl Coding {
+    pub fn named(token: &[u8]) -> Option<Self> {
+        match &token.to_ascii_lowercase()[..] {
+            b"gzip" | b"x-gzip" => Some(Self::Gzip),
+            b"deflate" => Some(Self::Deflate),
+            b"br" => Some(Self::Brotli),
+            b"zstd" => Some(Self::Zstd),
+            _ => None,
+        }
+    }
+}
+
+pub struct Decoder {
+    coding: Coding,
+    /// The member being read. A stream can have several, one after another.
+    member: Option<Member>,
+    input: Bytes,
+}
+
+pub(crate) enum Member {
+    Flate(Decompress),
+    Brotli(Box<BrotliState<StandardAlloc, StandardAlloc, StandardAlloc>>),
+    Zstd(zstd_raw::Decoder<'static>),
+}
+
+pub(crate) struct Progress {
+    pub read: usize,
+    pub written: usize,
+    pub ended: bool,
+}
+
+impl Decoder {
+    pub fn new(coding: Coding) -> Self {
+        Self { coding, member: None, input: Bytes::new() }
+    }
+
+    /// Call it only after `step` has returned `None`.
+    pub fn feed(&mut self, input: Bytes) {
+        self.input = input;
+    }
+
+    /// Some more plain text, or `None` if that needs more input.
+    pub fn step(&mut self) -> io::Result<Option<Bytes>> {
+        let mut plain = vec![0; INFLATE_STEP_BYTES];
+        loop {
+            let member = match (&mut self.member, self.input.first()) {
+                (Some(member), _) => member,
+                (none, Some(&first)) => none.insert(Member::new(self.coding, first)?),
+                (None, None) => return Ok(None),
+            };
+            let Progress { read, written, ended } = member.run(&self.input, &mut plain)?;
+            self.input.advance(read);
+            if ended {
+                self.member = None;
+            }
+            if written > 0 {
+                plain.truncate(written);
+                return Ok(Some(plain.into()));
+            }
+            if read == 0 && !ended {
+                return Ok(None);
+            }
+        }
+    }
+
+    /// Fails if the stream stopped short.
+    pub fn finish(&self) -> io::Result<()> {
+        self.member.as_ref().map_or(Ok(()), |_| Err(io::ErrorKind::UnexpectedEof.into()))
+    }
+}
+
+impl Member {
+    pub fn new(coding: Coding, first_byte: u8) -> io::Result<Self> {
+        let heap = StandardAlloc::default;
+        Ok(match coding {
+            Coding::Gzip => Self::Flate(Decompress::new_gzip(15)),
+            // Some servers leave out the zlib header, whose low four bits are 8.
+            Coding::Deflate => Self::Flate(Decompress::new(first_byte & 0xf == 8)),
+            // Strict: with no extension for windows over 16 MiB.
+            Coding::Brotli => Self::Brotli(Box::new(BrotliState::new_strict(heap(), heap(), heap()))),
+            Coding::Zstd => {
+                let mut decoder = zstd_raw::Decoder::new()?;
+                decoder.set_parameter(DParameter::WindowLogMax(MAX_ZSTD_WINDOW_BITS))?;
+                Self::Zstd(decoder)
+            }
+        })
+    }
+
+    pub fn run(&mut self, input: &[u8], out: &mut [u8]) -> io::Result<Progress> {
+        match self {
+            Self::Flate(flate) => {
+                let before = (flate.total_in(), flate.total_out());
+                let ended = flate.decompress(input, out, FlushDecompress::None)? == Status::StreamEnd;
+                let (read, written) = (flate.total_in() - before.0, flate.total_out() - before.1);
+                Ok(Progress { read: read as usize, written: written as usize, ended })
+            }
+            Self::Brotli(state) => {
+                let (mut read, mut written) = (0, 0);
+                let (left, room) = (&mut input.len(), &mut out.len());
+                match BrotliDecompressStream(left, &mut read, input, room, &mut written, out, &mut 0, state) {
+                    BrotliResult::ResultFailure => {
+                        Err(io::Error::new(io::ErrorKind::InvalidData, "not brotli"))
+                    }
+                    result => {
+                        Ok(Progress { read, written, ended: matches!(result, BrotliResult::ResultSuccess) })
+                    }
+                }
+            }
+            Self::Zstd(decoder) => {
+                let status = decoder.run_on_buffers(input, out)?;
+                Ok(Progress {
+                    read: status.bytes_read,
+                    written: status.bytes_written,
+                    ended: status.remaining == 0,
+                })
+            }
+        }
+    }
+}
+
+/// Writes a coding's stored blocks, without compressing: the client is on this machine, and no byte waits in a
+/// window.
+pub struct Wrapper {
+    coding: Coding,
+    started: bool,
+    crc: Crc,
+    adler: (u32, u32),
+}
+
+impl Wrapper {
+    pub fn new(coding: Coding) -> Self {
+        Self { coding, started: false, crc: Crc::new(), adler: (1, 0) }
+    }
+
+    pub fn wrap(&mut self, plain: &[u8], is_last: bool) -> Bytes {
+        let mut out = Vec::with_capacity(plain.len() + 64);
+        if !std::mem::replace(&mut self.started, true) {
+            out.extend_from_slice(match self.coding {
+                // No name, no time and an unknown system.
+                Coding::Gzip => &[0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff],
+                Coding::Deflate => &[0x78, 1],
+                // A 64 KiB window, then an empty metadata block to reach a byte's edge.
+                Coding::Brotli => &[0x0c],
+                // No checksum, and a 128 KiB window.
+                Coding::Zstd => &[0x28, 0xb5, 0x2f, 0xfd, 0, 0x38],
+            });
+        }
+        for block in plain.chunks(u16::MAX.into()) {
+            self.block(&mut out, block);
+        }
+        if is_last {
+            self.end(&mut out);
+        }
+        out.into()
+    }
+
+    /// RFC 1951 section 3.2.4, RFC 7932 section 9.2 and RFC 8878 section 3.1.1.2.
+    fn block(&mut self, out: &mut Vec<u8>, block: &[u8]) {
+        let length = block.len() as u32;
+        match self.coding {
+            Coding::Gzip | Coding::Deflate => {
+                out.extend([&[0][..], &(length | !length << 16).to_le_bytes()].concat())
+            }
+            Coding::Brotli => out.extend(&((length - 1) << 3 | 1 << 19).to_le_bytes()[..3]),
+            Coding::Zstd => out.extend(&(length << 3).to_le_bytes()[..3]),
+        }
+        out.extend(block);
+        match self.coding {
+            Coding::Gzip => self.crc.update(block),
+            Coding::Deflate => self.adler = block.iter().fold(self.adler, adler32),
+            Coding::Brotli | Coding::Zstd => {}
+        }
+    }
+
+    fn end(&self, out: &mut Vec<u8>) {
+        let last_block = &[1, 0, 0, 0xff, 0xff][..];
+        out.extend(match self.coding {
+            Coding::Gzip => {
+                [last_block, &self.crc.sum().to_le_bytes(), &self.crc.amount().to_le_bytes()].concat()
+            }
+            Coding::Deflate => [last_block, &(self.adler.1 << 16 | self.adler.0).to_be_bytes()].concat(),
+            Coding::Brotli => vec![3],
+            Coding::Zstd => vec![1, 0, 0],
+        });
+    }
+}
+
+fn adler32((low, high): (u32, u32), byte: &u8) -> (u32, u32) {
+    const MODULUS: u32 = 65521;
+    let low = (low + u32::from(*byte)) % MODULUS;
+    (low, (high + low) % MODULUS)
+}

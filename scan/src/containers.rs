@@ -1,0 +1,222 @@
+//! Opens compressed data wherever it starts in a stream: a whole body, a part of a form, a member of a tar or zip.
+
+use std::sync::{Arc, LazyLock};
+
+use aho_corasick::AhoCorasick;
+
+use crate::coding::{Coding, INFLATE_STEP_BYTES, Member};
+use crate::stream::Stream;
+use crate::{Scanner, Stop};
+
+/// Archives within archives. A container image holds wheels that hold a zip: four.
+const MAX_NESTING: usize = 8;
+/// What any stream may expand to, and how much more for each byte that is sent.
+const FREE_BYTES: u64 = 128 << 20;
+const MAX_RATIO: u64 = 100;
+/// What setting up a decoder costs, in bytes' worth of time.
+const OPENING_COST: usize = 4 << 10;
+/// Decoders at work on one stream. Only guesses overlap.
+const MAX_OPEN: usize = 4;
+/// Enough of a header to tell what follows.
+pub const HEADER_BYTES: usize = 30;
+
+const GZIP: &[u8] = b"\x1f\x8b\x08";
+const ZSTD: &[u8] = b"\x28\xb5\x2f\xfd";
+const ZIP: &[u8] = b"PK\x03\x04";
+/// What precedes the content of a form's part.
+const PART: &[u8] = b"\r\n\r\n";
+const UNREADABLE: [(&[u8], &str); 4] =
+    [(b"\xfd7zXZ\0", "xz"), (b"1AY&SY", "bzip2"), (b"7z\xbc\xaf\x27\x1c", "7z"), (b"Rar!\x1a\x07", "rar")];
+
+static MAGIC: LazyLock<Option<AhoCorasick>> = LazyLock::new(|| {
+    AhoCorasick::new([GZIP, ZSTD, ZIP, PART].into_iter().chain(UNREADABLE.map(|(magic, _)| magic))).ok()
+});
+
+pub fn is_compressed(start: &[u8; 4]) -> bool {
+    [GZIP, ZSTD, ZIP].iter().any(|magic| start.starts_with(magic))
+        || matches!(start, [0x78, 0x01 | 0x5e | 0x9c | 0xda, ..])
+}
+
+/// The work that one stream may cause, shared by all that is nested in it.
+pub struct Budget(u64);
+
+impl Budget {
+    pub fn new() -> Self {
+        Self(FREE_BYTES)
+    }
+
+    pub fn earn(&mut self, bytes: usize) {
+        self.0 = self.0.saturating_add(bytes as u64 * MAX_RATIO).min(2 * FREE_BYTES);
+    }
+
+    fn spend(&mut self, bytes: usize) -> Result<(), Stop> {
+        self.0 = self.0.checked_sub(bytes as u64).ok_or(Stop::Bomb)?;
+        Ok(())
+    }
+}
+
+struct Open {
+    member: Member,
+    /// The next byte for it, counted from the start of the stream.
+    next: u64,
+    /// The format has no magic number, so this may well be something else.
+    is_guess: bool,
+    inner: Stream,
+}
+
+#[derive(Default)]
+pub struct Containers {
+    open: Vec<Open>,
+    /// How far magic numbers have been looked for.
+    searched: u64,
+    guessed_at_start: bool,
+    pub unreadable: Option<&'static str>,
+}
+
+/// The part of a stream that is in memory.
+pub struct Window<'a> {
+    pub scanner: &'a Arc<Scanner>,
+    pub nesting: usize,
+    pub bytes: &'a [u8],
+    pub offset: u64,
+}
+
+impl Containers {
+    pub fn is_open(&self) -> bool {
+        self.open.iter().any(|open| !open.is_guess)
+    }
+
+    /// Searches all that the window decodes to.
+    pub fn advance(&mut self, window: &Window, budget: &mut Budget) -> Result<(), Stop> {
+        let Window { bytes, offset, .. } = *window;
+        if !self.guessed_at_start && !bytes.is_empty() {
+            self.guessed_at_start = true;
+            self.guess(window, 0, budget)?;
+        }
+        self.feed(window, budget)?;
+        while !self.is_open() {
+            let from = (self.searched.saturating_sub(offset) as usize).min(bytes.len());
+            let Some(found) = MAGIC.as_ref().and_then(|magic| magic.find(&bytes[from..])) else {
+                // A magic number may be cut in two.
+                self.searched = self.searched.max(offset + bytes.len().saturating_sub(HEADER_BYTES) as u64);
+                break;
+            };
+            let (at, header) = (from + found.start(), &bytes[from + found.start()..]);
+            if header.starts_with(ZIP) && header.len() < HEADER_BYTES {
+                break;
+            }
+            self.searched = offset + at as u64 + 1;
+            match header {
+                _ if header.starts_with(GZIP) => self.start(window, at, Some(Coding::Gzip), false, budget)?,
+                _ if header.starts_with(ZSTD) => self.start(window, at, Some(Coding::Zstd), false, budget)?,
+                _ if header.starts_with(ZIP) => self.zip_entry(window, at, budget)?,
+                _ if header.starts_with(PART) => self.guess(window, at + PART.len(), budget)?,
+                _ => {
+                    self.unreadable =
+                        UNREADABLE.iter().find(|(magic, _)| header.starts_with(magic)).map(|(_, name)| *name)
+                }
+            }
+            self.feed(window, budget)?;
+        }
+        Ok(())
+    }
+
+    fn zip_entry(&mut self, window: &Window, at: usize, budget: &mut Budget) -> Result<(), Stop> {
+        let field = |place: usize| {
+            usize::from(u16::from_le_bytes([window.bytes[at + place], window.bytes[at + place + 1]]))
+        };
+        let (is_encrypted, data) = (field(6) & 1 == 1, at + HEADER_BYTES + field(26) + field(28));
+        match field(8) {
+            0 | 8 | 99 if is_encrypted => self.unreadable = Some("an encrypted zip"),
+            8 => return self.start(window, data, None, false, budget),
+            9 | 14 => self.unreadable = Some("a zip in a rare method"),
+            // Stored, or with a magic number of its own.
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Deflate and brotli have no magic number, so try them on anything that starts as binary.
+    fn guess(&mut self, window: &Window, at: usize, budget: &mut Budget) -> Result<(), Stop> {
+        let start = &window.bytes[at..window.bytes.len().min(at + HEADER_BYTES)];
+        let is_text = start.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace());
+        let has_magic = [GZIP, ZSTD, ZIP].iter().any(|magic| start.starts_with(magic));
+        if !is_text && !has_magic && self.open.len() + 2 <= MAX_OPEN && window.nesting < MAX_NESTING {
+            self.start(window, at, Some(Coding::Brotli), true, budget)?;
+            self.start(window, at, Some(Coding::Deflate).filter(|_| start[0] & 0xf == 8), true, budget)?;
+        }
+        Ok(())
+    }
+
+    /// No coding means deflate with no header.
+    fn start(
+        &mut self,
+        window: &Window,
+        at: usize,
+        coding: Option<Coding>,
+        is_guess: bool,
+        budget: &mut Budget,
+    ) -> Result<(), Stop> {
+        budget.spend(OPENING_COST)?;
+        let member = coding.map_or_else(|| Member::new(Coding::Deflate, 0), |coding| Member::new(coding, 8));
+        let inner = Stream::nested(window.scanner.clone(), window.nesting + 1);
+        self.open.extend(member.ok().map(|member| Open {
+            member,
+            next: window.offset + at as u64,
+            is_guess,
+            inner,
+        }));
+        Ok(())
+    }
+
+    fn feed(&mut self, window: &Window, budget: &mut Budget) -> Result<(), Stop> {
+        for mut open in std::mem::take(&mut self.open) {
+            let state = open.run(window, budget)?;
+            self.unreadable = open.inner.take_report().unreadable.or(self.unreadable);
+            match state {
+                State::Hungry => self.open.push(open),
+                State::Ended if !open.is_guess => self.searched = self.searched.max(open.next),
+                // After a false start the search goes on from just behind it.
+                State::Ended | State::Broken => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+enum State {
+    Hungry,
+    Ended,
+    Broken,
+}
+
+impl Open {
+    fn run(&mut self, window: &Window, budget: &mut Budget) -> Result<State, Stop> {
+        let mut plain = vec![0; INFLATE_STEP_BYTES];
+        let state = loop {
+            let Some(input) = window.bytes.get(self.next.saturating_sub(window.offset) as usize..) else {
+                break State::Hungry;
+            };
+            let Ok(progress) = self.member.run(input, &mut plain) else {
+                // What came out before the error counts: a wrong checksum stops no one else from reading it.
+                self.inner
+                    .append(&plain[..plain.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1)]);
+                break State::Broken;
+            };
+            self.next += progress.read as u64;
+            budget.spend(progress.read + progress.written)?;
+            if progress.written > 0 && window.nesting >= MAX_NESTING {
+                return Err(Stop::Bomb);
+            }
+            self.inner.append(&plain[..progress.written]);
+            plain[..progress.written].fill(0);
+            self.inner.inspect(false, budget)?;
+            if progress.ended {
+                break State::Ended;
+            } else if progress.read + progress.written == 0 {
+                break State::Hungry;
+            }
+        };
+        self.inner.inspect(true, budget).map(|()| state)
+    }
+}

@@ -1,0 +1,86 @@
+//! Finds secrets in what leaves the jail, under the disguises that need no key. No I/O and no async.
+//!
+//! | Step | Module |
+//! |---|---|
+//! | cut a stream into overlapping windows | `stream` |
+//! | open what is compressed in it | `containers`, `coding` |
+//! | search a window, and again under each encoding | `search`, `radix`, `escapes` |
+//! | match known values, and credentials by their form | `values`, `tokens`, `private_keys` |
+//! | overwrite a match | `marker` |
+
+mod coding;
+mod containers;
+mod escapes;
+mod marker;
+mod private_keys;
+mod radix;
+mod search;
+mod stream;
+mod tokens;
+mod values;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use ring::digest::{SHA256, digest};
+
+pub use coding::{Coding, Decoder, Wrapper};
+pub use marker::MARKER;
+pub use stream::{Keep, Report, Stream};
+pub use tokens::services;
+pub use values::{MIN_VALUE_BYTES, Watched};
+
+/// A secret that was found. It is safe to print.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    /// A watched value's name, or what kind of credential it looks like.
+    pub name: Arc<str>,
+    pub fingerprint: Arc<str>,
+    /// Whether it is a watched value, and not only shaped like a credential.
+    pub known: bool,
+}
+
+/// Why a stream can go no further.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// Compressed data holds this, and cannot be edited.
+    Packed(Finding),
+    /// It expands too far, or is nested too deep, to be searched.
+    Bomb,
+}
+
+#[derive(Default)]
+pub struct Settings {
+    pub values: Vec<Arc<Watched>>,
+    /// Whether to look for credentials by their form.
+    pub by_form: bool,
+    /// The fingerprints of placeholders and of false alarms.
+    pub ignored: HashSet<String>,
+}
+
+pub struct Scanner {
+    values: values::Values,
+    by_form: bool,
+    ignored: HashSet<String>,
+}
+
+impl Scanner {
+    pub fn new(Settings { mut values, by_form, ignored }: Settings) -> Arc<Self> {
+        values.retain(|value| !ignored.contains(&*value.finding().fingerprint));
+        Arc::new(Self { values: values::Values::new(values), by_form, ignored })
+    }
+
+    /// Overwrites each secret in a whole text with the marker. Its length stays the same.
+    pub fn clean(self: &Arc<Self>, text: &mut [u8]) -> Result<Report, Stop> {
+        let mut stream = Stream::new(self.clone());
+        let mut cleaned = stream.push(text)?;
+        cleaned.extend(stream.release(Keep::Nothing)?);
+        text.copy_from_slice(&cleaned);
+        Ok(stream.take_report())
+    }
+}
+
+/// Names a secret without giving it away, unless it can be guessed.
+pub fn fingerprint(secret: &[u8]) -> String {
+    digest(&SHA256, secret).as_ref()[..6].iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,225 @@
+//! Finds known values: whole, reversed, in a long enough part, or piece by piece.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use aho_corasick::AhoCorasick;
+
+use crate::search::Hit;
+use crate::{Finding, fingerprint};
+
+/// Anything shorter turns up in ordinary text.
+pub const MIN_VALUE_BYTES: usize = 8;
+/// A part this long is a leak by itself.
+const PART_BYTES: usize = 16;
+/// Any part covers one of the eight-byte words of the text, so only those are looked up.
+const WORD: usize = PART_BYTES / 2;
+/// The shortest piece that counts, if it stands alone. From [`WORD`] bytes on it counts anywhere.
+const PIECE: usize = 4;
+/// Places that are kept for one word. Only values that repeat themselves have more.
+const MAX_PLACES: usize = 8;
+
+/// A value that must not leave. It has no `Debug`, and remembers which of its bytes have left.
+pub struct Watched {
+    finding: Finding,
+    value: Vec<u8>,
+    /// Where the part begins that other values of its kind do not share, if that part looks random. Only then do
+    /// parts and pieces count, since those of a phrase are ordinary words.
+    random_from: Option<usize>,
+    gone: Mutex<Vec<bool>>,
+}
+
+impl Watched {
+    /// `None` if the value is too short to be told from ordinary text.
+    pub fn new(name: &str, value: &[u8]) -> Option<Arc<Self>> {
+        let finding = Finding { name: name.into(), fingerprint: fingerprint(value).into(), known: true };
+        let public = crate::tokens::public_length(value);
+        let random_from = looks_random(&value[public..]).then_some(public);
+        let gone = vec![false; value.len()].into();
+        (value.len() >= MIN_VALUE_BYTES)
+            .then(|| Arc::new(Self { finding, value: value.into(), random_from, gone }))
+    }
+
+    pub fn finding(&self) -> &Finding {
+        &self.finding
+    }
+
+    /// Notes that these bytes are leaving. Returns whether too much of the value would then be out.
+    fn leaks_with(&self, piece: Range<usize>) -> bool {
+        let mut gone = self.gone.lock().unwrap_or_else(PoisonError::into_inner);
+        gone[piece].fill(true);
+        let hidden = self.value.len() - self.random_from.unwrap_or(0);
+        gone.iter().filter(|gone| **gone).count() >= hidden.div_ceil(2).clamp(MIN_VALUE_BYTES, 2 * PART_BYTES)
+    }
+}
+
+/// Words keep to one class of character for a while, and random text does not.
+pub fn looks_random(text: &[u8]) -> bool {
+    let class = |byte: &u8| (byte.is_ascii_digit(), byte.is_ascii_uppercase());
+    let letters = Vec::from_iter(text.iter().filter(|byte| byte.is_ascii_alphanumeric()).map(class));
+    let changes = letters.windows(2).filter(|pair| pair[0] != pair[1]).count();
+    let mut seen = [false; 256];
+    text.iter().for_each(|byte| seen[usize::from(*byte)] = true);
+    let distinct = seen.iter().filter(|seen| **seen).count();
+    let vowels = text.iter().filter(|byte| b"aeiouAEIOU".contains(byte)).count();
+    distinct >= MIN_VALUE_BYTES
+        && (changes * 5 >= letters.len() * 2
+            || changes * 5 >= letters.len() && vowels * 4 < letters.len()
+            || vowels * 5 < letters.len() && distinct >= 12)
+}
+
+/// The random part of a value, forwards or backwards.
+struct Needle {
+    bytes: Vec<u8>,
+    of: Arc<Watched>,
+    reversed: bool,
+}
+
+/// Where each run of `N` bytes occurs in the needles.
+#[derive(Default)]
+struct Index<const N: usize> {
+    /// One bit a hash, to spare most lookups.
+    filter: Vec<u64>,
+    places: HashMap<[u8; N], Vec<(usize, usize)>>,
+}
+
+impl<const N: usize> Index<N> {
+    fn new(needles: &[Needle]) -> Self {
+        let bytes: usize = needles.iter().map(|needle| needle.bytes.len()).sum();
+        let mut index =
+            Self { filter: vec![0; (bytes * 2).next_power_of_two().max(512)], places: HashMap::new() };
+        for (number, needle) in needles.iter().enumerate() {
+            for (at, word) in needle.bytes.array_windows().enumerate() {
+                let (slot, bit) = index.bit(word);
+                index.filter[slot] |= bit;
+                let places = index.places.entry(*word).or_default();
+                places.extend((places.len() < MAX_PLACES).then_some((number, at)));
+            }
+        }
+        index
+    }
+
+    #[inline]
+    fn bit(&self, word: &[u8; N]) -> (usize, u64) {
+        let mut padded = [0; 8];
+        padded[..N].copy_from_slice(word);
+        let hash = (u64::from_le_bytes(padded).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize;
+        (hash >> 6 & (self.filter.len() - 1), 1 << (hash & 63))
+    }
+
+    #[inline]
+    fn get(&self, word: &[u8; N]) -> &[(usize, usize)] {
+        let (slot, bit) = self.bit(word);
+        if self.filter[slot] & bit == 0 { &[] } else { self.places.get(word).map_or(&[], Vec::as_slice) }
+    }
+}
+
+pub struct Values {
+    needles: Vec<Needle>,
+    words: Index<WORD>,
+    pieces: Index<PIECE>,
+    /// Short values and phrases, which count only whole.
+    whole: Option<(AhoCorasick, Vec<Arc<Watched>>)>,
+    /// The fewest bytes that can be a match, pieces apart.
+    pub shortest: usize,
+}
+
+impl Values {
+    pub fn new(values: Vec<Arc<Watched>>) -> Self {
+        let shortest = values.iter().map(|watched| watched.value.len()).fold(PART_BYTES, usize::min);
+        let (mut needles, mut spellings, mut owners) = (Vec::new(), Vec::new(), Vec::new());
+        for watched in values {
+            let reverse = |bytes: &[u8]| Vec::from_iter(bytes.iter().rev().copied());
+            let random = watched.random_from.map(|from| &watched.value[from..]);
+            for (bytes, reversed) in
+                random.into_iter().flat_map(|random| [(random.to_vec(), false), (reverse(random), true)])
+            {
+                needles.push(Needle { bytes, of: watched.clone(), reversed });
+            }
+            // These escapes are too common to be undone wherever they occur.
+            let in_json = watched
+                .value
+                .iter()
+                .flat_map(|&byte| b"\"\\".contains(&byte).then_some(b'\\').into_iter().chain([byte]));
+            let in_form = watched.value.iter().map(|&byte| if byte == b' ' { b'+' } else { byte });
+            let mut own = vec![in_json.collect::<Vec<u8>>(), in_form.collect()];
+            own.retain(|spelling| *spelling != watched.value);
+            if random.is_none_or(|random| random.len() < PART_BYTES) {
+                own.extend([watched.value.clone(), reverse(&watched.value)]);
+            }
+            owners.extend(own.iter().map(|_| watched.clone()));
+            spellings.extend(own);
+        }
+        // Building fails only past two billion states.
+        let whole = (!spellings.is_empty()).then(|| AhoCorasick::new(spellings).ok()).flatten();
+        Self {
+            words: Index::new(&needles),
+            pieces: Index::new(&needles),
+            needles,
+            whole: whole.map(|finder| (finder, owners)),
+            shortest,
+        }
+    }
+
+    /// With `pieces`, every position is looked up, which is several times slower.
+    pub fn find(&self, text: &[u8], pieces: bool, hits: &mut Vec<Hit>) {
+        if let Some((finder, owners)) = &self.whole {
+            let found = finder.find_overlapping_iter(text);
+            hits.extend(
+                found.map(|found| Hit {
+                    range: found.range(),
+                    finding: owners[found.pattern()].finding.clone(),
+                }),
+            );
+        }
+        match pieces {
+            _ if self.needles.is_empty() => {}
+            true => self.follow(&self.pieces, text, text.array_windows().enumerate(), hits),
+            false => self.follow(
+                &self.words,
+                text,
+                text.as_chunks().0.iter().enumerate().map(|(n, word)| (n * WORD, word)),
+                hits,
+            ),
+        }
+    }
+
+    fn follow<'t, const N: usize>(
+        &self,
+        index: &Index<N>,
+        text: &[u8],
+        words: impl Iterator<Item = (usize, &'t [u8; N])>,
+        hits: &mut Vec<Hit>,
+    ) {
+        let mut done = 0;
+        for (at, word) in words {
+            let places = index.get(word);
+            if at + N <= done {
+                continue;
+            }
+            for &(number, from) in places {
+                let needle = &self.needles[number];
+                let same = |(one, other): &(&u8, &u8)| one == other;
+                let before =
+                    text[..at].iter().rev().zip(needle.bytes[..from].iter().rev()).take_while(same).count();
+                let after = text[at..].iter().zip(&needle.bytes[from..]).take_while(same).count();
+                let (range, part) = (at - before..at + after, from - before..from + after);
+                if range.len() >= PART_BYTES || N == PIECE && needle.is_leaked_by(text, &range, part) {
+                    done = done.max(range.end);
+                    hits.push(Hit { range, finding: needle.of.finding.clone() });
+                }
+            }
+        }
+    }
+}
+
+impl Needle {
+    fn is_leaked_by(&self, text: &[u8], range: &Range<usize>, part: Range<usize>) -> bool {
+        let is_edge = |byte: Option<&u8>| byte.is_none_or(|byte| !byte.is_ascii_alphanumeric());
+        let stands_alone = is_edge(text[..range.start].last()) && is_edge(text.get(range.end));
+        let part =
+            if self.reversed { self.bytes.len() - part.end..self.bytes.len() - part.start } else { part };
+        (range.len() >= WORD || stands_alone) && self.of.leaks_with(part)
+    }
+}
