@@ -42,6 +42,14 @@ impl proxy::Log for Record {
         if let (Some("secret"), Some(detail)) = (event.reason, event.detail) {
             self.notices.once(detail.into(), || detail.into());
         }
+        if let (Outcome::Strip, Some(detail), Some(fingerprint)) =
+            (event.verdict, event.detail, event.fingerprint)
+        {
+            let place = proxy::place(event.host, event.port);
+            self.notices.once(format!("{place} {fingerprint}"), || {
+                format!("stripped from what was sent to {place}: {detail}")
+            });
+        }
         if event.verdict == Outcome::Deny && !event.quiet {
             let (place, reason) = (proxy::place(event.host, event.port), event.reason.unwrap_or_default());
             self.notices.once(format!("{place} {reason}"), || notice(event, &place));

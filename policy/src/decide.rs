@@ -33,6 +33,7 @@ pub struct Policy {
     nesting: bool,
     presets: crate::preset::Presets,
     local: crate::Local,
+    exfil: crate::Exfil,
     pub(crate) provider_fetch: crate::provider_fetch::ProviderFetch,
     profile: crate::Profile,
 }
@@ -138,6 +139,7 @@ impl Policy {
             prompt,
             nesting,
             local,
+            exfil,
             provider_fetch,
             presets,
         } in layers
@@ -146,6 +148,7 @@ impl Policy {
             policy.profile.extend(profile);
             policy.prompting.extend(prompt);
             policy.local.extend(local)?;
+            policy.exfil.extend(exfil);
             policy.provider_fetch.extend(provider_fetch);
             policy.nesting = nesting.unwrap_or(policy.nesting);
             policy.allow.extend(network.allow);
@@ -231,6 +234,10 @@ impl Policy {
 
     pub fn local(&self) -> &crate::Local {
         &self.local
+    }
+
+    pub fn exfil(&self) -> &crate::Exfil {
+        &self.exfil
     }
 
     pub fn files(&self) -> &Files {

@@ -23,6 +23,7 @@ impl Layer {
             prompt,
             nesting,
             local,
+            exfil,
             provider_fetch,
             presets,
         } = self;
@@ -34,6 +35,7 @@ impl Layer {
         lines.extend(each(writable, |path| format!("let the jail change {path} on this machine")));
         lines.extend(ssh.iter().map(ToString::to_string));
         lines.extend(local.describe());
+        lines.extend(exfil.describe());
         lines.extend(provider_fetch.describe());
         lines.extend(nesting.map(|nesting| match nesting {
             true => "drop Landlock's file rules, so that sandboxes can nest".into(),

@@ -16,6 +16,7 @@ pub struct Layer {
     pub(crate) prompt: crate::Prompting,
     pub(crate) nesting: Option<bool>,
     pub(crate) local: crate::Local,
+    pub(crate) exfil: crate::Exfil,
     pub(crate) provider_fetch: crate::provider_fetch::ProviderFetch,
     pub(crate) presets: crate::preset::Presets,
 }
@@ -145,6 +146,7 @@ impl Layer {
         tight.local.gpu = self.local.gpu.filter(|gpu| !gpu);
         tight.presets.defaults = self.presets.defaults.filter(|on| !on);
         tight.provider_fetch = self.provider_fetch.tightening();
+        tight.exfil = self.exfil.tightening();
         tight.nesting = self.nesting.filter(|nesting| !nesting);
         tight
     }
@@ -164,6 +166,7 @@ impl Layer {
             prompt,
             nesting,
             local: doors,
+            exfil,
             provider_fetch,
             presets,
         } = self;
@@ -179,6 +182,7 @@ impl Layer {
             || !presets.included.is_empty()
             || presets.defaults == Some(true)
             || *nesting == Some(true)
+            || exfil.widens()
             || provider_fetch.anywhere == Some(true)
             || !doors.describe().is_empty()
             || !profile.describe().is_empty()

@@ -64,6 +64,7 @@ fn layer(root: Node) -> Result<Layer, Error> {
         prompt,
         jail,
         local,
+        exfil,
         provider_fetch,
     ] = root.fields([
         "version",
@@ -79,6 +80,7 @@ fn layer(root: Node) -> Result<Layer, Error> {
         "prompt",
         "jail",
         "local",
+        "exfil",
         "provider_fetch",
     ])?;
     let [nesting] = jail.fields(["nesting"])?;
@@ -96,6 +98,7 @@ fn layer(root: Node) -> Result<Layer, Error> {
         prompt: crate::Prompting::parse(prompt)?,
         nesting: boolean(&nesting)?,
         local: crate::Local::parse(local)?,
+        exfil: crate::Exfil::parse(exfil)?,
         provider_fetch: crate::provider_fetch::ProviderFetch::parse(provider_fetch)?,
         profile: crate::Profile::parse(profile)?,
     })

@@ -28,6 +28,10 @@ pub struct Admitted {
 }
 
 impl Proxy {
+    pub(crate) fn admitted_keys(&self) -> Vec<String> {
+        lock(&self.admitted.keys).iter().cloned().collect()
+    }
+
     /// Names values that the user gave to the jail on purpose, so that they count as the user's own keys.
     pub fn admit(&self, keys: impl IntoIterator<Item = String>) {
         let keys = keys.into_iter().map(|key| key.trim().to_owned());

@@ -12,6 +12,7 @@
 //! | hold a git push, and judge it | `git` |
 //! | or answer for a token endpoint | `oauth` |
 //! | resolve, guard and dial | `resolve`, `dial`, `company` |
+//! | scan | `exfil` |
 //! | substitute | `secret`, `aws`, `sigv4`, `vault`, `placeholder` |
 //! | send | `upstream`, `pool`, `translate`, `upload`, `upgrade`, `tunnel`, `passthrough` |
 //! | scrub the reply | `reply`, `scrub`, `coding`, `grpc`, `websocket`, `frames` |
@@ -28,6 +29,7 @@ mod dial;
 mod discovery;
 mod dns;
 mod exchange;
+mod exfil;
 mod foreign;
 mod frames;
 mod framing;
@@ -73,6 +75,7 @@ use policy::Policy;
 pub use approver::{Approver, Asking, Declined, Details, Prompt};
 pub use company::Company;
 pub use discovery::{Discovery, Fetched};
+pub use exfil::WatchedValues;
 pub use listen::{Listeners, SERVICE_ADDRESS, Service, Serving};
 pub use local::{Forward, InsideSocket};
 pub use log::{Event, Kind, Log, Outcome};
@@ -111,6 +114,7 @@ pub struct Proxy {
     tls: tls::Tls,
     resolver: resolve::Resolver,
     idle: pool::Pool,
+    exfil: exfil::State,
     admitted: foreign::Admitted,
     /// Turns to hold a whole request in memory.
     gathering: Arc<tokio::sync::Semaphore>,
@@ -149,6 +153,7 @@ impl Proxy {
             tls: tls::Tls::new(authority),
             resolver: Default::default(),
             idle: Default::default(),
+            exfil: Default::default(),
             admitted: Default::default(),
             gathering: tokio::sync::Semaphore::new(limits::MAX_GATHERED_AT_ONCE).into(),
             vault,

@@ -29,6 +29,7 @@ pub enum Kind {
 pub enum Outcome {
     Allow,
     Deny,
+    Strip,
 }
 
 /// One request, or one connection that carried none.
@@ -59,7 +60,10 @@ pub struct Event<'a> {
     /// Absent if the client left before the reply.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
-    /// The names of the secrets that were put in, joined by commas.
+    /// Of a secret that was stripped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<&'a str>,
+    /// The names of the secrets that were put in, joined by commas, or of the one that was stripped.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret: Option<&'a str>,
     /// The change of policy that would lift a refusal. It is for the user, not for the log.
@@ -68,6 +72,29 @@ pub struct Event<'a> {
     /// The policy asks that the user not be told.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub quiet: bool,
+}
+
+impl<'a> Event<'a> {
+    pub(crate) fn new(kind: Kind, verdict: Outcome, host: &'a Host, port: u16) -> Self {
+        Self {
+            kind,
+            verdict,
+            host,
+            port,
+            rule: None,
+            reason: None,
+            detail: None,
+            method: None,
+            path: None,
+            user: None,
+            command: None,
+            status: None,
+            fingerprint: None,
+            secret: None,
+            fix: None,
+            quiet: false,
+        }
+    }
 }
 
 /// What is known so far of an SSH session.
@@ -169,6 +196,7 @@ impl Drop for Record<'_> {
             command: ssh.and_then(|ssh| Some(self.clean(ssh.command.as_ref()?))).as_deref(),
             status: self.status.map(|status| status.as_u16()),
             secret: self.secret.as_deref(),
+            fingerprint: None,
             fix: denial.and_then(|denial| self.fix(denial)).as_deref(),
             quiet: refusal.is_some_and(|refusal| refusal.quiet),
         });

@@ -33,6 +33,11 @@ pub enum Reason {
     ProviderFetch,
     /// An AWS request that cannot be signed again.
     Signature,
+    /// It holds a secret.
+    Exfil,
+    /// It cannot be searched for secrets, and the policy refuses such data.
+    Unreadable,
+    Bomb,
     /// The client in the jail rejected the proxy's certificate.
     Certificate,
     /// Allowed, but the secret that it needs has no value.
@@ -58,6 +63,9 @@ impl Reason {
             Self::ReadOnly => "read_only",
             Self::Ambiguous => "ambiguous",
             Self::ProviderFetch => "provider_fetch",
+            Self::Exfil => "exfil",
+            Self::Unreadable => "unreadable",
+            Self::Bomb => "bomb",
             Self::Certificate => "certificate",
             Self::Address => "address",
             Self::Mismatch => "mismatch",
@@ -242,6 +250,8 @@ impl Refusal {
             Reason::Git if self.rule.is_some() => format!("widen {rule}"),
             Reason::Git => "add a [[git]] rule for it to the policy".into(),
             Reason::Address => add(host, "private"),
+            Reason::Exfil => "if that is no secret, add its fingerprint to `waive` under [exfil]".into(),
+            Reason::Unreadable => r#"set unreadable = "allow" under [exfil]"#.into(),
             Reason::Certificate => add(&place, "passthrough"),
             _ => return None,
         })

@@ -1,8 +1,9 @@
 //! Every real value that the supervisor has seen in this run, so that none of them goes back to the jail.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
+use scan::Watched;
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::limits::{MAX_SECRET_BYTES, MAX_VALUES_OF_A_SECRET, MIN_SECRET_BYTES};
@@ -16,6 +17,7 @@ pub struct Value {
     name: String,
     real: SecretString,
     shown: String,
+    watched: OnceLock<Option<Arc<Watched>>>,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -46,6 +48,10 @@ impl Value {
         &self.shown
     }
 
+    pub(crate) fn watched(&self) -> Option<Arc<Watched>> {
+        self.watched.get_or_init(|| Watched::new(&self.name, self.expose().as_bytes())).clone()
+    }
+
     pub fn expose(&self) -> &str {
         self.real.expose_secret()
     }
@@ -62,6 +68,7 @@ struct State {
     values: VecDeque<Arc<Value>>,
     /// Built when first needed after a change.
     scrubbers: Option<Scrubbers>,
+    changes: u64,
 }
 
 impl Vault {
@@ -95,10 +102,15 @@ impl Vault {
         if let Some((oldest, _)) = earlier().next().filter(|_| earlier().count() >= MAX_VALUES_OF_A_SECRET) {
             state.values.remove(oldest);
         }
-        let value =
-            Arc::new(Value { name: name.into(), real: real.into(), shown: self.placeholder(name, real) });
+        let value = Arc::new(Value {
+            name: name.into(),
+            real: real.into(),
+            watched: OnceLock::new(),
+            shown: self.placeholder(name, real),
+        });
         state.values.push_back(value.clone());
         state.scrubbers = None;
+        state.changes += 1;
         Ok(value)
     }
 
@@ -107,13 +119,18 @@ impl Vault {
         placeholder(name, shaped_like, &self.salt)
     }
 
+    /// How many values have been added.
+    pub(crate) fn changes(&self) -> u64 {
+        lock(&self.state).changes
+    }
+
     pub fn values(&self) -> Vec<Arc<Value>> {
         lock(&self.state).values.iter().cloned().collect()
     }
 
     /// The scrubber for a host that is bound to some secret, or to none.
     pub(crate) fn scrubber(&self, bound: bool) -> Result<Option<Arc<Scrubber>>, Refusal> {
-        let State { values, scrubbers } = &mut *lock(&self.state);
+        let State { values, scrubbers, .. } = &mut *lock(&self.state);
         if scrubbers.is_none() {
             let built = Scrubbers::new(values.make_contiguous());
             *scrubbers = Some(built.map_err(|error| Refusal::upstream("cannot scrub replies", &error))?);

@@ -14,7 +14,7 @@ use super::gate::{self, Asking};
 use super::limits::PUSH_IDLE;
 use super::spool::Push;
 use super::{lfs, lfs_login, malformed};
-use crate::coding::{Coding, Decoder};
+use crate::coding::Decoder;
 use crate::connection::Connection;
 use crate::log::Record;
 use crate::refusal::{Reason, Refusal};
@@ -119,7 +119,7 @@ async fn push(
 ) -> Result<Option<Origin>, Refusal> {
     let unreadable =
         |_| Refusal::new(Reason::Protocol, "the push is compressed in a way that cannot be read");
-    let decoder = Coding::of(&head.headers).map_err(unreadable)?.map(Decoder::new);
+    let decoder = crate::coding::declared(&head.headers).map_err(unreadable)?.map(Decoder::new);
     let push = Push::receive(proxy, |sender| feed(body.as_mut(), decoder, sender)).await?;
     // Before a large push, git sends an empty one to learn whether it must log in.
     if push.commands.updates.is_empty() && is_foreign {

@@ -6,7 +6,6 @@ use policy::{GitVerdict, LfsBatch, Origin, Repository};
 
 use super::commands::is_ref_name;
 use super::limits::MAX_APPROVED_UPLOADS;
-use crate::coding::Coding;
 use crate::refusal::{Reason, Refusal};
 use crate::request_body::RequestBody;
 use crate::{Details, Kind, Prompt, Proxy, lock};
@@ -23,7 +22,7 @@ pub async fn batch(
     body: &mut Option<RequestBody>,
 ) -> Result<bool, Refusal> {
     let batch = match body {
-        Some(body) if matches!(Coding::of(&head.headers), Ok(None)) => {
+        Some(body) if matches!(crate::coding::declared(&head.headers), Ok(None)) => {
             LfsBatch::parse(&body.gather(proxy).await?)
         }
         _ => None,

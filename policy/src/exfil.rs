@@ -1,0 +1,170 @@
+//! `[exfil]`: which secrets are looked for in what leaves, and what happens then.
+
+use toml::de::DeValue;
+
+use crate::layer::path_entry;
+use crate::node::Node;
+use crate::parse::{boolean, values};
+use crate::{Entry, Error};
+
+/// An install of 5,000 packages puts about 1 MiB in URLs and headers.
+const DEFAULT_READ_BUDGET: u64 = 8 << 20;
+const FINGERPRINT_DIGITS: usize = 12;
+
+#[derive(Clone, Debug, Default)]
+pub struct Exfil {
+    /// Paths as written, of files whose values must not leave.
+    pub watch: Vec<Entry<String>>,
+    /// Fingerprints of false alarms.
+    pub waive: Vec<String>,
+    dotenv: Option<bool>,
+    by_form: Option<bool>,
+    refuses: Option<bool>,
+    refuses_unreadable: Option<bool>,
+    read_budget: Option<u64>,
+    upload_budget: Option<u64>,
+}
+
+impl Exfil {
+    /// Whether the project's untracked .env files are watched.
+    pub fn dotenv(&self) -> bool {
+        self.dotenv != Some(false)
+    }
+
+    pub fn by_form(&self) -> bool {
+        self.by_form != Some(false)
+    }
+
+    /// Whether a request is refused even where its secret could be stripped.
+    pub fn refuses(&self) -> bool {
+        self.refuses == Some(true)
+    }
+
+    pub fn refuses_unreadable(&self) -> bool {
+        self.refuses_unreadable == Some(true)
+    }
+
+    /// Bytes of URLs and headers that a run may send to one `read_only` host before it asks.
+    pub fn read_budget(&self) -> u64 {
+        self.read_budget.unwrap_or(DEFAULT_READ_BUDGET)
+    }
+
+    /// Bytes that a run may upload to one host before it asks.
+    pub fn upload_budget(&self) -> Option<u64> {
+        self.upload_budget
+    }
+
+    pub(crate) fn parse(table: Node) -> Result<Self, Error> {
+        let [watch, waive, dotenv, by_form, action, unreadable, read_budget, upload_budget] =
+            table.fields([
+                "watch",
+                "waive",
+                "dotenv",
+                "by_form",
+                "action",
+                "unreadable",
+                "read_budget",
+                "upload_budget",
+            ])?;
+        let denies = |node: Node, other: &str| {
+            let read = |text: &str| match &*text.trim().to_ascii_lowercase() {
+                "deny" => Ok(true),
+                word if word == other => Ok(false),
+                _ => Err(format!(r#"`{}` is "{other}" or "deny""#, node.key)),
+            };
+            node.value.map(|_| Ok(node.string(read)?.value)).transpose()
+        };
+        Ok(Self {
+            watch: watch.list(path_entry)?,
+            waive: values(waive.list(fingerprint)?),
+            dotenv: boolean(&dotenv)?,
+            by_form: boolean(&by_form)?,
+            refuses: denies(action, "strip")?,
+            refuses_unreadable: denies(unreadable, "allow")?,
+            read_budget: size(read_budget)?,
+            upload_budget: size(upload_budget)?,
+        })
+    }
+
+    pub(crate) fn extend(&mut self, later: Self) {
+        self.watch.extend(later.watch);
+        self.waive.extend(later.waive);
+        self.dotenv = later.dotenv.or(self.dotenv);
+        self.by_form = later.by_form.or(self.by_form);
+        self.refuses = later.refuses.or(self.refuses);
+        self.refuses_unreadable = later.refuses_unreadable.or(self.refuses_unreadable);
+        self.read_budget = later.read_budget.or(self.read_budget);
+        self.upload_budget = later.upload_budget.or(self.upload_budget);
+    }
+
+    /// `watch` is not among it: whether a guess is stripped would tell the jail what a hidden file holds.
+    pub(crate) fn tightening(&self) -> Self {
+        let on = |switch: Option<bool>| switch.filter(|on| *on);
+        Self { refuses: on(self.refuses), refuses_unreadable: on(self.refuses_unreadable), ..Self::default() }
+    }
+
+    pub(crate) fn widens(&self) -> bool {
+        self.describe().len() > self.tightening().describe().len()
+    }
+
+    pub(crate) fn describe(&self) -> Vec<String> {
+        let Self { watch, waive, dotenv, by_form, refuses, refuses_unreadable, read_budget, upload_budget } =
+            self;
+        let either = |switch: &Option<bool>, [on, off]: [&str; 2], what: &str| {
+            switch.map(|is_on| format!("{} {what}", if is_on { on } else { off }))
+        };
+        let single = [
+            either(dotenv, ["stop", "let out"], "the secrets of the project's .env files"),
+            either(by_form, ["stop", "let out"], "what looks like a token or a private key"),
+            either(refuses, ["refuse", "strip"], "a request that holds a secret"),
+            either(refuses_unreadable, ["refuse", "let out"], "data that cannot be searched for secrets"),
+            read_budget
+                .map(|bytes| format!("ask after {bytes} bytes of URLs and headers to a read-only host")),
+            upload_budget.map(|bytes| format!("ask after {bytes} bytes uploaded to a host")),
+        ];
+        let waived =
+            waive.iter().map(|fingerprint| format!("let out the secret whose fingerprint is {fingerprint}"));
+        let watched =
+            watch.iter().map(|path| format!("read {}, and stop its values from leaving", path.value));
+        waived.chain(single.into_iter().flatten()).chain(watched).collect()
+    }
+}
+
+fn fingerprint(text: &str) -> Result<String, String> {
+    let digits = text.trim().to_ascii_lowercase();
+    let fits = digits.len() == FINGERPRINT_DIGITS && digits.bytes().all(|byte| byte.is_ascii_hexdigit());
+    fits.then_some(digits).ok_or_else(|| {
+        format!("a fingerprint is {FINGERPRINT_DIGITS} hex digits; copy it from the notice or the log")
+    })
+}
+
+fn size(node: Node) -> Result<Option<u64>, Error> {
+    let read = |text: &str| {
+        let (number, unit) = text
+            .trim()
+            .split_at(text.trim().find(|c: char| !c.is_ascii_digit()).unwrap_or(text.trim().len()));
+        let units = [
+            ("", 1),
+            ("b", 1),
+            ("kb", 1_000),
+            ("mb", 1_000_000),
+            ("gb", 1_000_000_000),
+            ("kib", 1 << 10),
+            ("mib", 1 << 20),
+            ("gib", 1 << 30),
+        ];
+        let unit = units.into_iter().find(|(name, _)| unit.trim().eq_ignore_ascii_case(name));
+        let bytes =
+            number.parse::<u64>().ok().zip(unit).and_then(|(number, (_, unit))| number.checked_mul(unit));
+        bytes.ok_or_else(|| {
+            format!(r#"`{text}` is not a size; write a whole number of bytes, or as in "20 MiB""#)
+        })
+    };
+    match node.value {
+        None => Ok(None),
+        Some(DeValue::Integer(number)) => {
+            read(&number.to_string()).map(Some).map_err(|message| node.error(message))
+        }
+        Some(_) => node.string(read).map(|entry| Some(entry.value)),
+    }
+}
