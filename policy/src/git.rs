@@ -8,7 +8,7 @@ use crate::parse::{boolean, values};
 use crate::repository::RepositoryPattern;
 use crate::{
     Access, Cause, Denial, Error, GitAction, GitRequest, Grant, Host, Origin, PathGlob, Permit, Policy,
-    Repository, Request, Verdict,
+    Repository, Request, SSH_PORT, SshTarget, Verdict,
 };
 
 /// What a push does to one ref.
@@ -105,6 +105,22 @@ impl fmt::Display for GitRule {
     }
 }
 
+impl SshTarget {
+    /// The server's real name, and the one that the user's ssh config resolves.
+    fn places(&self) -> [(&Host, u16); 2] {
+        [(&self.host, self.port), (&self.alias, self.given_port.unwrap_or(SSH_PORT))]
+    }
+
+    /// The names of the repository at `path`, the real one first. Empty if the path is unclear.
+    pub fn repositories(&self, path: &str) -> Vec<Repository> {
+        let mut names = Vec::from_iter(
+            self.places().into_iter().filter_map(|(host, port)| Repository::new(host, port, path)),
+        );
+        names.dedup();
+        names
+    }
+}
+
 impl Policy {
     fn git_rules<'a>(&'a self, repository: &Repository) -> impl Iterator<Item = &'a GitRule> {
         self.git.iter().filter(|rule| rule.repo.matches(repository))
@@ -140,6 +156,17 @@ impl Policy {
             Some(rule) if repository.is_some() => GitVerdict::Allow(&rule.origin),
             _ => GitVerdict::Uncovered,
         }
+    }
+
+    /// A rule that refuses to fetch `path`, or with none, that refuses some repository on the server.
+    pub fn denies_ssh_fetch(&self, target: &SshTarget, path: Option<&str>) -> Option<&Origin> {
+        target.places().into_iter().find_map(|(host, port)| {
+            let repository = path.and_then(|path| Repository::new(host, port, path));
+            match self.decide_fetch(host, port, repository.as_ref()) {
+                GitVerdict::Deny(rule) => Some(rule),
+                _ => None,
+            }
+        })
     }
 
     /// Rules add up: one that covers the ref and admits the change is enough.

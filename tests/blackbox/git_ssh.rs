@@ -23,6 +23,8 @@ fn a_rule_opens_its_refs_and_no_more() {
         w.write("~/.ssh/config", "Host forge\nHostName git.example.com\nUser git\n");
         w.jail(&[], "git push forge:team/app.git HEAD:refs/heads/agent/alias").success();
 
+        let explain = || w.egressjail(&["explain", "ssh://git@git.example.com/team/app.git"]).run();
+        assert_has(&explain().success(), "refs/heads/agent/**");
         let logins = w.ssh_logins();
         assert_has(
             &w.jail(&[], &format!("git ls-remote {}", URL.replace("app", "other"))).stderr,
@@ -33,6 +35,7 @@ fn a_rule_opens_its_refs_and_no_more() {
         {
             w.policy(&format!("{RULE}{more}"));
             assert_has(&w.jail(&[], &format!("git ls-remote {URL}")).stderr, "egressjail refused");
+            assert_ne!(explain().code, 0);
         }
         assert_eq!(w.ssh_logins(), logins);
     });

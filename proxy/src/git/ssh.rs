@@ -1,7 +1,7 @@
 //! git over SSH: which commands need no prompt, and the way of a push through the gate.
 
 use bytes::Bytes;
-use policy::{GitVerdict, Origin, Repository, SSH_PORT};
+use policy::{Origin, Repository};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, copy_buf};
 use tokio::sync::mpsc::Sender;
 use tokio::time::timeout;
@@ -85,17 +85,10 @@ pub async fn serve(session: &Session, git: GitCommand, mut client: Client) -> Re
     }
 }
 
-/// The repository under the server's real name, and under the one that the user's ssh config resolves.
-fn names(session: &Session, path: &str) -> [Option<Repository>; 2] {
-    let target = session.target();
-    let typed_port = target.given_port.unwrap_or(SSH_PORT);
-    [Repository::new(&target.host, target.port, path), Repository::new(&target.alias, typed_port, path)]
-}
-
 /// The name that the rules know, and the rule or remote that opens the repository.
 fn identify(session: &Session, path: &str) -> Option<(Repository, Option<Origin>)> {
-    let (proxy, names) = (session.proxy(), names(session, path));
-    let names = || names.iter().flatten();
+    let (proxy, names) = (session.proxy(), session.target().repositories(path));
+    let names = || names.iter();
     if let Some((name, rule)) = names().find_map(|name| Some((name, proxy.policy.opens_repository(name)?))) {
         return Some((name.clone(), Some(rule.clone())));
     }
@@ -105,14 +98,8 @@ fn identify(session: &Session, path: &str) -> Option<(Repository, Option<Origin>
 }
 
 fn check_fetch(session: &Session, path: Option<&str>) -> Result<(), Refusal> {
-    let (target, names) = (session.target(), path.map(|path| names(session, path)).unwrap_or_default());
-    let places = [(&target.host, target.port), (&target.alias, target.given_port.unwrap_or(SSH_PORT))];
-    for ((host, port), name) in places.into_iter().zip(names) {
-        if let GitVerdict::Deny(rule) = session.proxy().policy.decide_fetch(host, port, name.as_ref()) {
-            return Err(Refusal::unfetchable(rule));
-        }
-    }
-    Ok(())
+    let rule = session.proxy().policy.denies_ssh_fetch(session.target(), path);
+    rule.map_or(Ok(()), |rule| Err(Refusal::unfetchable(rule)))
 }
 
 /// The server's words flow to the client throughout. The client's reach the server only once they are allowed.
