@@ -13,6 +13,7 @@ mod helper;
 mod layers;
 mod local_ports;
 mod logins;
+mod marked_files;
 mod notices;
 mod packages;
 mod places;
@@ -31,6 +32,8 @@ mod store;
 mod terminal;
 mod trust;
 mod view;
+mod walk;
+mod watched;
 
 use std::process::ExitCode;
 

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Write;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
 use proxy::{Event, Outcome};
@@ -15,6 +16,8 @@ const VERSION: u32 = 1;
 pub struct Record {
     pub file: Option<File>,
     pub notices: Arc<Notices>,
+    /// Whether any secret has been stripped.
+    pub stripped: AtomicBool,
 }
 
 #[derive(Serialize)]
@@ -45,6 +48,7 @@ impl proxy::Log for Record {
         if let (Outcome::Strip, Some(detail), Some(fingerprint)) =
             (event.verdict, event.detail, event.fingerprint)
         {
+            self.stripped.store(true, Ordering::Relaxed);
             let place = proxy::place(event.host, event.port);
             self.notices.once(format!("{place} {fingerprint}"), || {
                 format!("stripped from what was sent to {place}: {detail}")

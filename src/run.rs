@@ -61,6 +61,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     view.provide_folders(&mut environment);
     view.name_sockets(&mut environment);
     view.provide_signer(&mut environment);
+    let watched = crate::watched::read(&places, &policy, &view)?;
     let local = logins.local.clone();
     let published = Published::bind(&local)?;
     let remotes = remotes::pin(&places, || Helpers::new(&places, &policy))?;
@@ -82,7 +83,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     drop(secrets);
     policy.profile().notices.iter().filter(|notice| home_layer.is_news(notice)).for_each(say);
 
-    let log = Arc::new(Record { file: log, notices: notices.clone() });
+    let log = Arc::new(Record { file: log, notices: notices.clone(), stripped: false.into() });
     let company = Company::new(|name| Some(std::env::var_os(name)?.to_string_lossy().into()));
     let defaults = Arc::new(Defaults::new(&places, &policy, &remotes, &notices));
     let desk = Desk::new(prompting)?;
@@ -99,9 +100,11 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         secrets: logins.joined_with(for_proxy),
         vault,
         company,
-        log,
+        log: log.clone(),
     });
     proxy.admit(passed);
+    proxy.watch(watched);
+    let started = std::time::SystemTime::now();
     let (proxy, listeners) = ProxyThread::start(proxy).context("cannot start the proxy")?;
     let signals = Signals::catch()?;
     let place = plan.command.terminal;
@@ -127,6 +130,9 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     logins.finish();
     let stopped = proxy.stop();
     notices.take().iter().for_each(say);
+    if log.stripped.load(std::sync::atomic::Ordering::Relaxed) {
+        crate::marked_files::report(&places.project.root, started);
+    }
     uncovered.and_then(|why| why.try_recv().ok()).map_or(stopped.and(status), Err)
 }
 

@@ -80,16 +80,22 @@ pub struct Permit {
     pub(crate) rule: Origin,
     /// The host was discovered, or approved at a prompt. The user did not write it.
     pub(crate) granted: bool,
+    pub(crate) only_reads: bool,
 }
 
 impl Permit {
     pub(crate) fn discovered(host: &Host, port: u16, rule: Origin) -> Self {
-        Self { host: host.clone(), port, rule, granted: true }
+        Self { host: host.clone(), port, rule, granted: true, only_reads: false }
     }
 
     /// One that does not open a private address by naming it.
     pub(crate) fn guarded(host: Host, port: u16, rule: Origin) -> Self {
-        Self { host, port, rule, granted: true }
+        Self { host, port, rule, granted: true, only_reads: false }
+    }
+
+    /// Whether it is `read_only` or a preset that allows the request.
+    pub fn only_reads(&self) -> bool {
+        self.only_reads
     }
 
     pub fn host(&self) -> &Host {
@@ -360,7 +366,13 @@ impl Policy {
         };
         let asked = |rule: Option<&Origin>| Asked { host: host.clone(), port, rule: rule.cloned() };
         let allow = |rule: &Origin| {
-            Verdict::Allow(Permit { host: host.clone(), port, rule: rule.clone(), granted: false })
+            Verdict::Allow(Permit {
+                host: host.clone(),
+                port,
+                rule: rule.clone(),
+                granted: false,
+                only_reads: false,
+            })
         };
         if let Some(rule) = self.deny.find(host, port, Portless::Every) {
             return deny(rule, Cause::Listed);
@@ -381,7 +393,9 @@ impl Policy {
         }
         if let Some(rule) = self.read_only.find(host, port, Portless::Web) {
             let reads = request.is_none_or(|(request, method)| request.reads(method));
-            return if reads { allow(rule) } else { deny(rule, Cause::ReadOnly) };
+            let permit =
+                Permit { host: host.clone(), port, rule: rule.clone(), granted: false, only_reads: true };
+            return if reads { Verdict::Allow(permit) } else { deny(rule, Cause::ReadOnly) };
         }
         if let Some(rule) =
             [&self.allow, &self.passthrough].iter().find_map(|list| list.find(host, port, Portless::Web))

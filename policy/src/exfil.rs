@@ -7,8 +7,8 @@ use crate::node::Node;
 use crate::parse::{boolean, values};
 use crate::{Entry, Error};
 
-/// An install of 5,000 packages puts about 1 MiB in URLs and headers.
-const DEFAULT_READ_BUDGET: u64 = 8 << 20;
+/// A package takes about 200 bytes, so this is room for 10,000.
+const DEFAULT_READ_BUDGET: u64 = 2 << 20;
 const FINGERPRINT_DIGITS: usize = 12;
 
 #[derive(Clone, Debug, Default)]
@@ -44,7 +44,7 @@ impl Exfil {
         self.refuses_unreadable == Some(true)
     }
 
-    /// Bytes of URLs and headers that a run may send to one `read_only` host before it asks.
+    /// Bytes of URLs and headers that a run may send to all `read_only` hosts before it asks.
     pub fn read_budget(&self) -> u64 {
         self.read_budget.unwrap_or(DEFAULT_READ_BUDGET)
     }
@@ -119,7 +119,7 @@ impl Exfil {
             either(refuses, ["refuse", "strip"], "a request that holds a secret"),
             either(refuses_unreadable, ["refuse", "let out"], "data that cannot be searched for secrets"),
             read_budget
-                .map(|bytes| format!("ask after {bytes} bytes of URLs and headers to a read-only host")),
+                .map(|bytes| format!("ask after {bytes} bytes of URLs and headers to read-only hosts")),
             upload_budget.map(|bytes| format!("ask after {bytes} bytes uploaded to a host")),
         ];
         let waived =

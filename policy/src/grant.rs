@@ -76,7 +76,10 @@ impl Policy {
         }
         let here = || grants.iter().filter(|grant| grant.host == *host && grant.port == port);
         if let Some(grant) = here().find(|grant| grant.access.admits(request)) {
-            return Verdict::Allow(Permit::discovered(host, port, grant.origin.clone()));
+            return Verdict::Allow(Permit {
+                only_reads: true,
+                ..Permit::discovered(host, port, grant.origin.clone())
+            });
         }
         match here().find(|grant| grant.access.admits(&Request::new("GET", request.path, false))) {
             Some(grant) => {

@@ -31,7 +31,7 @@ impl Question {
             Self::Rule(Asked { rule: Some(rule), .. }) => (format!("prompt ({rule})"), false),
             _ => ("prompt".into(), true),
         };
-        Permit { host: host.clone(), port: *port, rule: Origin::named(&rule), granted }
+        Permit { host: host.clone(), port: *port, rule: Origin::named(&rule), granted, only_reads: false }
     }
 }
 

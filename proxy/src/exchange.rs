@@ -60,6 +60,7 @@ async fn forward<'a>(
     request::check_framing(&head)?;
     foreign::check(proxy, host, *port, &head)?;
     record.allowed_by = Some(permit.rule().clone());
+    proxy.ration(&permit, &mut head).await?;
     let bound = proxy.binds(host, *port);
     let inspected = bound || proxy.policy.inspects(host, *port);
     let offer = upgrade::offer(&mut head, inspected)?;

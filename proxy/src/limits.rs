@@ -88,6 +88,8 @@ pub const MAX_GATHERED_AT_ONCE: usize = 16;
 pub const GATHER_WAIT: Duration = Duration::from_secs(60);
 /// Of the method and URL in a prompt: a few lines of a terminal.
 pub const MAX_SHOWN_REQUEST_CHARS: usize = 400;
+/// URLs and header values whose repetition is free of the read budget.
+pub const MAX_SPENT_TEXTS: usize = 200_000;
 /// Of a method or a path.
 pub const MAX_LOGGED_BYTES: usize = 1024;
 

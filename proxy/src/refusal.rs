@@ -38,6 +38,7 @@ pub enum Reason {
     /// It cannot be searched for secrets, and the policy refuses such data.
     Unreadable,
     Bomb,
+    Budget,
     /// The client in the jail rejected the proxy's certificate.
     Certificate,
     /// Allowed, but the secret that it needs has no value.
@@ -65,6 +66,7 @@ impl Reason {
             Self::ProviderFetch => "provider_fetch",
             Self::Exfil => "exfil",
             Self::Unreadable => "unreadable",
+            Self::Budget => "budget",
             Self::Bomb => "bomb",
             Self::Certificate => "certificate",
             Self::Address => "address",
@@ -250,6 +252,7 @@ impl Refusal {
             Reason::Git if self.rule.is_some() => format!("widen {rule}"),
             Reason::Git => "add a [[git]] rule for it to the policy".into(),
             Reason::Address => add(host, "private"),
+            Reason::Budget => "raise that budget under [exfil]".into(),
             Reason::Exfil => "if that is no secret, add its fingerprint to `waive` under [exfil]".into(),
             Reason::Unreadable => r#"set unreadable = "allow" under [exfil]"#.into(),
             Reason::Certificate => add(&place, "passthrough"),

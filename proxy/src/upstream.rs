@@ -16,6 +16,7 @@ use tokio::sync::{Mutex, OwnedSemaphorePermit};
 use tokio::time::timeout;
 
 use crate::dial::dial;
+use crate::exfil::Metered;
 use crate::limits::{
     DIAL_WAIT, MAX_BUFFER_BYTES, MAX_HEAD_BYTES, MAX_HEADERS, REUSE_WAIT, UPSTREAM_CONNECTION_WINDOW,
     UPSTREAM_STREAM_WINDOW,
@@ -116,14 +117,19 @@ impl Upstream {
             return Err(Refusal::new(Reason::Upstream, "too many requests are open at once; end some"));
         };
         if !tls {
-            return handshake(dial(&self.proxy, permit).await?, http2, spread).await;
+            return handshake(
+                Metered::new(dial(&self.proxy, permit).await?, &self.proxy, permit),
+                http2,
+                spread,
+            )
+            .await;
         }
         let offers: &[&[&[u8]]] = if http2 { &[&[H2, HTTP1]] } else { &[&[HTTP1], &[H2]] };
         for offer in offers {
             let stream = dial(&self.proxy, permit).await?;
             if let Some(stream) = self.proxy.tls.connect(stream, permit.host(), offer).await? {
                 let http2 = stream.get_ref().1.alpn_protocol() == Some(H2);
-                return handshake(stream, http2, spread).await;
+                return handshake(Metered::new(stream, &self.proxy, permit), http2, spread).await;
             }
         }
         Err(Refusal::new(Reason::Upstream, "it speaks neither HTTP/1.1 nor HTTP/2"))

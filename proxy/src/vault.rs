@@ -49,7 +49,7 @@ impl Value {
     }
 
     pub(crate) fn watched(&self) -> Option<Arc<Watched>> {
-        self.watched.get_or_init(|| Watched::new(&self.name, self.expose().as_bytes())).clone()
+        self.watched.get_or_init(|| Watched::unseen(&self.name, self.expose().as_bytes())).clone()
     }
 
     pub fn expose(&self) -> &str {

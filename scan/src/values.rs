@@ -28,6 +28,7 @@ pub struct Watched {
     /// parts and pieces count, since those of a phrase are ordinary words.
     random_from: Option<usize>,
     gone: Mutex<Vec<bool>>,
+    counts_pieces: bool,
 }
 
 impl Watched {
@@ -38,7 +39,15 @@ impl Watched {
         let random_from = looks_random(&value[public..]).then_some(public);
         let gone = vec![false; value.len()].into();
         (value.len() >= MIN_VALUE_BYTES)
-            .then(|| Arc::new(Self { finding, value: value.into(), random_from, gone }))
+            .then(|| Arc::new(Self { finding, value: value.into(), random_from, gone, counts_pieces: true }))
+    }
+
+    /// For a value that the jail is not meant to know. If a short value or a piece were stripped, the jail could
+    /// find it out by sending guesses, so only a long one counts, and never in pieces.
+    pub fn unseen(name: &str, value: &[u8]) -> Option<Arc<Self>> {
+        let mut watched = Arc::into_inner(Self::new(name, value).filter(|_| value.len() >= PART_BYTES)?)?;
+        watched.counts_pieces = false;
+        Some(Arc::new(watched))
     }
 
     pub fn finding(&self) -> &Finding {
@@ -220,6 +229,6 @@ impl Needle {
         let stands_alone = is_edge(text[..range.start].last()) && is_edge(text.get(range.end));
         let part =
             if self.reversed { self.bytes.len() - part.end..self.bytes.len() - part.start } else { part };
-        (range.len() >= WORD || stands_alone) && self.of.leaks_with(part)
+        self.of.counts_pieces && (range.len() >= WORD || stands_alone) && self.of.leaks_with(part)
     }
 }

@@ -42,6 +42,18 @@ pub(super) fn value(file: &[u8], key: &str) -> Result<String, Lack> {
     }
 }
 
+/// Every key with its value, even one that is overridden or that readers disagree on.
+pub fn values(file: &[u8]) -> Vec<(String, String)> {
+    let pair = |Assignment { key, span, quoting }| {
+        let written = String::from_utf8_lossy(&file[span]);
+        (
+            String::from_utf8_lossy(key).into(),
+            if quoting == Quoting::Double { unescape(&written) } else { written.into() },
+        )
+    };
+    assignments(file).into_iter().map(pair).collect()
+}
+
 /// `file` with `placeholder` for every value that it gives to `key`.
 pub fn replace(file: &[u8], key: &str, placeholder: &str) -> Vec<u8> {
     let (mut shown, mut from) = (Vec::new(), 0);

@@ -110,6 +110,18 @@ impl<'a> View<'a> {
         resolve(&self.places.expand(value, base))
     }
 
+    /// Where an entry leads, unless a jail could have made it lead there.
+    pub fn locate_distrustfully(&self, entry: &Entry<String>) -> Result<PathBuf> {
+        let found = self.locate(entry);
+        self.refuse_planted_link(&found).with_context(|| entry.origin.to_string())?;
+        Ok(found.path)
+    }
+
+    /// Whether the jail sees the host's file as it is.
+    pub fn shows(&self, path: &Path) -> bool {
+        self.tree.shows_unchanged(path)
+    }
+
     fn lay_policy(&mut self, policy: &Policy) -> Result<()> {
         let files = policy.files();
         let writable: Vec<_> =

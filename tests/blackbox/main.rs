@@ -4,6 +4,7 @@ mod world;
 
 mod agent;
 mod aws;
+mod budgets;
 mod claude;
 mod clients;
 mod codex;

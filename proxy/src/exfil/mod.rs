@@ -1,6 +1,8 @@
 //! Keeps secrets out of what the jail sends. Every protocol scans through an [`Outlet`], which also decides what a
 //! finding means and logs it.
 
+mod budget;
+
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -10,6 +12,7 @@ use scan::{Finding, Report, Scanner, Settings, Stop, Stream, Watched, fingerprin
 use crate::log::{Event, Kind, Outcome};
 use crate::refusal::{Reason, Refusal};
 use crate::{Proxy, Value, lock};
+pub use budget::Metered;
 
 /// Gives the values of watched files. It is called once, when the first request leaves.
 pub type WatchedValues = Box<dyn FnOnce() -> Vec<Arc<Watched>> + Send>;
@@ -17,6 +20,7 @@ pub type WatchedValues = Box<dyn FnOnce() -> Vec<Arc<Watched>> + Send>;
 #[derive(Default)]
 pub(crate) struct State {
     source: Mutex<Option<WatchedValues>>,
+    budgets: budget::Budgets,
     watched: OnceLock<Vec<Arc<Watched>>>,
     /// With the count of the vault's changes that it was built at.
     scanner: Mutex<Option<(u64, Arc<Scanner>)>>,

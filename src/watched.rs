@@ -1,0 +1,211 @@
+//! The values that must not leave: those of `exfil.watch` files, and the secrets of the project's .env files.
+
+use std::collections::BTreeMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use policy::Policy;
+use proxy::WatchedValues;
+use scan::{MIN_VALUE_BYTES, Watched};
+use serde_json::Value;
+
+use crate::layers::name_of;
+use crate::notices::say;
+use crate::places::Places;
+use crate::secrets::dotenv;
+use crate::view::View;
+use crate::{sensitive, store, walk};
+
+const MAX_FILE_BYTES: usize = 1 << 20;
+const MAX_INDEX_BYTES: usize = 256 << 20;
+/// Of the search for .env files below the project's root.
+const MAX_DEPTH: usize = 4;
+const MAX_ENTRIES: usize = 20_000;
+/// These are read before the command starts. Others are looked for when the first request leaves.
+const USUAL: [&str; 4] = [".env", ".env.local", ".env.development", ".env.production"];
+const TEMPLATES: [&str; 5] = ["example", "sample", "template", "dist", "defaults"];
+/// Settings, not secrets, even in a watched file.
+const COMMON: [&str; 9] = [
+    "localhost",
+    "127.0.0.1",
+    "production",
+    "development",
+    "postgres",
+    "password",
+    "changeme",
+    "disabled",
+    "undefined",
+];
+
+struct File {
+    path: PathBuf,
+    bytes: Vec<u8>,
+    /// Whether the jail can read it.
+    seen: bool,
+}
+
+/// Reads the files now, before the jail can change them, and leaves the rest for the first request.
+pub fn read(places: &Arc<Places>, policy: &Policy, view: &View) -> Result<WatchedValues> {
+    let mut watched = Vec::new();
+    for entry in &policy.exfil().watch {
+        let path = view.locate_distrustfully(entry)?;
+        match store::read_no_follow(&path, MAX_FILE_BYTES)
+            .with_context(|| format!("{}: cannot watch {path:?}", entry.origin))?
+        {
+            Some(bytes) => watched.push(File { seen: view.shows(&path), path, bytes }),
+            None => say(format_args!("{}: there is no {path:?} to watch", entry.origin)),
+        }
+    }
+    let folders = [&places.project.root, &places.current].into_iter().filter(|_| policy.exfil().dotenv());
+    let usual = folders.flat_map(|folder| USUAL.map(|name| folder.join(name)));
+    let dotenvs: BTreeMap<_, _> =
+        usual.filter_map(|path| Some((path.clone(), open(path.clone(), view.shows(&path))?))).collect();
+    // Where the policy hides anything, a file that is found later may be among it.
+    let (places, search, all_seen) =
+        (places.clone(), policy.exfil().dotenv(), policy.files().hidden.is_empty());
+
+    Ok(Box::new(move || {
+        let named = watched.iter().flat_map(|file| values(file, every_value(&file.bytes), &places));
+        let found = search.then(|| dotenv_secrets(&places, dotenvs, all_seen));
+        named.chain(found.into_iter().flatten()).collect()
+    }))
+}
+
+fn open(path: PathBuf, seen: bool) -> Option<File> {
+    Some(File { bytes: store::read_no_follow(&path, MAX_FILE_BYTES).ok()??, path, seen })
+}
+
+fn values(file: &File, named: Vec<(String, String)>, places: &Places) -> Vec<Arc<Watched>> {
+    let shown = name_of(file.path.strip_prefix(&places.project.root).unwrap_or(&file.path));
+    let watch = if file.seen { Watched::new } else { Watched::unseen };
+    named.iter().filter_map(|(name, value)| watch(&format!("{name} of {shown}"), value.as_bytes())).collect()
+}
+
+/// Each value with a name that is safe to show.
+fn every_value(bytes: &[u8]) -> Vec<(String, String)> {
+    let mut found = Vec::new();
+    match serde_json::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes)) {
+        Ok(json @ (Value::Object(_) | Value::Array(_))) => strings("a value", &json, &mut found),
+        _ => {
+            // A line of base64 can pass for an assignment of nothing.
+            found = dotenv::values(bytes);
+            found.retain(|(_, value)| !value.trim_matches('=').is_empty());
+            let text = String::from_utf8_lossy(bytes);
+            let lines = text
+                .split(['\n', '\r'])
+                .map(|line| line.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}'));
+            let is_bare = |line: &&str| {
+                !line.starts_with(['#', ';', '['])
+                    && !line.starts_with("-----")
+                    && dotenv::values(line.as_bytes())
+                        .iter()
+                        .all(|(_, value)| value.trim_matches('=').is_empty())
+            };
+            let is_assignment_of_nothing = |line: &&str| {
+                line.strip_suffix('=')
+                    .is_some_and(|name| name.contains('_') || !name.contains(char::is_lowercase))
+            };
+            found.extend(lines.filter(is_bare).filter(|line| !is_assignment_of_nothing(line)).map(|line| {
+                ("a line".into(), line.trim_start_matches("- ").trim_matches(['"', '\'']).into())
+            }));
+        }
+    }
+    let parts = |(name, value): (String, String)| match url_password(&value) {
+        Some(password) => vec![(name, password)],
+        None => value
+            .lines()
+            .filter(|line| !line.starts_with("-----"))
+            .map(|line| (name.clone(), line.into()))
+            .collect(),
+    };
+    found.into_iter().flat_map(parts).filter(|(_, value)| !COMMON.contains(&&*value.to_lowercase())).collect()
+}
+
+fn strings(name: &str, json: &Value, found: &mut Vec<(String, String)>) {
+    match json {
+        Value::String(text) => found.push((name.escape_default().to_string(), text.clone())),
+        Value::Array(items) => items.iter().for_each(|item| strings(name, item, found)),
+        Value::Object(members) => members.iter().for_each(|(name, member)| strings(name, member, found)),
+        _ => {}
+    }
+}
+
+fn url_password(value: &str) -> Option<String> {
+    let authority = value.split_once("://")?.1.split('/').next()?;
+    Some(authority.rsplit_once('@')?.0.split_once(':')?.1.into())
+}
+
+fn dotenv_secrets(places: &Places, mut files: BTreeMap<PathBuf, File>, seen: bool) -> Vec<Arc<Watched>> {
+    let root = &places.project.root;
+    let is_dotenv = |path: &PathBuf| {
+        path.file_name()
+            .is_some_and(|name| name.as_bytes().starts_with(b".env") || name.as_bytes().ends_with(b".env"))
+    };
+    for path in walk::files(root, MAX_DEPTH).take(MAX_ENTRIES).filter(is_dotenv) {
+        if !files.contains_key(&path) {
+            files.extend(open(path.clone(), seen).map(|file| (path, file)));
+        }
+    }
+    if files.is_empty() {
+        return Vec::new();
+    }
+    let index = places
+        .project
+        .git_folder()
+        .ok()
+        .flatten()
+        .and_then(|git| store::read_no_follow(&git.join("index"), MAX_INDEX_BYTES).ok()?);
+    let is_public = |file: &&File| {
+        let is_template =
+            file.path.extension().is_some_and(|end| TEMPLATES.iter().any(|template| end == *template));
+        is_template
+            || index
+                .as_ref()
+                .zip(file.path.strip_prefix(root).ok())
+                .is_some_and(|(index, path)| is_tracked(index, path))
+    };
+    let (public, private): (Vec<&File>, Vec<&File>) = files.values().partition(is_public);
+    let known =
+        Vec::from_iter(public.iter().flat_map(|file| dotenv::values(&file.bytes)).map(|(_, value)| value));
+    let secrets = |file: &File| {
+        let assigned = dotenv::values(&file.bytes).into_iter().filter(|(_, value)| !known.contains(value));
+        values(
+            file,
+            assigned.filter_map(|(name, value)| Some((name.clone(), secret_in(&name, &value)?))).collect(),
+            places,
+        )
+    };
+    private.into_iter().flat_map(secrets).collect()
+}
+
+/// An entry of git's index has its path between the path's length and a NUL.
+fn is_tracked(index: &[u8], path: &Path) -> bool {
+    let path = path.as_os_str().as_bytes();
+    memchr::memmem::find(index, &[&[path.len() as u8], path, b"\0"].concat()).is_some()
+}
+
+/// What a setting holds that looks secret. Words such as `changeme` and `dev-secret` are in code and docs too.
+fn secret_in(name: &str, value: &str) -> Option<String> {
+    let password = url_password(value);
+    let is_named = password.is_some() || sensitive::is_secret(name, value);
+    let value = password.unwrap_or_else(|| value.to_owned());
+    let kinds = [char::is_numeric, char::is_lowercase, char::is_uppercase].map(|kind| value.contains(kind));
+    let is_words = !kinds[0]
+        && !(kinds[1] && kinds[2])
+        && (value.len() < 20
+            || value.to_lowercase().contains("your")
+            || value.to_lowercase().contains("change"));
+    let is_random = sensitive::is_token(&value) && kinds == [true; 3] && !value.contains('.');
+    let is_public = ["PUBLIC", "PUBLISHABLE"].iter().any(|word| name.contains(word)) || name.ends_with("_ID");
+    let is_reference = value.starts_with(['/', '~', '<'])
+        || value.starts_with("./")
+        || value.starts_with("${")
+        || value.starts_with("op://");
+    let is_address = value.contains("://") && !name.contains("WEBHOOK");
+    let is_common = value.len() < MIN_VALUE_BYTES
+        || COMMON.contains(&value.to_lowercase().trim_end_matches(|c: char| !c.is_alphabetic()));
+    ((is_named || is_random) && !(is_words || is_public || is_reference || is_address || is_common))
+        .then_some(value)
+}
