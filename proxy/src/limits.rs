@@ -110,5 +110,11 @@ pub const MAX_SSH_COMMAND_BYTES: usize = (128 << 10) - 1;
 /// A user's name, a terminal's type or GIT_PROTOCOL.
 pub const MAX_SSH_WORD_BYTES: usize = 256;
 pub const SSH_KEEPALIVE: Duration = Duration::from_secs(60);
+/// Of a command's input, searched at once.
+pub const SSH_INPUT_BYTES: usize = 256 << 10;
+/// After this much silence, input goes on up to its last word. The timer rounds it up to a millisecond.
+pub const SSH_INPUT_PAUSE: Duration = Duration::from_micros(1);
+/// After this much more, so does the rest. It is less than a frame of a screen, so typing does not lag.
+pub const SSH_WORD_PAUSE: Duration = Duration::from_millis(10);
 /// For the end of ssh's stderr, once ssh has ended.
 pub const SSH_STDERR_WAIT: Duration = Duration::from_millis(200);

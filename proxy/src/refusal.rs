@@ -152,6 +152,11 @@ impl Refusal {
         Self { reason, detail: detail.into(), rule: None, quiet: false, report: None }
     }
 
+    /// Stands in a record while a decision is pending, and so is logged if the client leaves.
+    pub fn abandoned() -> Self {
+        Self { quiet: true, ..Self::new(Reason::Ask, "the client left before it was decided") }
+    }
+
     pub fn unfetchable(rule: &Origin) -> Self {
         Self { rule: Some(rule.clone()), ..Self::new(Reason::Denied, UNFETCHABLE) }
     }

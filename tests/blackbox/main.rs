@@ -12,6 +12,7 @@ mod company;
 mod control;
 mod credentials;
 mod dotfiles;
+mod exfil_push;
 mod fail_closed;
 mod files;
 mod fixtures;

@@ -303,3 +303,61 @@ fn the_machines_own_ssh_config_is_not_read_in_the_jail() {
         assert_has(&inside.success(), "compression no");
     });
 }
+
+#[test]
+fn x11_and_sockets_are_not_forwarded() {
+    world(|w| {
+        let _sshd = w.sshd();
+        allow(w);
+        for (options, what) in [
+            ("-Y -o XAuthLocation=/bin/true git@git.example.com true", "X11"),
+            ("-o ExitOnForwardFailure=yes -R /home/git/back:/tmp/here git@git.example.com true", "socket"),
+            ("-W /home/git/there git@git.example.com", "socket"),
+        ] {
+            let out = w.jail(&[], &format!("DISPLAY=:9 ssh {options}"));
+            assert_has(&out.stderr, &format!("{what} forwarding is never allowed"));
+        }
+        assert!(!w.exists(format!("{REMOTE}/back")));
+    });
+}
+
+#[test]
+fn a_client_that_leaves_during_its_prompt_is_logged() {
+    world(|w| {
+        let _sshd = w.sshd();
+        let options =
+            [&w.approver("touch /opt/data/asked; sleep 20")[..], &["--log", "/opt/data/log"]].concat();
+        let script = format!("{HELLO} & until [ -e /opt/data/asked ]; do sleep 0.05; done; kill $!; read");
+        let mut running = w.jailed(&options, &script).start();
+        wait_until("it is logged", || {
+            w.exists("/opt/data/log") && w.read("/opt/data/log").contains("the client left")
+        });
+        running.send("\n");
+        running.finish();
+        let line = serde_json::from_str(&w.read("/opt/data/log")).expect("the log has one line");
+        assert_eq!(fields(&line, ["kind", "verdict", "command"]), ["ssh", "deny", "echo hello"]);
+    });
+}
+
+#[test]
+fn always_saves_that_command_or_those_refs_and_no_more() {
+    world(|w| {
+        let _sshd = w.sshd();
+        w.bare_repository("app.git");
+        w.outside("git remote add origin git@git.example.com:app.git");
+        let push = "git commit -q --allow-empty -m more; git push -q origin main";
+        let starred = "ssh git@git.example.com 'echo \"*\"'";
+        for script in [starred, push] {
+            let running = w.jailed(&["--ask-via", "approve"], script).start();
+            wait_until("it asks", || w.outside("egressjail ps").contains("asks:"));
+            w.egressjail(&["approve"]).stdin("always\n").run().success();
+            running.finish().success();
+            w.jail(&[], script).success();
+        }
+        for other in
+            [&*starred.replace('*', "a"), "git push origin main:other", "git push origin +main~:main"]
+        {
+            assert_has(&w.jail(&[], other).stderr, "egressjail refused");
+        }
+    });
+}

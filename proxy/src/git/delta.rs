@@ -33,6 +33,19 @@ pub fn apply(base: &[u8], mut delta: &[u8]) -> Option<Vec<u8>> {
     (made.len() == size).then_some(made)
 }
 
+/// Hands `take` the bytes that a delta brings, without those that it copies from its base. Returns whether the
+/// base and the result would fit in memory.
+pub fn additions(mut delta: &[u8], mut take: impl FnMut(&[u8])) -> bool {
+    let fits = [size(&mut delta), size(&mut delta)].iter().flatten().all(|&size| size <= MAX_OBJECT_BYTES);
+    while let Some(&step) = delta.split_off_first() {
+        let is_copy = step >= 0x80;
+        let length = if is_copy { (step & 0x7f).count_ones() as usize } else { step.into() };
+        let piece = delta.split_off(..length.min(delta.len())).unwrap_or_default();
+        take(if is_copy { b"\n" } else { piece });
+    }
+    fits
+}
+
 fn size(delta: &mut &[u8]) -> Option<usize> {
     let mut size = 0_u64;
     for shift in (0..56).step_by(7) {

@@ -9,10 +9,11 @@ use tokio::task::spawn_blocking;
 
 use super::ancestry::History;
 use super::commands::Update;
-use super::limits::{MAX_NAMED_REFS, WALK_WAIT};
+use super::limits::{MAX_NAMED_REFS, MAX_STORE_FAILURES, WALK_WAIT};
 use super::objects::Objects;
 use super::spool::{Push, Replay};
-use super::{Hash, Id, ObjectKind, Project, Store};
+use super::{Hash, Id, ObjectKind, Project, Store, leaks};
+use crate::exfil::Outlet;
 use crate::refusal::{Reason, Refusal};
 use crate::{Details, Kind, Prompt, Proxy};
 
@@ -35,12 +36,15 @@ pub struct Passed {
 }
 
 pub async fn judge(
-    proxy: &Proxy,
+    proxy: &Arc<Proxy>,
     repository: &Repository,
     push: Push,
     asking: Asking,
 ) -> Result<Passed, Refusal> {
     let push = Arc::new(push);
+    let outlet = Outlet::new(proxy, asking.kind, repository.host(), asking.details.port.unwrap_or_default());
+    // Every later refusal, and the prompt, would repeat the names of the refs.
+    search(repository, &outlet, &push, |outlet, push| leaks::in_commands(outlet, push)).await?;
     let changes = changes(proxy, repository, &push).await;
     let refs = Vec::from_iter(push.commands.updates.iter().map(|update| &*update.name).zip(changes));
     let verdicts =
@@ -65,6 +69,11 @@ pub async fn judge(
         let reasons = Vec::from_iter(denials.iter().map(|denial| denial.map_or(other, |(_, (why, _))| why)));
         return Err(refuse(&reasons, why, advice, Some(rule)));
     }
+    let project = proxy.git.project.clone();
+    search(repository, &outlet, &push, move |outlet, push| {
+        leaks::in_pack(outlet, push, &mut Unopened::new(project, push))
+    })
+    .await?;
     let rules = verdicts.iter().map(|verdict| match verdict {
         GitVerdict::Allow(rule) => Some(*rule),
         _ => None,
@@ -81,6 +90,33 @@ pub async fn judge(
     }
     let rule = rules.and_then(|rules| rules.first().copied().cloned());
     Ok(Passed { replay: Replay::of(push.clone()), rule })
+}
+
+/// Runs a search beside the other traffic, and words its refusal for git.
+async fn search(
+    repository: &Repository,
+    outlet: &Outlet,
+    push: &Arc<Push>,
+    work: impl FnOnce(&mut Outlet, &Arc<Push>) -> Result<(), Refusal> + Send + 'static,
+) -> Result<(), Refusal> {
+    let (mut outlet, held) = (outlet.clone(), push.clone());
+    let searched = spawn_blocking(move || work(&mut outlet, &held)).await;
+    searched.unwrap_or_else(|error| Err(leaks::unsearched(error.into()))).map_err(|found| {
+        let advice = match found.reason {
+            Reason::Exfil => {
+                "Take the secret out of every commit that is pushed; a later commit that removes it is not enough. \
+                 If it is no secret, the user can add its fingerprint to `waive` under [exfil]."
+            }
+            Reason::Unreadable => r#"The user can set unreadable = "allow" under [exfil]."#,
+            _ => "Leave that out, or let the user push it from outside the jail.",
+        };
+        let advice = format!("egressjail refused this push, and none of it was sent. {advice}");
+        Refusal {
+            report: push.commands.rejection(&vec![&*found.detail; push.commands.updates.len()], &advice),
+            detail: format!("the push to {repository} did not go: {}", found.detail),
+            ..found
+        }
+    })
 }
 
 fn denial(change: Change) -> (&'static str, &'static str) {
@@ -124,7 +160,7 @@ async fn changes(proxy: &Proxy, repository: &Repository, push: &Arc<Push>) -> Ve
     let (push, mut changes) = (push.clone(), evident.clone());
     let walked = spawn_blocking(move || {
         let hash = push.commands.hash();
-        let mut store = Unopened { project, hash, store: None };
+        let mut store = Unopened::new(Some(project), &push);
         let commits =
             Objects::new(push.pack()?, hash, &[ObjectKind::Commit], &mut store, Instant::now() + WALK_WAIT)?;
         let mut history = History::new(commits, &push.commands.shallow);
@@ -140,15 +176,29 @@ async fn changes(proxy: &Proxy, repository: &Repository, push: &Arc<Push>) -> Ve
 
 /// Most pushes hold every commit that the walk needs, and then no program is run.
 struct Unopened {
-    project: Arc<dyn Project>,
+    project: Option<Arc<dyn Project>>,
     hash: Hash,
-    store: Option<Option<Box<dyn Store>>>,
+    store: Option<Box<dyn Store>>,
+    failures: usize,
+}
+
+impl Unopened {
+    fn new(project: Option<Arc<dyn Project>>, push: &Push) -> Self {
+        Self { project, hash: push.commands.hash(), store: None, failures: 0 }
+    }
 }
 
 impl Store for Unopened {
+    /// What cannot be read is missing, which never lets more through.
     fn read(&mut self, id: &Id, wanted: &[ObjectKind]) -> io::Result<Option<(ObjectKind, Vec<u8>)>> {
-        let store = self.store.get_or_insert_with(|| self.project.objects(self.hash).ok());
-        store.as_mut().map_or(Ok(None), |store| store.read(id, wanted))
+        while let Some(project) = self.project.as_ref().filter(|_| self.failures < MAX_STORE_FAILURES) {
+            let store = self.store.take().map_or_else(|| project.objects(self.hash), Ok);
+            match store.and_then(|store| self.store.insert(store).read(id, wanted)) {
+                Ok(object) => return Ok(object),
+                Err(_) => (self.store, self.failures) = (None, self.failures + 1),
+            }
+        }
+        Ok(None)
     }
 }
 

@@ -1,6 +1,7 @@
 //! git over HTTP: holds a push for the gate, and keeps the user's credential to the repositories that are theirs.
 
 use std::io;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
@@ -36,7 +37,10 @@ pub async fn check(
         None => judged(head, body.is_some()).git(&connection.host, connection.port),
     };
     let Some(request) = request else { return Ok(()) };
-    if let Some(rule) = Box::pin(judge(connection, permit, request, head, body)).await? {
+    record.refusal = Some(Refusal::abandoned());
+    let judged = Box::pin(judge(connection, permit, request, head, body)).await;
+    record.refusal = None;
+    if let Some(rule) = judged? {
         record.allowed_by = Some(rule);
     }
     if let Some((login, _)) = login {
@@ -110,7 +114,7 @@ async fn log_in(proxy: &Proxy, repository: &Repository, details: Details) -> Res
 }
 
 async fn push(
-    proxy: &Proxy,
+    proxy: &Arc<Proxy>,
     repository: &Repository,
     is_foreign: bool,
     details: Details,

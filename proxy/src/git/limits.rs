@@ -23,6 +23,19 @@ pub const MAX_DELTA_DEPTH: usize = 4095;
 pub const MAX_KNOWN_BEHIND: usize = 1000;
 /// For telling the forces of one push from its fast-forwards.
 pub const WALK_WAIT: Duration = Duration::from_secs(60);
+/// Rebuilt objects that are kept, since the next delta is most often against one of them.
+pub const RECENT_BYTES: usize = 16 << 20;
+/// For searching one push for secrets.
+pub const SEARCH_WAIT: Duration = Duration::from_secs(30 * 60);
+/// For finding a push's secrets in other files that the remote has. A true leak is refused only after this.
+pub const PUBLISHED_WAIT: Duration = Duration::from_secs(10);
+/// Commits of the remote's whose files count as published.
+pub const MAX_OLD_COMMITS: usize = 64;
+/// Of a path that is followed, and of one that a refusal names. The latter must fit a pkt-line.
+pub const MAX_SHOWN_PATH_BYTES: usize = 4096;
+pub const MAX_SHOWN_NAME_CHARS: usize = 512;
+/// A store is open for a limited time, and a large push takes longer.
+pub const MAX_STORE_FAILURES: usize = 4;
 /// LFS files whose approved upload is remembered. Any more are asked about again.
 pub const MAX_APPROVED_UPLOADS: usize = 100_000;
 /// The reply of git-lfs-authenticate, which is a URL and a token.

@@ -5,6 +5,7 @@
 //! | tell what a request or command is for | `http`, `lfs`, `ssh`, `ssh_command`, `lfs_login` |
 //! | read a push, and hold it | `spool`, `commands`, `packet`, `pack` |
 //! | tell a force from a fast-forward | `ancestry`, `objects`, `delta`, `object` |
+//! | search it for secrets | `leaks`, `published`, `tree` |
 //! | decide, or ask | `gate` |
 
 mod ancestry;
@@ -12,6 +13,7 @@ mod commands;
 mod delta;
 mod gate;
 pub(crate) mod http;
+mod leaks;
 mod lfs;
 mod lfs_login;
 mod limits;
@@ -19,11 +21,13 @@ mod object;
 mod objects;
 mod pack;
 mod packet;
+mod published;
 mod spool;
 pub(crate) mod ssh;
 mod ssh_command;
 #[cfg(test)]
 mod tests;
+mod tree;
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;

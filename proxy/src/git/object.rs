@@ -85,17 +85,41 @@ pub struct Object {
     pub data: Vec<u8>,
 }
 
-impl Object {
-    pub fn new(hash: Hash, kind: ObjectKind, data: Vec<u8>) -> Self {
+/// Computes an id from data that comes in pieces.
+pub struct Naming(Hash, Context);
+
+impl Naming {
+    pub fn new(hash: Hash, kind: ObjectKind, size: u64) -> Self {
         let mut context = Context::new(match hash {
             Hash::Sha1 => &SHA1_FOR_LEGACY_USE_ONLY,
             Hash::Sha256 => &SHA256,
         });
-        context.update(format!("{} {}\0", kind.name(), data.len()).as_bytes());
-        context.update(&data);
-        let mut bytes = [0; 32];
+        context.update(format!("{} {size}\0", kind.name()).as_bytes());
+        Self(hash, context)
+    }
+
+    pub fn update(&mut self, piece: &[u8]) {
+        self.1.update(piece);
+    }
+
+    pub fn finish(self) -> Id {
+        let (Self(hash, context), mut bytes) = (self, [0; 32]);
         bytes[..hash.length()].copy_from_slice(context.finish().as_ref());
-        Self { id: Id { hash, bytes }, kind, data }
+        Id { hash, bytes }
+    }
+}
+
+impl Object {
+    pub fn new(hash: Hash, kind: ObjectKind, data: Vec<u8>) -> Self {
+        let mut naming = Naming::new(hash, kind, data.len() as u64);
+        naming.update(&data);
+        Self { id: naming.finish(), kind, data }
+    }
+
+    /// A commit's tree.
+    pub fn tree(&self) -> Option<Id> {
+        let data = self.data.strip_prefix(b"tree ").filter(|_| self.kind == ObjectKind::Commit)?;
+        Id::parse(data.get(..self.id.hash.length() * 2)?)
     }
 
     /// A commit's parents. As for git, only the lines that directly follow `tree` count.

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::time::Instant;
 
-use super::limits::{MAX_DELTA_DEPTH, MAX_OBJECT_BYTES, MAX_OBJECTS};
-use super::object::Object;
+use super::limits::{MAX_DELTA_DEPTH, MAX_OBJECT_BYTES, MAX_OBJECTS, RECENT_BYTES};
+use super::object::{Naming, Object};
 use super::pack::{self, Form};
 use super::{Hash, Id, ObjectKind, Store, delta, malformed};
 
@@ -30,7 +30,22 @@ pub struct Objects<'a, R> {
     ready: Vec<u64>,
     /// The bases that the store is yet to be asked for.
     outside: Vec<Id>,
+    /// `next`, as it was at first.
+    start: (u64, u32),
+    /// Objects that were rebuilt lately, by their place, and their size in all.
+    recent: (HashMap<u64, (ObjectKind, Vec<u8>)>, usize),
 }
+
+/// An entry that was passed over.
+pub enum Leftover {
+    Whole(ObjectKind, Id),
+    /// Its base is nowhere to be had.
+    Delta,
+    LargeDelta,
+}
+
+/// Where the next entry starts, and how many are left.
+pub struct Rest(u64, u32);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Base {
@@ -49,8 +64,11 @@ impl<'a, R: Read + Seek> Objects<'a, R> {
     ) -> io::Result<Self> {
         let mut file = BufReader::new(file);
         let count = pack::count(&mut file)?;
+        let start = (file.stream_position()?, count);
         Ok(Self {
-            next: (file.stream_position()?, count),
+            next: start,
+            start,
+            recent: Default::default(),
             file,
             reader: pack::Reader::new(hash),
             hash,
@@ -71,6 +89,72 @@ impl<'a, R: Read + Seek> Objects<'a, R> {
         self.check_time()?;
         let object = self.store.read(id, self.wanted)?.map(|(kind, data)| Object::new(self.hash, kind, data));
         Ok(object.filter(|object| object.id == *id))
+    }
+
+    /// Whether the object has been yielded.
+    pub fn holds(&self, id: &Id) -> bool {
+        self.places.contains_key(id)
+    }
+
+    /// An object that has been yielded.
+    pub fn packed(&mut self, id: &Id) -> io::Result<Option<Object>> {
+        self.places.get(id).copied().map_or(Ok(None), |at| self.rebuild(at))
+    }
+
+    /// For when the last object has been yielded. After an error, every entry is left over.
+    pub fn leftovers(&self) -> Rest {
+        Rest(self.start.0, if self.ids.len() == self.start.1 as usize { 0 } else { self.start.1 })
+    }
+
+    /// Hands `take` the data of the next entry that was passed over, or what a delta adds.
+    pub fn next_leftover(
+        &mut self,
+        rest: &mut Rest,
+        mut take: impl FnMut(&[u8]),
+    ) -> io::Result<Option<Leftover>> {
+        while rest.1 > 0 {
+            let (form, size) = self.head_at(rest.0)?;
+            let leftover = match form {
+                _ if self.ids.contains_key(&rest.0) => {
+                    self.reader.inflate(&mut self.file, size, |_| {})?;
+                    None
+                }
+                Form::Whole(kind) => {
+                    let mut naming = Naming::new(self.hash, kind, size);
+                    self.reader.inflate(&mut self.file, size, |piece| {
+                        naming.update(piece);
+                        take(piece);
+                    })?;
+                    Some(Leftover::Whole(kind, naming.finish()))
+                }
+                _ => Some(match self.data_at(rest.0)?.map(|delta| delta::additions(&delta, &mut take)) {
+                    Some(true) => Leftover::Delta,
+                    Some(false) => Leftover::LargeDelta,
+                    None => {
+                        self.reader.inflate(&mut self.file, size, &mut take).map(|()| Leftover::LargeDelta)?
+                    }
+                }),
+            };
+            *rest = Rest(self.file.stream_position()?, rest.1 - 1);
+            if leftover.is_some() {
+                return Ok(leftover);
+            }
+        }
+        Ok(None)
+    }
+
+    fn remember(&mut self, at: u64, kind: ObjectKind, data: &[u8]) {
+        let (objects, bytes) = &mut self.recent;
+        let cost = data.len() + size_of::<(u64, ObjectKind, Vec<u8>)>();
+        if cost > RECENT_BYTES / 2 {
+            return;
+        }
+        if *bytes + cost > RECENT_BYTES {
+            objects.clear();
+            *bytes = 0;
+        }
+        *bytes += cost;
+        objects.insert(at, (kind, data.to_vec()));
     }
 
     fn check_time(&self) -> io::Result<()> {
@@ -152,12 +236,16 @@ impl<'a, R: Read + Seek> Objects<'a, R> {
 
     /// Follows the chain down to a whole object, then applies the deltas, with one in memory at a time.
     fn rebuild(&mut self, mut at: u64) -> io::Result<Option<Object>> {
-        let mut chain = Vec::new();
+        let (mut chain, place) = (Vec::new(), at);
         let base = loop {
             if chain.len() > MAX_DELTA_DEPTH {
                 return Err(malformed(format!("a chain of deltas is longer than {MAX_DELTA_DEPTH}")));
             }
             let (form, _) = self.head_at(at)?;
+            if let Some(recent) = self.recent.0.get(&at) {
+                self.reader.spend(recent.1.len() as u64)?;
+                break Some(recent.clone());
+            }
             let earlier = match form {
                 Form::Whole(kind) => break self.data_at(at)?.map(|data| (kind, data)),
                 Form::Behind(distance) => at.saturating_sub(distance),
@@ -179,6 +267,7 @@ impl<'a, R: Read + Seek> Objects<'a, R> {
             self.reader.spend(made.len() as u64)?;
             data = made;
         }
+        self.remember(place, kind, &data);
         Ok(Some(Object::new(self.hash, kind, data)))
     }
 }

@@ -64,6 +64,12 @@ impl Push {
         Ok(Self { commands, file: source.file, pack_at, length: source.read, _turn: turn })
     }
 
+    /// All that precedes the pack, as it was sent.
+    pub fn head(&self) -> io::Result<Vec<u8>> {
+        let mut head = vec![0; self.pack_at as usize];
+        self.file.read_exact_at(&mut head, 0).map(|()| head)
+    }
+
     /// The file, standing at the start of the pack.
     pub fn pack(&self) -> io::Result<&File> {
         (&self.file).seek(io::SeekFrom::Start(self.pack_at)).map(|_| &self.file)

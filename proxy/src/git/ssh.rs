@@ -69,7 +69,7 @@ pub async fn serve(session: &Session, git: GitCommand, mut client: Client) -> Re
     match git.service {
         Service::Push => push(session, &command, &repository, remote, client).await,
         Service::LfsLogin { uploads } => {
-            let (Remote { stdin, stdout, exit }, mut reply) = (remote, Vec::new());
+            let (Remote { stdin, stdout, exit, .. }, mut reply) = (remote, Vec::new());
             drop(stdin);
             let read = stdout.take(MAX_LFS_LOGIN_BYTES).read_to_end(&mut reply).await;
             read.map_err(|error| Refusal::upstream("cannot read git-lfs-authenticate's reply", &error))?;
@@ -107,7 +107,7 @@ async fn push(
     session: &Session,
     command: &Command,
     repository: &Repository,
-    Remote { mut stdin, stdout, exit }: Remote,
+    Remote { mut stdin, stdout, exit, .. }: Remote,
     Client { stdin: sent, stdout: mut to_client }: Client,
 ) -> Result<u32, Refusal> {
     let (proxy, mut sent) = (session.proxy(), BufReader::with_capacity(PIECE_BYTES, sent));
@@ -119,7 +119,7 @@ async fn push(
         }
         let push = Push::receive(proxy, |sender| feed(&mut sent, sender)).await?;
         let asking = Asking { kind: Kind::Ssh, details: session.details(command), is_approved: false };
-        gate::judge(proxy, repository, push, asking).await.map(Some)
+        session.deciding(command, gate::judge(proxy, repository, push, asking)).await.map(Some)
     };
     let judged = tokio::select! {
         judged = judged => judged,

@@ -2,6 +2,7 @@
 //! judged and then carried out by the user's own ssh, behind the trait in `outside`.
 
 mod inbox;
+mod input;
 mod outside;
 mod remote;
 mod server;

@@ -6,7 +6,8 @@ use tokio::time::sleep;
 
 use super::server::FAILED;
 use super::session::{Client, Request, Session, failure};
-use super::{Doing, Process};
+use super::{Doing, Process, input};
+use crate::exfil::Outlet;
 use crate::limits::{SSH_STDERR_WAIT, TUNNEL_BUFFER_BYTES};
 use crate::refusal::{Reason, Refusal};
 
@@ -18,6 +19,7 @@ pub struct Remote {
     pub stdin: Box<dyn AsyncWrite + Send + Unpin>,
     pub stdout: Box<dyn AsyncRead + Send + Unpin>,
     pub exit: Exit,
+    outlet: Outlet,
 }
 
 /// Dropping it ends the process.
@@ -33,17 +35,15 @@ impl Remote {
     pub(super) fn new(Process { stdin, stdout, stderr, exit }: Process, session: &Session) -> Self {
         let mut task = JoinSet::new();
         task.spawn(attend(stderr, exit, session.request.clone(), session.route.locked_key.clone()));
-        Self { stdin, stdout, exit: Exit(task) }
+        Self { stdin, stdout, exit: Exit(task), outlet: session.outlet() }
     }
 
     /// Joins the streams to the client's until the command ends.
     pub async fn relay(self, mut client: Client) -> Result<u32, Refusal> {
-        let Self { mut stdin, stdout, exit } = self;
+        let Self { mut stdin, stdout, exit, outlet } = self;
         let input = async {
-            // A command is free not to read its input.
-            let _ =
-                copy_buf(&mut BufReader::with_capacity(TUNNEL_BUFFER_BYTES, client.stdin), &mut stdin).await;
-            drop(stdin);
+            input::pass(outlet, &mut client.stdin, &mut stdin).await?;
+            drop((stdin, client.stdin));
             std::future::pending().await
         };
         let output = async {
@@ -55,7 +55,7 @@ impl Remote {
         };
         tokio::select! {
             status = output => status,
-            never = input => never,
+            refused = input => refused,
         }
     }
 }

@@ -16,10 +16,11 @@ use super::inbox::{Backlog, Inbox};
 use super::outside::is_word;
 use super::session::{Client, Request};
 use super::{Command, NO_PORT, Pty};
-use crate::Proxy;
+use crate::exfil::{Outlet, Remedy};
 use crate::limits::{CLIENT_IDLE, MAX_SSH_CHANNELS, MAX_SSH_COMMAND_BYTES, SSH_KEEPALIVE, SSH_WINDOW};
 use crate::log::Record;
 use crate::refusal::{Reason, Refusal};
+use crate::{Kind, Proxy};
 
 /// ssh's own status for a failure.
 pub(super) const FAILED: u32 = 255;
@@ -29,12 +30,30 @@ pub(super) struct Dialled {
     pub proxy: Arc<Proxy>,
     pub host: Host,
     pub port: u16,
+    /// The name held a secret, and `host` only stands for it.
+    pub leak: Option<Refusal>,
 }
 
 impl Dialled {
+    fn new(proxy: Arc<Proxy>, host: Host, port: u16) -> Self {
+        let mut dialled = Self { proxy, host, port, leak: None };
+        let mut name = dialled.host.to_string().into_bytes();
+        dialled.leak = dialled.outlet().clean(&mut name, "the host's name", Remedy::Refuse).err();
+        if let (Some(_), Ok(host)) = (&dialled.leak, Host::parse("withheld.invalid")) {
+            dialled.host = host;
+        }
+        dialled
+    }
+
+    pub fn outlet(&self) -> Outlet {
+        Outlet::new(&self.proxy, Kind::Ssh, &self.host, self.shown_port())
+    }
+
+    fn shown_port(&self) -> u16 {
+        if self.port == NO_PORT { SSH_PORT } else { self.port }
+    }
     pub fn record(&self) -> Record<'_> {
-        let port = if self.port == NO_PORT { SSH_PORT } else { self.port };
-        let mut record = Record::new(&self.proxy, &self.host, port);
+        let mut record = Record::new(&self.proxy, &self.host, self.shown_port());
         record.ssh = Some(Default::default());
         record
     }
@@ -45,7 +64,7 @@ impl Dialled {
 }
 
 pub async fn serve(proxy: Arc<Proxy>, client: TcpStream, host: Host, port: u16) {
-    let dialled = Dialled { proxy, host, port };
+    let dialled = Dialled::new(proxy, host, port);
     let Some(ssh) = &dialled.proxy.ssh else {
         return dialled.log_refusal(Reason::Protocol, "this proxy serves no SSH");
     };

@@ -12,6 +12,7 @@ use tokio::time::timeout;
 use super::remote::Remote;
 use super::server::{Dialled, FAILED};
 use super::{Command, Launch, Outside, Pty, Route, Typed, carry_out};
+use crate::exfil::{Outlet, Remedy};
 use crate::limits::PROXIED_LOOKUP_WAIT;
 use crate::log::{Record, SshFacts};
 use crate::refusal::{Reason, Refusal};
@@ -97,9 +98,25 @@ impl Request {
         ssh.map(|ssh| &*ssh.outside).ok_or_else(|| failure("this proxy serves no SSH".into()))
     }
 
+    /// It comes first, so that no prompt, log line or program outside is given a secret.
+    fn search(&self, command: &Command) -> Result<(), Refusal> {
+        self.dialled.leak.clone().map_or(Ok(()), Err)?;
+        let mut outlet = self.dialled.outlet();
+        let texts = [
+            (&*self.user, "the user's name"),
+            (command.text(), "the command"),
+            (self.pty.as_ref().map_or("", |pty| &pty.term), "TERM"),
+            (self.git_protocol.as_deref().unwrap_or_default(), "GIT_PROTOCOL"),
+        ];
+        texts.iter().try_for_each(|(text, place)| {
+            outlet.clean(&mut Vec::from(*text), place, Remedy::Refuse).map(drop)
+        })
+    }
+
     async fn open(&self, command: Result<Command, &str>) -> Result<Session, Refusal> {
-        let Dialled { proxy, host, port } = &self.dialled;
+        let Dialled { proxy, host, port, .. } = &self.dialled;
         let command = command.map_err(|why| Refusal::new(Reason::Protocol, why))?;
+        self.search(&command)?;
         let typed =
             Typed::new(host.clone(), *port, &self.user).map_err(|why| Refusal::new(Reason::Protocol, why))?;
         // A denied name is not even shown to the user's `Match exec` commands.
@@ -127,6 +144,19 @@ impl Session {
         let (user, command) = (Some(target.user.clone()), Some(command.text().into()));
         record.ssh = Some(SshFacts { user, command });
         record
+    }
+
+    pub(super) fn outlet(&self) -> Outlet {
+        Outlet::new(self.proxy(), Kind::Ssh, &self.target().host, self.target().port)
+    }
+
+    /// Awaits a decision, and logs it if the client leaves first.
+    pub async fn deciding<T>(&self, command: &Command, decision: impl Future<Output = T>) -> T {
+        let mut record = self.record(command);
+        record.refusal = Some(Refusal::abandoned());
+        let decided = decision.await;
+        record.discard();
+        decided
     }
 
     /// What every prompt about this server shows.
@@ -192,7 +222,7 @@ impl Session {
             // A rule that asks would outrank the saved one.
             always: question.rule.is_none().then(|| purpose.always.unwrap_or_else(|| target.rule_for(text))),
         };
-        match self.proxy().ask(prompt).await {
+        match self.deciding(command, self.proxy().ask(prompt)).await {
             Ok(()) => Ok(question.approved(Origin::named("prompt"))),
             Err(why) => {
                 let detail = format!("SSH needs the user's approval, and {why}");
@@ -239,7 +269,7 @@ impl Session {
             shared: true,
             always: None,
         };
-        self.proxy().ask(prompt).await.map_err(|why| {
+        self.deciding(launch.command, self.proxy().ask(prompt)).await.map_err(|why| {
             Refusal::new(Reason::HostKey, format!("its host key {} is new, and {why}", key.fingerprint))
         })?;
         outside.record_key(&self.route, &key).map_err(failure)
@@ -266,7 +296,7 @@ pub fn fix(refusal: &Refusal, host: &Host, port: u16) -> Option<String> {
         (Reason::Ask, None) => format!(
             "approve the prompt, or add an [[ssh]] rule with host = \"{place}\" and action = \"allow\" to the policy"
         ),
-        (Reason::Git, _) => refusal.fix(host, port)?,
+        (Reason::Git | Reason::Exfil | Reason::Unreadable, _) => refusal.fix(host, port)?,
         (Reason::Address, _) => {
             format!("name it in ~/.ssh/config, or in an [[ssh]] rule with host = \"{place}\"")
         }
