@@ -166,7 +166,7 @@ fn a_file_beyond_memory_is_searched_and_what_cannot_be_is_as_the_policy_says() {
             let script = format!("{change}; git add -A; {COMMIT}; git push {APP} HEAD:refs/heads/agent/a");
             w.jail(&[], &script)
         };
-        watch(w, &format!("unreadable = 'refuse'\n{RULE}"));
+        watch(w, &format!("unreadable = 'deny'\n{RULE}"));
         assert_has(
             &push(r"printf '\xfd7zXZ\0 more' > a.xz").stderr,
             "the file a.xz holds data that cannot be",

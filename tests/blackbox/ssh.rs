@@ -312,7 +312,10 @@ fn x11_and_sockets_are_not_forwarded() {
         for (options, what) in [
             ("-Y -o XAuthLocation=/bin/true git@git.example.com true", "X11"),
             ("-o ExitOnForwardFailure=yes -R /home/git/back:/tmp/here git@git.example.com true", "socket"),
-            ("-W /home/git/there git@git.example.com", "socket"),
+            (
+                "-fN -L /tmp/here:/home/git/there git@git.example.com; curl -s --unix-socket /tmp/here x",
+                "socket",
+            ),
         ] {
             let out = w.jail(&[], &format!("DISPLAY=:9 ssh {options}"));
             assert_has(&out.stderr, &format!("{what} forwarding is never allowed"));

@@ -107,6 +107,8 @@ impl Published {
                 found.findings.clear();
             }
             if found.findings.is_empty() || !self.learn(objects, &mut versions)? {
+                // These are new for certain, and a watched value beside them may be old.
+                found.findings.sort_by_key(|finding| finding.known);
                 return Ok(found);
             }
         }
