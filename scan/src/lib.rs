@@ -59,7 +59,7 @@ pub struct Settings {
 }
 
 pub struct Scanner {
-    values: values::Values,
+    values: Arc<values::Values>,
     by_form: bool,
     ignored: HashSet<String>,
 }
@@ -67,7 +67,14 @@ pub struct Scanner {
 impl Scanner {
     pub fn new(Settings { mut values, by_form, ignored }: Settings) -> Arc<Self> {
         values.retain(|value| !ignored.contains(&*value.finding().fingerprint));
-        Arc::new(Self { values: values::Values::new(values), by_form, ignored })
+        Arc::new(Self { values: values::Values::new(values).into(), by_form, ignored })
+    }
+
+    /// Leaves more credentials alone that it knows by their form. Watched values are still found.
+    pub fn waiving(&self, fingerprints: &[Arc<str>]) -> Arc<Self> {
+        let ignored =
+            self.ignored.iter().cloned().chain(fingerprints.iter().map(ToString::to_string)).collect();
+        Arc::new(Self { values: self.values.clone(), by_form: self.by_form, ignored })
     }
 
     /// Overwrites each secret in a whole text with the marker. Its length stays the same.

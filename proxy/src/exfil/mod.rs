@@ -36,11 +36,11 @@ impl Proxy {
         let (changes, mut cached) = (self.vault.changes(), lock(&self.exfil.scanner));
         match &*cached {
             Some((built_at, scanner)) if *built_at == changes => scanner.clone(),
-            _ => cached.insert((changes, self.build_scanner(&[]))).1.clone(),
+            _ => cached.insert((changes, self.build_scanner())).1.clone(),
         }
     }
 
-    fn build_scanner(&self, waived: &[Arc<str>]) -> Arc<Scanner> {
+    fn build_scanner(&self) -> Arc<Scanner> {
         let State { source, watched, .. } = &self.exfil;
         let watched = watched.get_or_init(|| lock(source).take().map_or_else(Vec::new, |read| read()));
         let (held, policy) = (self.vault.values(), self.policy.exfil());
@@ -50,7 +50,6 @@ impl Proxy {
             .map(|value| value.shown().to_owned())
             .chain(self.secrets.iter().map(|secret| secret.placeholder().to_owned()));
         let own = own.chain(self.admitted_keys()).map(|text| fingerprint(text.as_bytes()));
-        let own = own.chain(waived.iter().map(ToString::to_string));
         Scanner::new(Settings {
             ignored: own.chain(policy.waive.iter().cloned()).collect(),
             values: held
@@ -99,13 +98,13 @@ impl Outlet {
         }
     }
 
-    /// The same, but blind to these fingerprints.
-    pub fn waiving(&self, fingerprints: &[Arc<str>]) -> Self {
-        Self { scanner: self.proxy.build_scanner(fingerprints), ..self.clone() }
-    }
-
     pub fn stream(&self) -> Stream {
         Stream::new(self.scanner.clone())
+    }
+
+    /// The same, but blind to credentials that are known by their form and have these fingerprints.
+    pub fn waiving(&self, fingerprints: &[Arc<str>]) -> Self {
+        Self { scanner: self.scanner.waiving(fingerprints), ..self.clone() }
     }
 
     /// Strips a whole text in place. Returns whether it changed. `place` completes "in ...".
