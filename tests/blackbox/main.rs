@@ -1,5 +1,6 @@
 //! Tests of the shipped binary, each in a world of its own. docs/testing.md describes the world.
 
+mod watched;
 mod world;
 
 mod agent;
