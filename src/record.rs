@@ -16,6 +16,7 @@ const VERSION: u32 = 1;
 pub struct Record {
     pub file: Option<File>,
     pub notices: Arc<Notices>,
+    pub policy: Arc<policy::Policy>,
     /// Whether any secret has been stripped.
     pub stripped: AtomicBool,
 }
@@ -44,6 +45,16 @@ impl proxy::Log for Record {
         self.write(event);
         if let (Some("secret"), Some(detail)) = (event.reason, event.detail) {
             self.notices.once(detail.into(), || detail.into());
+        }
+        if event.status == Some(401) {
+            let sent = |rule: &&policy::SecretRule| {
+                event.secret.is_some_and(|names| names.split(',').any(|name| name == rule.name))
+            };
+            for rule in self.policy.secrets().iter().filter(sent) {
+                let (name, sources) =
+                    (&rule.name, Vec::from_iter(rule.from.iter().map(ToString::to_string)).join(" or "));
+                self.notices.once(format!("401 {name}"), || format!("{} rejected the secret {name}, from {sources}; if it has expired, renew it and start again", event.host));
+            }
         }
         if let (Outcome::Strip, Some(detail), Some(fingerprint)) =
             (event.verdict, event.detail, event.fingerprint)

@@ -83,7 +83,12 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     drop(secrets);
     policy.profile().notices.iter().filter(|notice| home_layer.is_news(notice)).for_each(say);
 
-    let log = Arc::new(Record { file: log, notices: notices.clone(), stripped: false.into() });
+    let log = Arc::new(Record {
+        file: log,
+        notices: notices.clone(),
+        policy: policy.clone(),
+        stripped: false.into(),
+    });
     let company = Company::new(|name| Some(std::env::var_os(name)?.to_string_lossy().into()));
     let defaults = Arc::new(Defaults::new(&places, &policy, &remotes, &notices));
     let desk = Desk::new(prompting)?;

@@ -7,9 +7,9 @@ use anyhow::{Result, ensure};
 
 use super::View;
 use super::redact::Redactor;
+use super::redact::without_own_route;
 use super::resolve::{resolve, resolve_from};
 use super::shell_files::matching;
-use super::trust_stores::without_own_roots;
 use crate::environment::Environment;
 use crate::places::absolute_variable;
 use crate::secrets::Secrets;
@@ -121,6 +121,7 @@ impl View<'_> {
         let mut hidden = locate(HIDDEN);
         hidden.extend(HIDDEN_ELSEWHERE.map(|path| resolve(Path::new(path)).path));
         hidden.extend(locate(&FULL_OF_LINKS).iter().flat_map(|folder| linked_files(folder)));
+        hidden.extend(identity_files(places));
         // A symlink to /dev/null or to home itself is not a credential.
         hidden.retain(|path| {
             !self.shown.contains(path) && !places.home.starts_with(path) && !path.starts_with("/dev")
@@ -170,7 +171,7 @@ impl View<'_> {
                 for base in [path.parent().unwrap_or(&path), &places.home] {
                     included.extend(git_includes(real).map(|name| resolve(&places.expand(name, base)).path));
                 }
-                without_own_roots(&redactor.config(&secrets.conceal(real.to_vec())))
+                without_own_route(&redactor.config(&secrets.conceal(real.to_vec())))
             });
             files.extend(
                 included.into_iter().filter(|file| file.is_file() && self.tree.shows_unchanged(file)),
@@ -203,6 +204,18 @@ fn git_includes(config: &[u8]) -> impl Iterator<Item = &str> {
     lines.filter_map(|line| {
         Some(line.trim().strip_prefix("path")?.trim_start().strip_prefix('=')?.trim().trim_matches('"'))
     })
+}
+
+/// The keys that the user's ssh config names, wherever they are.
+fn identity_files(places: &crate::places::Places) -> Vec<PathBuf> {
+    let config = crate::store::read(&places.home.join(".ssh/config"), super::MAX_EDITED_BYTES);
+    let config = String::from_utf8_lossy(&config.ok().flatten().unwrap_or_default()).into_owned();
+    let settings = config.lines().filter_map(|line| line.trim().split_once([' ', '\t', '=']));
+    let named = settings.filter(|(key, _)| key.eq_ignore_ascii_case("IdentityFile")).map(|(_, value)| {
+        let path = value.trim_matches([' ', '\t', '=', '"']).replace("%d", "~");
+        resolve(&places.expand(&path, &places.home)).path
+    });
+    named.filter(|key| key.is_file()).collect()
 }
 
 fn linked_files(folder: &Path) -> Vec<PathBuf> {

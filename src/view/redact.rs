@@ -153,6 +153,36 @@ fn empty_elements(mut text: &[u8], name: &str) -> Vec<u8> {
     [&kept, text].concat()
 }
 
+/// Drops the lines of a client's settings that would lead it astray in the jail: a proxy, which only the
+/// supervisor can reach, and other roots, which in Bun and curl outrank the variables.
+pub(super) fn without_own_route(settings: &[u8]) -> Vec<u8> {
+    const PROXIES: [&str; 7] = [
+        "proxy",
+        "httpproxy",
+        "httpsproxy",
+        "acquirehttpproxy",
+        "acquirehttpsproxy",
+        "systemprophttpproxyhost",
+        "systemprophttpsproxyhost",
+    ];
+    let misleads = |line: &[u8]| {
+        let line = String::from_utf8_lossy(line);
+        let Some((name, value)) = line.trim().split_once(['=', ' ', '\t']) else { return false };
+        let letters = name.to_ascii_lowercase().replace(['-', '_', ':', '.'], "");
+        // Half of a value that spans lines must not go alone.
+        match name {
+            "cafile" | "cacert" | "--cacert" => true,
+            "ca" | "ca[]" => line.contains("-----END") && !line.contains(" ["),
+            _ => PROXIES.contains(&&*letters) && !value.ends_with(['{', '[', '=']),
+        }
+    };
+    settings
+        .split_inclusive(|byte| *byte == b'\n')
+        .filter(|line| !misleads(line))
+        .collect::<Vec<_>>()
+        .concat()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

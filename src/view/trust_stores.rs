@@ -45,24 +45,6 @@ pub fn trust_variables() -> impl Iterator<Item = (OsString, OsString)> {
     BUNDLE_VARIABLES.into_iter().map(|name| (name.into(), BUNDLE.into()))
 }
 
-/// Drops the lines of a client's settings that name other roots. In Bun and curl they outrank the variables.
-pub(super) fn without_own_roots(settings: &[u8]) -> Vec<u8> {
-    let names_roots = |line: &[u8]| {
-        let line = String::from_utf8_lossy(line);
-        match line.trim_start().split(['=', ' ', '\t']).next() {
-            Some("cafile" | "cacert" | "--cacert") => true,
-            // Half of a value that spans lines must not go alone.
-            Some("ca" | "ca[]") => line.contains("-----END") && !line.contains(" ["),
-            _ => false,
-        }
-    };
-    settings
-        .split_inclusive(|byte| *byte == b'\n')
-        .filter(|line| !names_roots(line))
-        .collect::<Vec<_>>()
-        .concat()
-}
-
 impl View<'_> {
     pub fn trust(&mut self, authority: &Authority, policy: &Policy, environment: &mut Environment) {
         let mut roots = Roots::of(authority);

@@ -123,3 +123,15 @@ fn all_proxy_may_name_a_socks_proxy() {
         assert_eq!(w.jail(ALLOW, BOTH).success(), "hellohello");
     });
 }
+
+#[test]
+fn a_proxy_in_a_clients_own_settings_does_not_lead_it_astray() {
+    world(|w| {
+        behind_tinyproxy(w);
+        w.write("~/.curlrc", "proxy = http://proxy.corp.example:3128\nsilent\n");
+        w.outside("git config --global http.proxy http://proxy.corp.example:3128");
+        let seen =
+            w.jail(ALLOW, "curl https://www.example.com/; git config http.proxy; git config user.name");
+        assert_eq!((&*seen.stdout, &*seen.stderr), ("helloDev\n", ""));
+    });
+}

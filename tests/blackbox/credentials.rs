@@ -223,3 +223,13 @@ fn a_redirect_does_not_carry_the_key_to_another_host() {
         assert_eq!(sent, [true, false]);
     });
 }
+
+#[test]
+fn a_key_that_the_ssh_config_names_is_hidden_wherever_it_is() {
+    world(|w| {
+        w.write("~/keys/work.pem", KEY);
+        assert_has(&w.jail(&[], "cat ~/keys/*").stdout, KEY);
+        w.write("~/.ssh/config", "Host work\n  IdentityFile \"~/keys/work.pem\"\n");
+        assert_lacks(&w.jail(&[], "cat ~/keys/*").stdout, KEY);
+    });
+}

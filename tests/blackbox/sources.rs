@@ -270,3 +270,18 @@ fn the_keyring_gives_one_unlocked_item() {
         assert_sent(world, KEY);
     });
 }
+
+#[test]
+fn a_rejected_secret_is_named_with_its_source() {
+    world(|w| {
+        w.hold_key();
+        w.route("/expired", |_| crate::world::Reply::ok("").status(401));
+        let call = |path| {
+            format!(r#"curl -s -H "Authorization: Bearer $EXAMPLE_KEY" https://api.example.com/{path}"#)
+        };
+        assert_eq!(w.jail(&[], &call("fine")).stderr, "");
+        let told = w.jail(&[], &call("expired")).stderr;
+        assert_has(&told, "rejected the secret EXAMPLE_KEY, from $EXAMPLE_KEY");
+        assert_lacks(&told, KEY);
+    });
+}
