@@ -70,13 +70,16 @@ fn git_logs_in_to_a_bound_host_without_the_users_helpers() {
         w.outside("git config --global credential.helper '!touch ~/project/helper-ran; true'");
         let last_login = |w: &World| w.requests().last().unwrap().header("authorization").to_owned();
 
-        bind(w, KEY, "hosts = 'git.example.com'");
+        let rule = "[[git]]\nrepo = 'git.example.com/team/app'\npush = ['refs/heads/new']";
+        bind(w, KEY, &format!("hosts = 'git.example.com'\n{rule}"));
         let script = "git clone -q https://git.example.com/team/app.git /tmp/a && cd /tmp/a && \
                       git push -q origin HEAD:refs/heads/new && cat file.txt";
         assert_eq!(w.jail(&[], script).success(), "one\n");
         assert_eq!(last_login(w), anyone);
 
-        bind(w, KEY, "hosts = '*.git.example.com'\nuser = '$me'");
+        let rules =
+            "[[git]]\nrepo = 'a.git.example.com/team/app'\n[[git]]\nrepo = 'a.b.git.example.com/team/app'";
+        bind(w, KEY, &format!("hosts = '*.git.example.com'\nuser = '$me'\n{rules}"));
         w.jail(&[], "git ls-remote https://a.b.git.example.com/team/app.git").success();
         assert_eq!(last_login(w), declared);
         w.jail(&[], "git ls-remote https://you@a.git.example.com/team/app.git").success();

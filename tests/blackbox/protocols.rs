@@ -197,7 +197,7 @@ fn replies_without_a_plain_body_pass_unchanged() {
         w.route("/204", |_| Reply::stream(|_| ()).status(204));
         w.route("/304", |_| Reply::stream(|_| ()).status(304));
         w.route("/range", |request| Reply::ok(request.header("range").to_owned()).status(206));
-        w.route("/packed", |_| Reply::ok("opaque").header("content-encoding", "zstd"));
+        w.route("/packed", |_| Reply::ok("opaque").header("content-encoding", "compress"));
         for _ in ["an HTTP/1.1 upstream", "an HTTP/2 upstream"] {
             for version in VERSIONS {
                 let script = format!(
