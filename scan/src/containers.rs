@@ -1,8 +1,9 @@
 //! Opens compressed data wherever it starts in a stream: a whole body, a part of a form, a member of a tar or zip.
 
+use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, MatchKind};
 
 use crate::coding::{Coding, INFLATE_STEP_BYTES, Member};
 use crate::stream::Stream;
@@ -29,8 +30,17 @@ const UNREADABLE: [(&[u8], &str); 4] =
     [(b"\xfd7zXZ\0", "xz"), (b"1AY&SY", "bzip2"), (b"7z\xbc\xaf\x27\x1c", "7z"), (b"Rar!\x1a\x07", "rar")];
 
 static MAGIC: LazyLock<Option<AhoCorasick>> = LazyLock::new(|| {
-    AhoCorasick::new([GZIP, ZSTD, ZIP, PART].into_iter().chain(UNREADABLE.map(|(magic, _)| magic))).ok()
+    let magics = [GZIP, ZSTD, ZIP, PART].into_iter().chain(UNREADABLE.map(|(magic, _)| magic));
+    // Only a leftmost search uses vector instructions.
+    AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(magics).ok()
 });
+
+pub fn first_magic(text: &[u8]) -> Option<usize> {
+    MAGIC.as_ref()?.find_iter(text).find(|found| &text[found.range()] != PART).map(|found| found.start())
+}
+
+/// What [`is_compressed`] data can start with.
+pub const FIRST_BYTES: [u8; 4] = [GZIP[0], ZSTD[0], ZIP[0], 0x78];
 
 pub fn is_compressed(start: &[u8; 4]) -> bool {
     [GZIP, ZSTD, ZIP].iter().any(|magic| start.starts_with(magic))
@@ -38,19 +48,29 @@ pub fn is_compressed(start: &[u8; 4]) -> bool {
 }
 
 /// The work that one stream may cause, shared by all that is nested in it.
-pub struct Budget(u64);
+pub struct Budget {
+    left: u64,
+    /// Bytes searched or decompressed so far.
+    pub work: u64,
+}
 
 impl Budget {
     pub fn new() -> Self {
-        Self(FREE_BYTES)
+        Self { left: FREE_BYTES, work: 0 }
     }
 
     pub fn earn(&mut self, bytes: usize) {
-        self.0 = self.0.saturating_add(bytes as u64 * MAX_RATIO).min(2 * FREE_BYTES);
+        self.left = self.left.saturating_add(bytes as u64 * MAX_RATIO).min(2 * FREE_BYTES);
+    }
+
+    /// For work that the size of its input bounds.
+    pub fn note(&mut self, bytes: usize) {
+        self.work += bytes as u64;
     }
 
     fn spend(&mut self, bytes: usize) -> Result<(), Stop> {
-        self.0 = self.0.checked_sub(bytes as u64).ok_or(Stop::Bomb)?;
+        self.note(bytes);
+        self.left = self.left.checked_sub(bytes as u64).ok_or(Stop::Bomb)?;
         Ok(())
     }
 }
@@ -70,6 +90,8 @@ pub struct Containers {
     /// How far magic numbers have been looked for.
     searched: u64,
     guessed_at_start: bool,
+    /// From the first zip entry that is stored as it is, to the end of the last.
+    stored: Option<Range<u64>>,
     pub unreadable: Option<&'static str>,
 }
 
@@ -86,12 +108,16 @@ impl Containers {
         self.open.iter().any(|open| !open.is_guess)
     }
 
+    /// Whether a checksum covers this byte of the stream, so that it cannot be overwritten.
+    pub fn is_sealed(&self, at: u64) -> bool {
+        self.stored.as_ref().is_some_and(|stored| stored.contains(&at))
+    }
+
     /// Searches all that the window decodes to.
     pub fn advance(&mut self, window: &Window, budget: &mut Budget) -> Result<(), Stop> {
         let Window { bytes, offset, .. } = *window;
         if !self.guessed_at_start && !bytes.is_empty() {
-            self.guessed_at_start = true;
-            self.guess(window, 0, budget)?;
+            self.guessed_at_start = self.guess(window, 0, budget)?;
         }
         self.feed(window, budget)?;
         while !self.is_open() {
@@ -102,7 +128,12 @@ impl Containers {
                 break;
             };
             let (at, header) = (from + found.start(), &bytes[from + found.start()..]);
-            if header.starts_with(ZIP) && header.len() < HEADER_BYTES {
+            let is_cut_short = if header.starts_with(PART) {
+                !self.guess(window, at + PART.len(), budget)?
+            } else {
+                header.starts_with(ZIP) && header.len() < HEADER_BYTES
+            };
+            if is_cut_short {
                 break;
             }
             self.searched = offset + at as u64 + 1;
@@ -110,7 +141,7 @@ impl Containers {
                 _ if header.starts_with(GZIP) => self.start(window, at, Some(Coding::Gzip), false, budget)?,
                 _ if header.starts_with(ZSTD) => self.start(window, at, Some(Coding::Zstd), false, budget)?,
                 _ if header.starts_with(ZIP) => self.zip_entry(window, at, budget)?,
-                _ if header.starts_with(PART) => self.guess(window, at + PART.len(), budget)?,
+                _ if header.starts_with(PART) => {}
                 _ => {
                     self.unreadable =
                         UNREADABLE.iter().find(|(magic, _)| header.starts_with(magic)).map(|(_, name)| *name)
@@ -130,22 +161,31 @@ impl Containers {
             0 | 8 | 99 if is_encrypted => self.unreadable = Some("an encrypted zip"),
             8 => return self.start(window, data, None, false, budget),
             9 | 14 => self.unreadable = Some("a zip in a rare method"),
-            // Stored, or with a magic number of its own.
+            0 => {
+                // An entry that was streamed gives its size only afterwards.
+                let size = if field(6) & 8 == 0 { field(18) | field(20) << 16 } else { u32::MAX as usize };
+                let start = window.offset + data as u64;
+                self.stored =
+                    Some(self.stored.as_ref().map_or(start, |stored| stored.start)..start + size as u64);
+            }
+            // With a magic number of its own.
             _ => {}
         }
         Ok(())
     }
 
     /// Deflate and brotli have no magic number, so try them on anything that starts as binary.
-    fn guess(&mut self, window: &Window, at: usize, budget: &mut Budget) -> Result<(), Stop> {
+    /// Returns `false` if too little has arrived to tell.
+    fn guess(&mut self, window: &Window, at: usize, budget: &mut Budget) -> Result<bool, Stop> {
         let start = &window.bytes[at..window.bytes.len().min(at + HEADER_BYTES)];
-        let is_text = start.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace());
+        let is_text = !start.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace())
+            && std::str::from_utf8(start).err().is_none_or(|error| error.error_len().is_none());
         let has_magic = [GZIP, ZSTD, ZIP].iter().any(|magic| start.starts_with(magic));
         if !is_text && !has_magic && self.open.len() + 2 <= MAX_OPEN && window.nesting < MAX_NESTING {
             self.start(window, at, Some(Coding::Brotli), true, budget)?;
             self.start(window, at, Some(Coding::Deflate).filter(|_| start[0] & 0xf == 8), true, budget)?;
         }
-        Ok(())
+        Ok(!is_text || start.len() == HEADER_BYTES)
     }
 
     /// No coding means deflate with no header.

@@ -1,40 +1,75 @@
 //! Percent escapes, and JSON's and C's numeric ones.
 
-use crate::search::Decoded;
+use std::ops::Range;
 
-/// Calls `found` with each word that has such an escape, decoded.
-pub fn decode(text: &[u8], mut found: impl FnMut(Decoded)) {
-    let mut done = 0;
+use crate::search::Found;
+
+/// How much text on each side of an escape is decoded with it, so that a value with spaces in it stays whole.
+const REACH: usize = 200;
+const LONGEST_ESCAPE: usize = 6;
+
+/// Calls `found` with the surroundings of such escapes, decoded, whichever way they are written.
+pub fn decode(text: &[u8], found: &mut Found) {
+    let (mut forwards, mut backwards) = (Region::default(), Region::default());
+    let mut read = |region: Range<usize>, is_reversed: bool| {
+        let (start, end, mut escaped) = (region.start, region.end, text[region].to_vec());
+        if is_reversed {
+            escaped.reverse();
+        }
+        let plain = Unescaped::new(&escaped);
+        found(&plain.text, &|range| {
+            let (from, to) = (plain.source(range.start), plain.source(range.end));
+            if is_reversed { end - to..end - from } else { start + from..start + to }
+        });
+    };
     for at in memchr::memchr2_iter(b'%', b'\\', text) {
-        if at < done {
+        if rare_escape(&text[at..]).is_some() {
+            forwards.cover(text, at).into_iter().for_each(|region| read(region, false));
+        }
+        // Most backslashes are those of JSON's line breaks and quotes.
+        if !matches!(text[..=at], [.., b'%'] | [.., b'u' | b'x', _]) {
             continue;
         }
-        let forwards = escape(&text[at..]).is_some();
-        // Backwards an escape is told from chance only in a row of them.
-        let backwards =
-            text[..at].ends_with(b"00u") || matches!(text[..=at], [.., b'%', _, _, b'%', _, _, b'%']);
-        if !forwards && !backwards {
-            continue;
+        let behind: [u8; LONGEST_ESCAPE] =
+            std::array::from_fn(|back| at.checked_sub(back).map_or(0, |at| text[at]));
+        if rare_escape(&behind).is_some() {
+            backwards.cover(text, at).into_iter().for_each(|region| read(region, true));
+        }
+    }
+    for (Region(region), is_reversed) in [(forwards, false), (backwards, true)] {
+        if !region.is_empty() {
+            read(region, is_reversed);
+        }
+    }
+}
+
+/// Text that is to be decoded in one piece.
+#[derive(Default)]
+struct Region(Range<usize>);
+
+impl Region {
+    /// Takes in the escape at `at`. Returns the earlier region if this starts a new one.
+    fn cover(&mut self, text: &[u8], at: usize) -> Option<Range<usize>> {
+        let (from, to, done) = (at.saturating_sub(REACH), text.len().min(at + REACH), self.0.end);
+        if to <= done {
+            return None;
         }
         let ends_word = |byte: &u8| b" \t\"'".contains(byte);
-        let start = text[done..at].iter().rposition(ends_word).map_or(done, |gap| done + gap + 1);
-        done = text[at..].iter().position(ends_word).map_or(text.len(), |gap| at + gap);
-        let word = &text[start..done];
-        let mut reversed = word.to_vec();
-        reversed.reverse();
-        let plain = unescape(word, |from, to| start + from..start + to);
-        let mirrored = unescape(&reversed, |from, to| done - to..done - from);
-        // A word of escapes alone shrinks to a third or less.
-        let is_mirrored = mirrored.text.len() * 2 < word.len();
-        [Some(plain).filter(|plain| plain.text.len() < word.len()), is_mirrored.then_some(mirrored)]
-            .into_iter()
-            .flatten()
-            .for_each(&mut found);
+        let end = text[to..].iter().position(ends_word).map_or(text.len(), |gap| to + gap);
+        match text[done..from.max(done)].iter().rposition(ends_word) {
+            Some(gap) => {
+                Some(std::mem::replace(&mut self.0, done + gap + 1..end)).filter(|old| !old.is_empty())
+            }
+            None => {
+                self.0.end = end;
+                None
+            }
+        }
     }
 }
 
 /// The byte that the escape at the start of `text` stands for, and its length.
-fn escape(text: &[u8]) -> Option<(u8, usize)> {
+fn rare_escape(text: &[u8]) -> Option<(u8, usize)> {
     let digit = |digit: &u8| char::from(*digit).to_digit(16);
     let byte = |high, low| Some((digit(high)? * 16 + digit(low)?) as u8);
     match text {
@@ -46,16 +81,33 @@ fn escape(text: &[u8]) -> Option<(u8, usize)> {
     }
 }
 
-fn unescape(word: &[u8], source: impl Fn(usize, usize) -> std::ops::Range<usize>) -> Decoded {
-    let mut decoded =
-        Decoded { text: Vec::with_capacity(word.len()), sources: Vec::with_capacity(word.len()) };
-    let mut at = 0;
-    while let [first, rest @ ..] = &word[at..] {
-        let doubled = (*first == b'\\' && rest.first() == Some(&b'\\')).then_some((b'\\', 2));
-        let (byte, length) = doubled.or_else(|| escape(&word[at..])).unwrap_or((*first, 1));
-        decoded.text.push(byte);
-        decoded.sources.push(source(at, at + length));
-        at += length;
+struct Unescaped {
+    text: Vec<u8>,
+    /// The place behind each escape, here and in the source.
+    marks: Vec<(usize, usize)>,
+}
+
+impl Unescaped {
+    fn new(source: &[u8]) -> Self {
+        let (mut text, mut marks, mut done) = (Vec::with_capacity(source.len()), Vec::new(), 0);
+        for at in memchr::memchr2_iter(b'%', b'\\', source) {
+            let escape = match source[at..] {
+                _ if at < done => None,
+                [b'\\', quoted @ (b'\\' | b'"'), ..] => Some((quoted, 2)),
+                _ => rare_escape(&source[at..]),
+            };
+            if let Some((byte, length)) = escape {
+                text.extend_from_slice(&source[done..at]);
+                text.push(byte);
+                done = at + length;
+                marks.push((text.len(), done));
+            }
+        }
+        text.extend_from_slice(&source[done..]);
+        Self { text, marks }
     }
-    decoded
+
+    fn source(&self, at: usize) -> usize {
+        crate::search::place(&self.marks, at)
+    }
 }

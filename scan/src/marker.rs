@@ -13,11 +13,14 @@ pub fn overwrite(text: &[u8], range: Range<usize>, out: &mut [u8], from: usize) 
     let is_number = text[range.clone()].iter().all(u8::is_ascii_digit);
     let mut marker =
         MARKER.bytes().chain(std::iter::repeat(PADDING)).map(|byte| if is_number { b'1' } else { byte });
-    let mut at = range.start + unfinished_escape(&text[..range.start]);
+    let mut at = range.start;
+    while at < range.end && unfinished_escape(&text[..at]) > 0 {
+        at += 1;
+    }
     while at < range.end {
-        // Line breaks stay, escaped or not. Any other escape goes whole.
+        // Line breaks stay, escaped or not, and so does a quote that may end a string. Any other escape goes whole.
         let (length, stays) = match &text[at..] {
-            [b'\r' | b'\n', ..] => (1, true),
+            [b'\r' | b'\n' | b'"', ..] => (1, true),
             [b'\\', b'n' | b'r', ..] => (2, true),
             [b'\\', _, ..] => (2, false),
             _ => (1, false),

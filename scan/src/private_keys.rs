@@ -4,14 +4,16 @@ use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
 
+use crate::randomness::looks_random;
 use crate::search::Hit;
-use crate::values::looks_random;
 use crate::{Finding, fingerprint};
 
 /// The base64 of an Ed25519 key, which is the shortest.
 const MIN_SYMBOLS: usize = 60;
 /// An 8192-bit RSA key with its line breaks.
 const MAX_BODY_BYTES: usize = 7 << 10;
+/// From `BEGIN` to `PRIVATE`.
+const MAX_KIND_BYTES: usize = 24;
 
 static LABEL: LazyLock<Finder> = LazyLock::new(|| Finder::new("PRIVATE"));
 
@@ -21,6 +23,9 @@ pub fn find(text: &[u8], hits: &mut Vec<Hit>) {
         // A form writes a space as a plus.
         let endings = [&b" KEY-----"[..], b"+KEY-----", b" KEY BLOCK-----"];
         let Some(rest) = endings.iter().find_map(|ending| rest.strip_prefix(*ending)) else { continue };
+        if memchr::memmem::find(&text[at.saturating_sub(MAX_KIND_BYTES)..at], b"BEGIN").is_none() {
+            continue;
+        }
         let start = text.len() - rest.len();
         let rest = &rest[..rest.len().min(MAX_BODY_BYTES)];
         let body = &rest[..memchr::memmem::find(rest, b"-----").unwrap_or(rest.len())];
@@ -60,13 +65,21 @@ fn lines(body: &[u8]) -> impl Iterator<Item = std::ops::Range<usize>> {
             let limit = last_end.map_or(MAX_HEADERS, |end| end + MAX_GAP).min(body.len());
             let start = (at..limit).find(is_symbol)?;
             at = (start..body.len()).find(|at| !is_symbol(at)).unwrap_or(body.len());
-            let is_last = last_end.is_some() && at - start >= 8 && body.len() - at <= MAX_GAP;
-            if at - start >= MIN_LINE
-                && (last_end.is_some()
-                    || looks_random(&body[start..at])
-                    || body[start..].starts_with(b"b3Blbn"))
-                || is_last
-            {
+            let line = &body[start..at];
+            let belongs = match last_end {
+                // The head of an OpenSSH key is mostly zeros.
+                None => {
+                    line.len() >= MIN_LINE
+                        && (looks_random(line) || line.windows(6).any(|six| six == b"b3Blbn"))
+                }
+                // The last line may be short, but is no line number.
+                Some(_) if line.len() < MIN_LINE => {
+                    let is_short_line = line.len() >= 4 && !line.iter().all(u8::is_ascii_digit);
+                    body.len() - at <= MAX_GAP && (is_short_line || body[at..].starts_with(b"="))
+                }
+                Some(_) => true,
+            };
+            if belongs {
                 last_end = Some(at);
                 return Some(start..at);
             }

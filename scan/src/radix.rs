@@ -3,187 +3,267 @@
 use std::ops::Range;
 
 use crate::containers;
-use crate::search::Decoded;
+use crate::search::{Found, place};
+use crate::stretches::{stretches, within};
 
 const NO: u8 = 0xff;
 
-struct Radix {
+pub struct Radix {
+    alphabets: [&'static [u8]; 2],
     values: [u8; 256],
     bits: usize,
 }
 
-const fn radix(alphabets: &[&[u8]], bits: usize) -> Radix {
-    let (mut values, mut alphabet) = ([NO; 256], 0);
-    while alphabet < alphabets.len() {
-        let mut value = 0;
-        while value < alphabets[alphabet].len() {
-            values[alphabets[alphabet][value] as usize] = value as u8;
-            value += 1;
-        }
-        alphabet += 1;
+const fn radix(alphabets: [&'static [u8]; 2]) -> Radix {
+    let (mut values, mut value) = ([NO; 256], 0);
+    while value < alphabets[0].len() {
+        values[alphabets[0][value] as usize] = value as u8;
+        values[alphabets[1][value] as usize] = value as u8;
+        value += 1;
     }
-    Radix { values, bits }
+    Radix { alphabets, values, bits: value.ilog2() as usize }
 }
 
-static BASE64: Radix = radix(
-    &[
-        b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/",
-        b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_",
-    ],
-    6,
-);
-static BASE32: Radix = radix(&[b"ABCDEFGHIJKLMNOPQRSTUVWXYZ234567", b"abcdefghijklmnopqrstuvwxyz234567"], 5);
-static HEX: Radix = radix(&[b"0123456789abcdef", b"0123456789ABCDEF"], 4);
+pub static BASE64: Radix = radix([
+    b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/",
+    b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_",
+]);
+static BASE32: Radix = radix([b"ABCDEFGHIJKLMNOPQRSTUVWXYZ234567", b"abcdefghijklmnopqrstuvwxyz234567"]);
+pub static HEX: Radix = radix([b"0123456789abcdef", b"0123456789ABCDEF"]);
+static ALL: [&Radix; 3] = [&BASE64, &BASE32, &HEX];
 
-const fn class(symbols: &Radix, more: &[u8]) -> [bool; 256] {
-    let (mut class, mut byte) = ([false; 256], 0);
-    while byte < 256 {
-        class[byte] = symbols.values[byte] != NO;
-        byte += 1;
-    }
-    byte = 0;
-    while byte < more.len() {
-        class[more[byte] as usize] = true;
-        byte += 1;
-    }
-    class
+#[inline(always)]
+fn is_symbol(byte: u8) -> bool {
+    within(byte | 0x20, b'a', b'z')
+        | within(byte, b'/', b'9')
+        | (byte == b'+')
+        | (byte == b'-')
+        | (byte == b'_')
 }
 
-static IN_RUN: [bool; 256] = class(&BASE64, b"\r\n\\");
-static IN_SPACED_HEX: [bool; 256] = class(&HEX, b" :\r\n");
-
-/// The stretches of at least `least` bytes that could be base64, or so one of the narrower encodings, or a token.
-pub fn runs(text: &[u8], least: usize) -> impl Iterator<Item = Range<usize>> {
-    stretches(text.len(), least, |at| IN_RUN[usize::from(text[at])])
+#[inline(always)]
+fn is_hex(byte: u8) -> bool {
+    within(byte | 0x20, b'a', b'f') | within(byte, b'0', b'9')
 }
 
-/// Hex as `od` and fingerprints write it, that could hold `bytes` bytes.
+/// A symbol, or a part of a line break.
+#[inline(always)]
+pub fn is_in_run(byte: u8) -> bool {
+    is_symbol(byte) | (byte == b'\r') | (byte == b'\n') | (byte == b'\\')
+}
+
+/// Hex as `od` and fingerprints write it, that could hold `bytes` bytes. A form has a plus for a space.
 pub fn spaced_hex(text: &[u8], bytes: usize) -> impl Iterator<Item = Range<usize>> {
-    let is_spaced = move |range: &Range<usize>| {
-        let gaps = text[range.clone()].iter().filter(|byte| b" :".contains(byte)).count();
-        gaps > 0 && range.len() - gaps >= bytes * 2
+    let class = |byte| {
+        is_hex(byte) | (byte == b' ') | (byte == b':') | (byte == b'+') | (byte == b'\r') | (byte == b'\n')
     };
-    stretches(text.len(), bytes * 2, |at| IN_SPACED_HEX[usize::from(text[at])]).filter(is_spaced)
+    stretches(text, bytes * 2, class).filter(move |range| {
+        let stretch = text[range.clone()].trim_ascii();
+        stretch.iter().filter(|byte| is_hex(**byte)).count() >= bytes * 2
+            && memchr::memchr3(b' ', b':', b'+', stretch).is_some()
+    })
 }
 
-/// The maximal ranges below `end`, of at least `least`, in which `holds`. It tests the far end of a candidate
-/// first, and so skips most of an ordinary text.
-fn stretches(end: usize, least: usize, holds: impl Fn(usize) -> bool) -> impl Iterator<Item = Range<usize>> {
-    let mut start = 0;
-    std::iter::from_fn(move || {
-        let mut known = start;
-        while start + least <= end {
-            match (known..start + least).rfind(|at| !holds(*at)) {
-                Some(gap) => (known, start) = (start + least, gap + 1),
-                None => {
-                    let found = start..(start + least..end).find(|at| !holds(*at)).unwrap_or(end);
-                    start = found.end + 1;
-                    return Some(found);
-                }
-            }
+/// The symbols that a value alone decides, in each encoding and at each offset.
+pub fn spellings(value: &[u8]) -> Vec<Vec<u8>> {
+    let bit = |at: usize| usize::from(value[at / 8] >> (7 - at % 8) & 1);
+    let mut spellings = Vec::new();
+    for (Radix { bits, .. }, alphabet) in
+        ALL.iter().flat_map(|radix| radix.alphabets.map(|one| (*radix, one)))
+    {
+        let symbol = |at: usize| alphabet[(at..at + bits).fold(0, |number, at| number << 1 | bit(at))];
+        for offset in (0..*bits).step_by(1 << bits.trailing_zeros()) {
+            spellings.push((offset..=value.len() * 8 - bits).step_by(*bits).map(symbol).collect());
         }
-        None
-    })
+    }
+    spellings
 }
 
 /// The symbols of a stretch, without what only spaces them out.
 #[derive(Default)]
 pub struct Run {
     symbols: Vec<u8>,
-    places: Vec<usize>,
+    /// Where each unbroken row starts, among the symbols and in the text.
+    marks: Vec<(usize, usize)>,
+    /// Room to decode in.
+    packed: Vec<u8>,
 }
 
 impl Run {
-    pub fn read(&mut self, text: &[u8], range: Range<usize>) {
+    pub fn read(&mut self, text: &[u8], radix: &Radix, Range { start: mut at, end }: Range<usize>) {
         self.symbols.clear();
-        self.places.clear();
-        for at in range {
-            let is_line_break = at > 0 && text[at - 1] == b'\\' && b"nr".contains(&text[at]);
-            if BASE64.values[usize::from(text[at])] != NO && !is_line_break {
-                self.symbols.push(text[at]);
-                self.places.push(at);
+        self.marks.clear();
+        while at < end {
+            at += usize::from(is_escaped_break(text, at));
+            let row = &text[at..end];
+            let row = &row[..row.iter().position(|byte| radix.value(*byte) == NO).unwrap_or(row.len())];
+            if !row.is_empty() {
+                self.marks.push((self.symbols.len(), at));
+                self.symbols.extend_from_slice(row);
             }
+            at += row.len() + 1;
         }
     }
 
     /// Calls `found` with each stretch that decodes to at least `least` bytes of text.
-    pub fn texts(&self, least: usize, mut found: impl FnMut(Decoded)) {
-        self.texts_in::<6>(&BASE64, least, &mut found);
-        self.texts_in::<5>(&BASE32, least, &mut found);
-        self.texts_in::<4>(&HEX, least, &mut found);
-    }
-
-    /// `BITS` repeats `radix.bits` as a constant, which makes the divisions cheap.
-    fn texts_in<const BITS: usize>(&self, radix: &Radix, least: usize, found: &mut impl FnMut(Decoded)) {
-        let fits = |at: usize| radix.values[usize::from(self.symbols[at])] != NO;
-        for range in stretches(self.symbols.len(), least * 8 / BITS, fits) {
-            let (symbols, places) = (&self.symbols[range.clone()], &self.places[range]);
-            let (count, last) = (symbols.len(), symbols.len() - 1);
-            radix.texts::<BITS>(count, least, |at| (symbols[at], places[at]), found);
-            radix.texts::<BITS>(count, least, |at| (symbols[last - at], places[last - at]), found);
+    pub fn texts(&mut self, least: usize, found: &mut Found) {
+        let Self { symbols, marks, packed } = self;
+        let mut decode = |radix: &Radix, range: Range<usize>| {
+            for is_reversed in [false, true] {
+                radix.pack(&symbols[range.clone()], is_reversed, packed);
+                texts_in_bits(packed, range.len(), radix.bits, least, &mut |text, first_bit| {
+                    found(text, &|bytes| {
+                        let from = (first_bit + bytes.start * 8) / radix.bits;
+                        let to = (first_bit + bytes.end * 8).div_ceil(radix.bits);
+                        let (from, to) =
+                            if is_reversed { (range.len() - to, range.len() - from) } else { (from, to) };
+                        place(marks, range.start + from)..place(marks, range.start + to - 1) + 1
+                    });
+                });
+            }
+        };
+        if symbols.len() * 6 >= least * 8 {
+            decode(&BASE64, 0..symbols.len());
         }
+        // In mixed case, most of any base64 would pass for base32.
+        for first in [b'A', b'a'] {
+            let class = |byte| within(byte, first, first + 25) | within(byte, b'2', b'7');
+            stretches(symbols, least * 8 / 5, class).for_each(|range| decode(&BASE32, range));
+        }
+        stretches(symbols, least * 2, is_hex).for_each(|range| decode(&HEX, range));
     }
 
-    /// Calls `found` with what may be compressed data, decoded, and where it is.
-    pub fn binaries(&self, mut found: impl FnMut(&[u8], Range<usize>)) {
+    /// Where compressed data may start in the text, and in which encoding.
+    pub fn binaries(&self) -> impl Iterator<Item = (usize, &'static Radix)> {
         /// No compressed secret is shorter.
         const LEAST: usize = 24;
-        /// A path or a label may come first, in symbols of the same alphabet.
+        /// A path or a line of text may come first, in symbols of the same alphabet.
         const LEAD: usize = 64;
-        let Some(room) = self.symbols.len().checked_sub(LEAST) else { return };
-        let starts = (0..=room.min(LEAD)).filter(|&at| {
-            at == 0 || b"/-_".contains(&self.symbols[at - 1]) || self.places[at - 1] + 1 != self.places[at]
-        });
-        for (start, radix) in starts.flat_map(|start| [(start, &BASE64), (start, &BASE32), (start, &HEX)]) {
-            let mut bytes = radix.bytes(self.symbols[start..].iter().copied());
-            if containers::is_compressed(&std::array::from_fn(|_| bytes.next().unwrap_or(0))) {
-                let bytes = Vec::from_iter(radix.bytes(self.symbols[start..].iter().copied()));
-                found(&bytes, self.places[start]..self.places[self.places.len() - 1] + 1);
-            }
-        }
+        let end = (self.symbols.len() + 1).saturating_sub(LEAST).min(LEAD);
+        let in_path = (1..end).filter(|at| matches!(self.symbols[at - 1], b'/' | b'-' | b'_'));
+        let starts = self.marks.iter().map(|mark| mark.0).take_while(move |at| *at < end).chain(in_path);
+        starts.filter_map(|at| {
+            let radix = ALL.into_iter().find(|radix| radix.starts_compressed(&self.symbols[at..at + 8]))?;
+            Some((place(&self.marks, at), radix))
+        })
     }
 }
 
+fn is_escaped_break(text: &[u8], at: usize) -> bool {
+    matches!(text[..=at], [.., b'\\', b'n' | b'r'])
+}
+
 impl Radix {
-    fn bytes(&self, symbols: impl Iterator<Item = u8>) -> impl Iterator<Item = u8> {
-        let (mut pending, mut bits) = (0u32, 0);
-        let values = symbols.map(|symbol| self.values[usize::from(symbol)]).take_while(|value| *value != NO);
-        values.filter_map(move |value| {
-            (pending, bits) = (pending << self.bits | u32::from(value), bits + self.bits);
-            bits = bits.checked_sub(8)?;
-            Some((pending >> bits) as u8)
-        })
+    fn value(&self, symbol: u8) -> u8 {
+        self.values[usize::from(symbol)]
     }
 
-    /// Decoded at the wrong offset, or if it is no encoding at all, a run is soon not text.
+    /// The bits of up to eight symbols, from the top down.
     #[inline(always)]
-    fn texts<const BITS: usize>(
-        &self,
-        count: usize,
-        least: usize,
-        symbol: impl Fn(usize) -> (u8, usize),
-        found: &mut impl FnMut(Decoded),
-    ) {
-        let value =
-            |at: usize| if at < count { u32::from(self.values[usize::from(symbol(at).0)]) } else { 0 };
-        // Each bit of a byte at which a symbol can start.
-        for offset in (0..8).step_by(1 << BITS.trailing_zeros()) {
-            let byte = |number: usize| {
-                let (at, skipped) = ((offset + number * 8) / BITS, (offset + number * 8) % BITS);
-                let three = (value(at) << BITS | value(at + 1)) << BITS | value(at + 2);
-                (three >> (3 * BITS - skipped - 8)) as u8
-            };
-            let is_text = |number| matches!(byte(number), b' '..=b'~' | b'\t' | b'\n' | b'\r');
-            for range in stretches((count * BITS).saturating_sub(offset) / 8, least, is_text) {
-                let source = |number: usize| {
-                    let ends = [0, 7].map(|bit| symbol((offset + number * 8 + bit) / BITS).1);
-                    ends[0].min(ends[1])..ends[0].max(ends[1]) + 1
-                };
-                found(Decoded {
-                    text: range.clone().map(byte).collect(),
-                    sources: range.map(source).collect(),
-                });
+    fn join<'s>(&self, symbols: impl Iterator<Item = &'s u8>) -> [u8; 8] {
+        let place =
+            |(at, symbol): (usize, &u8)| u64::from(self.value(*symbol)) << (64 - self.bits * (at + 1));
+        symbols.enumerate().map(place).fold(0, |all, one| all | one).to_be_bytes()
+    }
+
+    fn starts_compressed(&self, symbols: &[u8]) -> bool {
+        if !containers::FIRST_BYTES.iter().any(|first| first >> (8 - self.bits) == self.value(symbols[0])) {
+            return false;
+        }
+        let [one, two, three, four, ..] = self.join(symbols.iter());
+        containers::is_compressed(&[one, two, three, four])
+            && symbols.iter().all(|symbol| self.value(*symbol) != NO)
+    }
+
+    /// Writes the bits of the symbols, then at least eight zero bytes.
+    fn pack(&self, symbols: &[u8], is_reversed: bool, packed: &mut Vec<u8>) {
+        packed.clear();
+        let mut push = |bytes: [u8; 8]| {
+            packed.extend_from_slice(&bytes);
+            packed.truncate(packed.len() - 8 + self.bits);
+        };
+        if is_reversed {
+            let (rest, groups) = symbols.as_rchunks::<8>();
+            groups.iter().rev().for_each(|group| push(self.join(group.iter().rev())));
+            push(self.join(rest.iter().rev()));
+        } else {
+            let (groups, rest) = symbols.as_chunks::<8>();
+            groups.iter().for_each(|group| push(self.join(group.iter())));
+            push(self.join(rest.iter()));
+        }
+        packed.extend_from_slice(&[0; 8]);
+    }
+}
+
+/// Calls `found` with each text of at least `least` bytes, at whichever bit it starts, and with that bit.
+///
+/// No byte of text has its top bit set. So under a text one bit is clear in every packed byte, and a single test of
+/// a few bytes rules out all offsets at once.
+fn texts_in_bits(
+    packed: &[u8],
+    symbols: usize,
+    bits: usize,
+    least: usize,
+    found: &mut impl FnMut(&[u8], usize),
+) {
+    let (width, total) = (least.min(8), symbols * bits);
+    // The bits of a byte at which a symbol can start.
+    let offsets: u8 = [0xff, 0xaa, 0x88][bits.trailing_zeros() as usize];
+    let (mut done, mut at) = ([0; 8], 0);
+    while let Some(word) = packed[at..].first_chunk().filter(|_| at + width <= total / 8) {
+        let word = u64::from_le_bytes(*word) << (64 - 8 * width);
+        let mut clear = offsets & ![32, 16, 8].iter().fold(word, |word, half| word | word >> half) as u8;
+        while clear != 0 {
+            let offset = clear.leading_zeros() as usize;
+            clear ^= 0x80 >> offset;
+            let byte = |at: usize| (u16::from_be_bytes([packed[at], packed[at + 1]]) >> (8 - offset)) as u8;
+            let is_binary = |at: &usize| !matches!(byte(*at), b' '..=b'~' | b'\t' | b'\n' | b'\r');
+            if at < done[offset] {
+                continue;
+            }
+            let count = (total - offset) / 8;
+            let end = (at..count).find(is_binary).unwrap_or(count);
+            if end >= at + width {
+                let start = (done[offset]..at).rfind(is_binary).map_or(done[offset], |gap| gap + 1);
+                done[offset] = end + 1;
+                if end - start >= least {
+                    found(&Vec::from_iter((start..end).map(byte)), start * 8 + offset);
+                }
             }
         }
+        at = packed.len().min(at + least - width + 1);
+    }
+}
+
+/// Decodes from a known start, and can go on when more text comes.
+pub struct Reader {
+    radix: &'static Radix,
+    pending: u32,
+    bits: usize,
+}
+
+impl Reader {
+    pub fn new(radix: &'static Radix) -> Self {
+        Self { radix, pending: 0, bits: 0 }
+    }
+
+    /// What the text decodes to from `start` on, and where the encoding ends.
+    pub fn read(&mut self, text: &[u8], start: usize) -> (Vec<u8>, usize) {
+        let mut bytes = Vec::new();
+        for at in
+            (start..text.len()).filter(|at| !b"\r\n\\".contains(&text[*at]) && !is_escaped_break(text, *at))
+        {
+            let value = self.radix.value(text[at]);
+            if value == NO {
+                return (bytes, at);
+            }
+            (self.pending, self.bits) =
+                (self.pending << self.radix.bits | u32::from(value), self.bits + self.radix.bits);
+            if self.bits >= 8 {
+                self.bits -= 8;
+                bytes.push((self.pending >> self.bits) as u8);
+            }
+        }
+        (bytes, text.len())
     }
 }

@@ -3,9 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::containers::Budget;
-use crate::radix::{self, Run};
+use crate::containers::{self, Budget};
+use crate::encoded::Encoded;
+use crate::radix::{self, Reader, Run};
 use crate::stream::Stream;
+use crate::stretches::stretches;
+use crate::values::Values;
 use crate::{Finding, Scanner, Stop, escapes, private_keys, tokens};
 
 /// Two encodings by the agent, and one more by the client that sends them.
@@ -20,71 +23,110 @@ pub struct Hit {
     pub finding: Finding,
 }
 
-/// A text that was decoded from a part of another.
-pub struct Decoded {
-    pub text: Vec<u8>,
-    /// For each byte, where in the other text it came from.
-    pub sources: Vec<Range<usize>>,
+/// Says where a part of a decoded text came from.
+pub type Source<'a> = dyn Fn(Range<usize>) -> Range<usize> + 'a;
+/// Takes a decoded text.
+pub type Found<'a> = dyn FnMut(&[u8], &Source) + 'a;
+
+/// Maps a place in one text to another. Each mark pairs two places, from which both run on alike.
+pub fn place(marks: &[(usize, usize)], at: usize) -> usize {
+    marks[..marks.partition_point(|mark| mark.0 <= at)].last().map_or(at, |mark| mark.1 + at - mark.0)
 }
 
 pub struct Search<'a> {
-    pub scanner: &'a Arc<Scanner>,
+    scanner: &'a Arc<Scanner>,
+    values: &'a Values,
+    budget: &'a mut Budget,
     pub pieces: bool,
-    pub budget: &'a mut Budget,
     /// How many containers this text is inside.
     pub nesting: usize,
+    /// Of the text in its stream.
+    pub offset: u64,
+    /// Encoded data that the text ends in.
+    pub unfinished: Option<Encoded>,
     /// Encoded data that was too much to open.
     pub gave_up: bool,
 }
 
-impl Search<'_> {
+impl<'a> Search<'a> {
+    pub fn new(scanner: &'a Arc<Scanner>, values: &'a Values, budget: &'a mut Budget) -> Self {
+        Self {
+            scanner,
+            values,
+            budget,
+            pieces: true,
+            nesting: 0,
+            offset: 0,
+            unfinished: None,
+            gave_up: false,
+        }
+    }
+
     pub fn hits(&mut self, text: &[u8], encodings: usize) -> Vec<Hit> {
-        let (scanner, mut hits) = (self.scanner, Vec::new());
-        let shortest = if self.pieces { MIN_ENCODED_PIECE } else { scanner.values.shortest };
+        self.budget.note(text.len());
+        let (scanner, mut hits, mut run) = (self.scanner, Vec::new(), Run::default());
+        let shortest =
+            if self.pieces && self.values.has_pieces() { MIN_ENCODED_PIECE } else { self.values.shortest };
         let deeper = encodings < MAX_ENCODINGS;
-        let mut run = Run::default();
-        for range in radix::runs(text, (shortest * 4 / 3).min(tokens::MIN_RUN)) {
+        for range in stretches(text, (shortest * 4 / 3).min(tokens::MIN_RUN), radix::is_in_run) {
             if scanner.by_form && range.len() >= tokens::MIN_RUN {
                 tokens::find(text, range.clone(), &mut hits);
             }
             if deeper {
-                run.read(text, range);
-                self.decode(&run, shortest, encodings, &mut hits);
+                run.read(text, &radix::BASE64, range);
+                run.texts(shortest, &mut |text, source| self.below(text, source, encodings, &mut hits));
+                self.binaries(text, &run, encodings, &mut hits);
             }
         }
-        for range in radix::spaced_hex(text, shortest).filter(|_| deeper) {
-            run.read(text, range);
-            self.decode(&run, shortest, encodings, &mut hits);
-        }
         if deeper {
-            escapes::decode(text, |decoded| self.below(decoded, encodings, &mut hits));
+            for range in radix::spaced_hex(text, shortest) {
+                run.read(text, &radix::HEX, range);
+                run.texts(shortest, &mut |text, source| self.below(text, source, encodings, &mut hits));
+            }
+            escapes::decode(text, &mut |text, source| {
+                self.below(text, source, encodings, &mut hits);
+                hits.extend(self.escaped_binary(text).map(|hit| Hit { range: source(hit.range), ..hit }));
+            });
         }
         if scanner.by_form {
             private_keys::find(text, &mut hits);
             hits.retain(|hit| !scanner.ignored.contains(&*hit.finding.fingerprint));
         }
-        scanner.values.find(text, self.pieces, &mut hits);
+        self.values.find(text, self.pieces, &mut hits);
         hits
     }
 
-    fn decode(&mut self, run: &Run, shortest: usize, encodings: usize, hits: &mut Vec<Hit>) {
-        run.texts(shortest, |decoded| self.below(decoded, encodings, hits));
-        run.binaries(|bytes, range| hits.extend(self.packed(bytes).map(|finding| Hit { range, finding })));
+    fn below(&mut self, text: &[u8], source: &Source, encodings: usize, hits: &mut Vec<Hit>) {
+        hits.extend(
+            self.hits(text, encodings + 1).into_iter().map(|hit| Hit { range: source(hit.range), ..hit }),
+        );
     }
 
-    fn below(&mut self, Decoded { text, sources }: Decoded, encodings: usize, hits: &mut Vec<Hit>) {
-        for Hit { range, finding } in self.hits(&text, encodings + 1) {
-            // The text may have been read backwards.
-            let (first, last) = (&sources[range.start], &sources[range.end - 1]);
-            hits.push(Hit { range: first.start.min(last.start)..first.end.max(last.end), finding });
+    fn binaries(&mut self, text: &[u8], run: &Run, encodings: usize, hits: &mut Vec<Hit>) {
+        for (start, radix) in run.binaries() {
+            let inner = Stream::nested(self.scanner.clone(), self.nesting);
+            let mut encoded = Encoded::new(Reader::new(radix), inner, self.offset + start as u64);
+            let hit = encoded.advance(text, self.offset, self.budget);
+            let is_real = hit.is_some() || encoded.is_open();
+            hits.extend(hit);
+            self.gave_up |= encoded.gave_up;
+            if encodings == 0
+                && encoded.end == self.offset + text.len() as u64
+                && (is_real || self.unfinished.is_none())
+            {
+                self.unfinished = Some(encoded);
+            }
         }
     }
 
-    fn packed(&mut self, bytes: &[u8]) -> Option<Finding> {
-        let mut inner = Stream::nested(self.scanner.clone(), self.nesting);
-        inner.append(bytes);
-        match inner.open_containers(self.budget) {
-            Err(Stop::Packed(finding)) => return Some(finding),
+    /// Compressed data that was written with escapes. The hit reaches to the last byte that is not text.
+    fn escaped_binary(&mut self, text: &[u8]) -> Option<Hit> {
+        let start = containers::first_magic(text)?;
+        match Stream::nested(self.scanner.clone(), self.nesting).unpack(&text[start..], self.budget) {
+            Err(Stop::Packed(finding)) => {
+                let end = text.iter().rposition(|byte| !matches!(byte, b' '..=b'~' | b'\r' | b'\n'))? + 1;
+                return Some(Hit { range: start..end.max(start + 1), finding });
+            }
             Err(Stop::Bomb) => self.gave_up = true,
             Ok(()) => {}
         }

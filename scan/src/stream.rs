@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use crate::containers::{Budget, Containers, Window};
-use crate::search::{MAX_PIECE_TEXT_BYTES, Search};
+use crate::encoded::Encoded;
+use crate::search::{Hit, MAX_PIECE_TEXT_BYTES, Search};
 use crate::{Finding, Scanner, Stop, marker};
 
 /// How much is gathered before it is searched, unless it is asked for sooner.
@@ -42,6 +43,8 @@ pub struct Stream {
     /// Of the buffer in the stream.
     offset: u64,
     containers: Containers,
+    /// Encoded data that the last window ended in.
+    encoded: Option<Encoded>,
     budget: Budget,
     report: Report,
 }
@@ -53,7 +56,17 @@ impl Stream {
 
     pub(crate) fn nested(scanner: Arc<Scanner>, nesting: usize) -> Self {
         let (containers, budget, report) = (Containers::default(), Budget::new(), Report::default());
-        Self { scanner, nesting, buffer: Vec::new(), released: 0, offset: 0, containers, budget, report }
+        Self {
+            scanner,
+            nesting,
+            buffer: Vec::new(),
+            released: 0,
+            offset: 0,
+            containers,
+            encoded: None,
+            budget,
+            report,
+        }
     }
 
     /// Takes more, and returns what may go out: often nothing. In all, as many bytes come out as went in.
@@ -62,7 +75,7 @@ impl Stream {
         for piece in bytes.chunks(WINDOW_BYTES) {
             self.budget.earn(piece.len());
             self.append(piece);
-            if self.held() >= WINDOW_BYTES {
+            if self.held() >= WINDOW_BYTES + self.kept(Keep::Overlap) - OVERLAP_BYTES {
                 let released = self.release(Keep::Overlap)?;
                 if out.is_empty() { out = released } else { out.extend(released) }
             }
@@ -81,6 +94,11 @@ impl Stream {
     /// How many bytes have gone in and not come out.
     pub fn held(&self) -> usize {
         self.buffer.len() - self.released
+    }
+
+    /// How many bytes have been searched or decompressed, under all encodings together.
+    pub fn work(&self) -> u64 {
+        self.budget.work
     }
 
     /// What has been found since the last call. A secret that spans two windows can be in two reports.
@@ -104,7 +122,19 @@ impl Stream {
         self.report.findings.pop().map_or(Ok(()), |finding| Err(Stop::Packed(finding)))
     }
 
-    pub(crate) fn open_containers(&mut self, budget: &mut Budget) -> Result<(), Stop> {
+    /// For decoded data: searches only what is compressed in it. Its plain text is found where it was encoded.
+    pub(crate) fn unpack(&mut self, bytes: &[u8], budget: &mut Budget) -> Result<(), Stop> {
+        self.append(bytes);
+        self.open_containers(budget)?;
+        self.forget(self.buffer.len());
+        Ok(())
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.containers.is_open()
+    }
+
+    fn open_containers(&mut self, budget: &mut Budget) -> Result<(), Stop> {
         let window = Window {
             scanner: &self.scanner,
             nesting: self.nesting,
@@ -118,16 +148,14 @@ impl Stream {
         if self.held() == 0 {
             return Ok(Vec::new());
         }
-        // Data that is stored in a container can be overwritten no more than what is compressed in it.
         self.open_containers(budget)?;
+        let mut hits = self.search(budget);
         let cut = self.buffer.len() - self.kept(keep).min(self.held());
         let mut out = self.buffer[self.released..cut].to_vec();
-        let pieces = self.buffer.len() <= MAX_PIECE_TEXT_BYTES;
-        let mut search =
-            Search { scanner: &self.scanner, pieces, budget, nesting: self.nesting, gave_up: false };
-        let mut hits = search.hits(&self.buffer, 0);
-        if search.gave_up {
-            self.report.unreadable = Some("encoded data that expands too far");
+        if let Some(hit) =
+            hits.iter().find(|hit| self.containers.is_sealed(self.offset + hit.range.start as u64))
+        {
+            return Err(Stop::Packed(hit.finding.clone()));
         }
         // The longest last, so that a secret which is found in several ways gets one marker.
         hits.sort_by_key(|hit| hit.range.len());
@@ -137,16 +165,58 @@ impl Stream {
                 self.report.findings.push(hit.finding);
             }
         }
+        // Encoded data that ended in what is held must still be overwritten next time.
+        self.encoded.take_if(|encoded| encoded.end < self.offset + cut as u64);
+        self.forget(cut);
+        Ok(out)
+    }
+
+    fn search(&mut self, budget: &mut Budget) -> Vec<Hit> {
+        let carried =
+            self.encoded.as_mut().and_then(|encoded| encoded.advance(&self.buffer, self.offset, budget));
+        let mut search = Search::new(&self.scanner, &self.scanner.values, budget);
+        (search.nesting, search.offset) = (self.nesting, self.offset);
+        search.pieces = self.buffer.len() <= MAX_PIECE_TEXT_BYTES;
+        let mut hits = search.hits(&self.buffer, 0);
+        if search.gave_up || self.encoded.as_ref().is_some_and(|encoded| encoded.gave_up) {
+            self.report.unreadable = Some("encoded data that expands too far");
+        }
+        let end = self.offset + self.buffer.len() as u64;
+        match (carried, search.unfinished) {
+            (None, Some(next))
+                if !self.encoded.as_ref().is_some_and(|last| last.end == end && last.is_open()) =>
+            {
+                self.encoded = Some(next);
+            }
+            (Some(hit), Some(next)) if hit.range.end < self.buffer.len() => {
+                // The earlier one will not be read again, so overwrite what is held of it now.
+                marker::overwrite(&self.buffer.clone(), hit.range.clone(), &mut self.buffer, 0);
+                hits.push(hit);
+                self.encoded = Some(next);
+            }
+            (carried, _) => hits.extend(carried),
+        }
+        hits
+    }
+
+    /// Marks all before `cut` as released, and drops what is not needed as context.
+    fn forget(&mut self, cut: usize) {
         let dropped = cut.saturating_sub(OVERLAP_BYTES);
         self.buffer.drain(..dropped);
         (self.released, self.offset) = (cut - dropped, self.offset + dropped as u64);
-        Ok(out)
     }
 
     fn kept(&self, keep: Keep) -> usize {
         match keep {
             Keep::Nothing => 0,
             _ if self.containers.is_open() => COMPRESSED_BLOCK_BYTES,
+            // Hex is twice as long as what it holds.
+            _ if self.encoded.as_ref().is_some_and(|encoded| {
+                encoded.is_open() && encoded.end == self.offset + self.buffer.len() as u64
+            }) =>
+            {
+                2 * COMPRESSED_BLOCK_BYTES
+            }
             Keep::Overlap => OVERLAP_BYTES,
             Keep::Word => self
                 .buffer

@@ -5,14 +5,17 @@ use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 
+use crate::randomness::looks_random;
 use crate::search::Hit;
-use crate::values::looks_random;
 use crate::{Finding, fingerprint};
 
 /// Every token has this many letters, digits, `-` and `_` in a row.
 pub const MIN_RUN: usize = 20;
 /// No prefix starts further before that row.
 const MAX_LEAD: usize = 32;
+/// The longest word in a prefix that is not listed here.
+const MAX_LABEL: usize = 10;
+const AWS_SECRET_BYTES: usize = 40;
 
 #[derive(Clone, Copy)]
 enum Body {
@@ -106,20 +109,16 @@ fn prefixes() -> impl Iterator<Item = (&'static str, &'static Form)> {
 /// How much of a value's start it shares with others of its kind.
 pub fn public_length(value: &[u8]) -> usize {
     // Only the signature of a JWT is unknown.
-    let signed =
-        value.iter().rposition(|byte| *byte == b'.').filter(|_| value.starts_with(b"eyJ")).map(|dot| dot + 1);
-    let known = prefixes()
-        .map(|(prefix, _)| prefix)
-        .filter(|prefix| value.starts_with(prefix.as_bytes()))
-        .map(str::len)
-        .max();
+    if value.starts_with(b"eyJ")
+        && let Some(dot) = memchr::memrchr(b'.', value)
+    {
+        return dot + 1;
+    }
+    let known = services().map(|(_, prefix)| prefix).filter(|prefix| value.starts_with(prefix.as_bytes()));
     // Such as `sk-test-`.
-    let words = value.split_inclusive(|byte| b"-_".contains(byte)).take_while(|word| {
-        word.len() > 1
-            && word[..word.len() - 1].iter().all(u8::is_ascii_lowercase)
-            && !word[word.len() - 1].is_ascii_lowercase()
-    });
-    signed.unwrap_or(0).max(known.unwrap_or(0)).max(words.map(<[u8]>::len).sum())
+    let is_label = |word: &&[u8]| matches!(word, [letters @ .., b'-' | b'_'] if letters.len() <= MAX_LABEL && letters.iter().all(u8::is_ascii_lowercase));
+    let labels = value.split_inclusive(|byte| b"-_".contains(byte)).take_while(is_label);
+    known.map(str::len).fold(labels.map(<[u8]>::len).sum(), usize::max)
 }
 
 /// Finds each prefix, and at the next number the same one backwards.
@@ -132,6 +131,7 @@ static FINDER: LazyLock<(Option<AhoCorasick>, Vec<&Form>)> = LazyLock::new(|| {
 /// Looks around `run`, a row of such characters.
 pub fn find(text: &[u8], run: Range<usize>, hits: &mut Vec<Hit>) {
     let (Some(finder), forms) = &*FINDER else { return };
+    hits.extend(aws_secret(text, run.start));
     // A prefix outside the row is joined to it by a dot.
     let start =
         if text[..run.start].ends_with(b".") { run.start.saturating_sub(MAX_LEAD) } else { run.start };
@@ -148,11 +148,49 @@ pub fn find(text: &[u8], run: Range<usize>, hits: &mut Vec<Hit>) {
             read(form, prefix.len(), before, text[..prefix.end].iter().rev().copied())
                 .map(|token| (prefix.end - token.len()..prefix.end, token))
         };
-        hits.extend(token.map(|(range, token)| {
-            let name = format!("a token of {}", form.0).into();
-            Hit { range, finding: Finding { name, fingerprint: fingerprint(&token).into(), known: false } }
-        }));
+        let token = token.filter(|(range, _)| {
+            form.0 != "AWS" || !names_a_signer(text, range, found.pattern().as_usize() % 2 == 1)
+        });
+        hits.extend(token.map(|(range, token)| hit(format!("a token of {}", form.0), range, &token)));
     }
+}
+
+fn hit(name: String, range: Range<usize>, token: &[u8]) -> Hit {
+    Hit {
+        range,
+        finding: Finding { name: name.into(), fingerprint: fingerprint(token).into(), known: false },
+    }
+}
+
+/// A presigned URL and a signed header say whose key signed them, and many downloads are redirected to such URLs.
+fn names_a_signer(text: &[u8], id: &Range<usize>, is_reversed: bool) -> bool {
+    let mut before = text[id.start.saturating_sub(MAX_LEAD)..id.start].to_vec();
+    let mut after = text[id.end..text.len().min(id.end + MAX_LEAD)].to_vec();
+    if is_reversed {
+        std::mem::swap(&mut before, &mut after);
+        before.reverse();
+        after.reverse();
+    }
+    ["Credential=", "AWSAccessKeyId=", "AWS "].iter().any(|lead| before.ends_with(lead.as_bytes()))
+        || ["/20", "\\/20", "%2F", "%2f", "%252F"].iter().any(|scope| after.starts_with(scope.as_bytes()))
+}
+
+/// An AWS secret key has no prefix, so only the name before it tells.
+fn aws_secret(text: &[u8], start: usize) -> Option<Hit> {
+    let range = start..start + AWS_SECRET_BYTES;
+    let is_symbol = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/".contains(byte);
+    let key = text
+        .get(range.clone())
+        .filter(|key| key.iter().all(is_symbol) && !text.get(range.end).is_some_and(is_symbol))?;
+    let before = text[start.saturating_sub(MAX_LEAD)..start].iter().filter(|byte| byte.is_ascii_alphabetic());
+    let name = Vec::from_iter(before.map(u8::to_ascii_lowercase));
+    let is_named =
+        ["secretaccesskey", "awssecretkey", "awssecret"].iter().any(|end| name.ends_with(end.as_bytes()));
+    (is_named && looks_issued(key)).then(|| hit("a secret key of AWS".into(), range, key))
+}
+
+fn looks_issued(token: &[u8]) -> bool {
+    looks_random(token) && !token.windows(7).any(|word| word.eq_ignore_ascii_case(b"example"))
 }
 
 /// `before` runs away from the token, and `text` through it.
@@ -163,33 +201,34 @@ fn read(
     text: impl Iterator<Item = u8>,
 ) -> Option<Vec<u8>> {
     let (last, second_last) = (before.next(), before.next());
-    if last.is_some_and(|byte| byte.is_ascii_alphanumeric()) && second_last != Some(b'\\') {
+    let is_checked = matches!(body, Checked);
+    // Without a checksum, a prefix in the middle of a word is chance.
+    if !is_checked && last.is_some_and(|byte| byte.is_ascii_alphanumeric()) && second_last != Some(b'\\') {
         return None;
     }
     let more = if let With(more) = body { *more } else { b"" };
     let inside =
         |(at, byte): &(usize, u8)| *at < prefix || byte.is_ascii_alphanumeric() || more.contains(byte);
     let mut token = Vec::from_iter(
-        text.enumerate().take_while(inside).map(|(_, byte)| byte).take(prefix + lengths.end() + 2),
+        text.enumerate()
+            .take_while(inside)
+            .map(|(_, byte)| byte)
+            .take(prefix + lengths.end() + if is_checked { 0 } else { 2 }),
     );
     // A sentence's full stop.
     token.pop_if(|last| *last == b'.');
     let rest = token.get(prefix..).filter(|rest| lengths.contains(&rest.len()))?;
-    let is_example = memchr::memmem::find(&rest.to_ascii_uppercase(), b"EXAMPLE").is_some();
-    let varied = || {
-        Vec::from_iter(rest.windows(2).filter(|pair| pair[0].abs_diff(pair[1]) > 1)).len() * 2 > rest.len()
-    };
-    let valid = match body {
+    let fits = match body {
         Checked => has_checksum(rest),
-        Hex => rest.iter().all(u8::is_ascii_hexdigit) && varied(),
-        Base32 => rest.iter().all(|byte| matches!(byte, b'A'..=b'Z' | b'2'..=b'7')) && varied(),
-        Alphanumeric | With(_) => {
-            varied()
-                && (looks_random(rest)
-                    || rest.iter().filter(|byte| byte.is_ascii_digit()).count() * 8 > rest.len())
+        Hex => rest.iter().all(u8::is_ascii_hexdigit),
+        Base32 => rest.iter().all(|byte| matches!(byte, b'A'..=b'Z' | b'2'..=b'7')),
+        Alphanumeric => true,
+        // A name in code has only short words, or real ones.
+        With(_) => {
+            rest.split(|byte| !byte.is_ascii_alphanumeric()).any(|word| word.len() >= 8 && looks_random(word))
         }
     };
-    (valid && !is_example).then_some(token)
+    (fits && looks_issued(rest)).then_some(token)
 }
 
 fn has_checksum(rest: &[u8]) -> bool {

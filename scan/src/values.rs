@@ -1,11 +1,12 @@
 //! Finds known values: whole, reversed, in a long enough part, or piece by piece.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, MatchKind};
 
+use crate::randomness::{has_words, looks_random};
 use crate::search::Hit;
 use crate::{Finding, fingerprint};
 
@@ -15,7 +16,7 @@ pub const MIN_VALUE_BYTES: usize = 8;
 const PART_BYTES: usize = 16;
 /// Any part covers one of the eight-byte words of the text, so only those are looked up.
 const WORD: usize = PART_BYTES / 2;
-/// The shortest piece that counts, if it stands alone. From [`WORD`] bytes on it counts anywhere.
+/// The shortest piece that counts, of a value in a large alphabet.
 const PIECE: usize = 4;
 /// Places that are kept for one word. Only values that repeat themselves have more.
 const MAX_PLACES: usize = 8;
@@ -27,6 +28,8 @@ pub struct Watched {
     /// Where the part begins that other values of its kind do not share, if that part looks random. Only then do
     /// parts and pieces count, since those of a phrase are ordinary words.
     random_from: Option<usize>,
+    /// The shortest piece that counts if it stands alone; twice that counts anywhere. `None` if it has words.
+    piece: Option<usize>,
     gone: Mutex<Vec<bool>>,
     counts_pieces: bool,
 }
@@ -37,9 +40,11 @@ impl Watched {
         let finding = Finding { name: name.into(), fingerprint: fingerprint(value).into(), known: true };
         let public = crate::tokens::public_length(value);
         let random_from = looks_random(&value[public..]).then_some(public);
+        let piece = (!has_words(&value[public..])).then(|| shortest_piece(&value[public..]));
         let gone = vec![false; value.len()].into();
-        (value.len() >= MIN_VALUE_BYTES)
-            .then(|| Arc::new(Self { finding, value: value.into(), random_from, gone, counts_pieces: true }))
+        (value.len() >= MIN_VALUE_BYTES).then(|| {
+            Arc::new(Self { finding, value: value.into(), random_from, piece, gone, counts_pieces: true })
+        })
     }
 
     /// For a value that the jail is not meant to know. If a short value or a piece were stripped, the jail could
@@ -63,19 +68,44 @@ impl Watched {
     }
 }
 
-/// Words keep to one class of character for a while, and random text does not.
-pub fn looks_random(text: &[u8]) -> bool {
-    let class = |byte: &u8| (byte.is_ascii_digit(), byte.is_ascii_uppercase());
-    let letters = Vec::from_iter(text.iter().filter(|byte| byte.is_ascii_alphanumeric()).map(class));
-    let changes = letters.windows(2).filter(|pair| pair[0] != pair[1]).count();
-    let mut seen = [false; 256];
-    text.iter().for_each(|byte| seen[usize::from(*byte)] = true);
-    let distinct = seen.iter().filter(|seen| **seen).count();
-    let vowels = text.iter().filter(|byte| b"aeiouAEIOU".contains(byte)).count();
-    distinct >= MIN_VALUE_BYTES
-        && (changes * 5 >= letters.len() * 2
-            || changes * 5 >= letters.len() && vowels * 4 < letters.len()
-            || vowels * 5 < letters.len() && distinct >= 12)
+/// About 24 bits, which chance seldom supplies. Four hex digits stand alone in every UUID.
+fn shortest_piece(random: &[u8]) -> usize {
+    let has = |class: fn(&u8) -> bool| random.iter().any(class);
+    match () {
+        _ if !has(u8::is_ascii_alphabetic) => 8,
+        _ if random.iter().all(|byte| byte.is_ascii_hexdigit() || *byte == b'-') => 6,
+        _ if has(u8::is_ascii_lowercase) && has(u8::is_ascii_uppercase) => PIECE,
+        _ => 5,
+    }
+}
+
+/// The value under up to two changes that are too common to be undone wherever they occur.
+fn spellings(value: &[u8]) -> BTreeSet<Vec<u8>> {
+    let in_json = |text: &[u8]| -> Vec<u8> {
+        let escaped = |byte: &u8| match byte {
+            b'"' | b'\\' | b'\n' | b'\r' | b'\t' => byte.escape_ascii().collect(),
+            _ => vec![*byte],
+        };
+        text.iter().flat_map(escaped).collect()
+    };
+    let in_form = |text: &[u8]| text.iter().map(|&byte| if byte == b' ' { b'+' } else { byte }).collect();
+    let mut all = BTreeSet::from([value.to_vec()]);
+    // Decoding looks for ASCII, so any other value is encoded instead.
+    if !value.is_ascii() {
+        all.extend(crate::radix::spellings(value));
+        let text = String::from_utf8_lossy(&in_json(value)).into_owned();
+        let unit =
+            |unit: u16| if unit < 0x80 { vec![unit as u8] } else { format!("\\u{unit:04x}").into_bytes() };
+        all.insert(text.encode_utf16().flat_map(unit).collect());
+    }
+    for _ in 0..2 {
+        all.extend(Vec::from_iter(all.iter().flat_map(|text| [in_json(text), in_form(text), reverse(text)])));
+    }
+    all
+}
+
+fn reverse(bytes: &[u8]) -> Vec<u8> {
+    bytes.iter().rev().copied().collect()
 }
 
 /// The random part of a value, forwards or backwards.
@@ -125,6 +155,7 @@ impl<const N: usize> Index<N> {
 }
 
 pub struct Values {
+    watched: Vec<Arc<Watched>>,
     needles: Vec<Needle>,
     words: Index<WORD>,
     pieces: Index<PIECE>,
@@ -135,46 +166,46 @@ pub struct Values {
 }
 
 impl Values {
-    pub fn new(values: Vec<Arc<Watched>>) -> Self {
-        let shortest = values.iter().map(|watched| watched.value.len()).fold(PART_BYTES, usize::min);
-        let (mut needles, mut spellings, mut owners) = (Vec::new(), Vec::new(), Vec::new());
-        for watched in values {
-            let reverse = |bytes: &[u8]| Vec::from_iter(bytes.iter().rev().copied());
-            let random = watched.random_from.map(|from| &watched.value[from..]);
-            for (bytes, reversed) in
-                random.into_iter().flat_map(|random| [(random.to_vec(), false), (reverse(random), true)])
-            {
-                needles.push(Needle { bytes, of: watched.clone(), reversed });
+    pub fn new(watched: Vec<Arc<Watched>>, in_lower_case: bool) -> Self {
+        let (mut needles, mut patterns, mut owners) = (Vec::new(), Vec::new(), Vec::new());
+        for of in &watched {
+            let value = if in_lower_case { of.value.to_ascii_lowercase() } else { of.value.clone() };
+            let mut own = spellings(&value);
+            if let Some(random) = of.random_from.map(|from| &value[from..]) {
+                needles.push(Needle { bytes: random.to_vec(), of: of.clone(), reversed: false });
+                needles.push(Needle { bytes: reverse(random), of: of.clone(), reversed: true });
+                if random.len() >= PART_BYTES {
+                    own.remove(&value);
+                    own.remove(&reverse(&value));
+                }
             }
-            // These escapes are too common to be undone wherever they occur.
-            let in_json = watched
-                .value
-                .iter()
-                .flat_map(|&byte| b"\"\\".contains(&byte).then_some(b'\\').into_iter().chain([byte]));
-            let in_form = watched.value.iter().map(|&byte| if byte == b' ' { b'+' } else { byte });
-            let mut own = vec![in_json.collect::<Vec<u8>>(), in_form.collect()];
-            own.retain(|spelling| *spelling != watched.value);
-            if random.is_none_or(|random| random.len() < PART_BYTES) {
-                own.extend([watched.value.clone(), reverse(&watched.value)]);
-            }
-            owners.extend(own.iter().map(|_| watched.clone()));
-            spellings.extend(own);
+            owners.extend(own.iter().map(|_| of.clone()));
+            patterns.extend(own);
         }
         // Building fails only past two billion states.
-        let whole = (!spellings.is_empty()).then(|| AhoCorasick::new(spellings).ok()).flatten();
+        let build = || AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&patterns).ok();
         Self {
             words: Index::new(&needles),
             pieces: Index::new(&needles),
+            whole: (!patterns.is_empty()).then(build).flatten().map(|finder| (finder, owners)),
+            shortest: watched.iter().map(|watched| watched.value.len()).fold(PART_BYTES, usize::min),
             needles,
-            whole: whole.map(|finder| (finder, owners)),
-            shortest,
+            watched,
         }
+    }
+
+    pub fn lowered(&self) -> Self {
+        Self::new(self.watched.clone(), true)
+    }
+
+    pub fn has_pieces(&self) -> bool {
+        !self.needles.is_empty()
     }
 
     /// With `pieces`, every position is looked up, which is several times slower.
     pub fn find(&self, text: &[u8], pieces: bool, hits: &mut Vec<Hit>) {
         if let Some((finder, owners)) = &self.whole {
-            let found = finder.find_overlapping_iter(text);
+            let found = finder.find_iter(text);
             hits.extend(
                 found.map(|found| Hit {
                     range: found.range(),
@@ -214,7 +245,7 @@ impl Values {
                     text[..at].iter().rev().zip(needle.bytes[..from].iter().rev()).take_while(same).count();
                 let after = text[at..].iter().zip(&needle.bytes[from..]).take_while(same).count();
                 let (range, part) = (at - before..at + after, from - before..from + after);
-                if range.len() >= PART_BYTES || N == PIECE && needle.is_leaked_by(text, &range, part) {
+                if needle.is_telling(&part) || N == PIECE && needle.is_leaked_by(text, &range, part) {
                     done = done.max(range.end);
                     hits.push(Hit { range, finding: needle.of.finding.clone() });
                 }
@@ -224,11 +255,22 @@ impl Values {
 }
 
 impl Needle {
+    /// Whether this part is a leak by itself. The host and path of a database's URL are none.
+    fn is_telling(&self, part: &Range<usize>) -> bool {
+        part.len() >= PART_BYTES
+            && (self.of.piece.is_some() || part.len() == self.bytes.len() || {
+                let bytes = &self.bytes[part.clone()];
+                looks_random(&if self.reversed { reverse(bytes) } else { bytes.to_vec() })
+            })
+    }
+
     fn is_leaked_by(&self, text: &[u8], range: &Range<usize>, part: Range<usize>) -> bool {
         let is_edge = |byte: Option<&u8>| byte.is_none_or(|byte| !byte.is_ascii_alphanumeric());
         let stands_alone = is_edge(text[..range.start].last()) && is_edge(text.get(range.end));
         let part =
             if self.reversed { self.bytes.len() - part.end..self.bytes.len() - part.start } else { part };
-        self.of.counts_pieces && (range.len() >= WORD || stands_alone) && self.of.leaks_with(part)
+        self.of.counts_pieces
+            && self.of.piece.is_some_and(|piece| range.len() >= if stands_alone { piece } else { 2 * piece })
+            && self.of.leaks_with(part)
     }
 }
