@@ -14,6 +14,8 @@ use crate::{
 
 #[derive(Debug, Default)]
 pub struct Policy {
+    /// Where the user has pointed the agent, in place of its provider.
+    pub(crate) gateways: Vec<Base>,
     allow: HostSet,
     read_only: HostSet,
     private: HostSet,
@@ -211,6 +213,7 @@ impl Policy {
             self.local.reach(Entry { value: port, origin: entry.origin.clone() }, host)?;
         }
         self.allow.extend(vec![entry]);
+        self.gateways.push(gateway.clone());
         let logins = self.logins.iter_mut().map(|login| &mut login.binding);
         for secret in
             self.secrets.iter_mut().chain(logins).filter(|secret| secret.binds(&usual.host, usual.port))

@@ -155,8 +155,21 @@ fn fold(key: &[u8]) -> String {
 impl Policy {
     /// The APIs whose checks apply to a request that carries a secret to this path.
     pub fn apis_at(&self, path: &str) -> Vec<Api> {
-        let ProviderFetch { apis, anywhere } = &self.provider_fetch;
-        if apis.is_empty() || *anywhere == Some(true) {
+        if self.provider_fetch.anywhere == Some(true) { Vec::new() } else { self.described_at(path) }
+    }
+
+    /// Whether a request goes to a model. `is_bound` says that a secret is bound to the host.
+    pub fn is_model_api(&self, host: &Host, port: u16, path: &str, is_bound: bool) -> bool {
+        let mut usual = self.profile().base_urls.iter().map(|base| &base.value.replaces);
+        let is_provider = is_bound
+            || self.gateways.iter().any(|gateway| gateway.host == *host && gateway.port == port)
+            || usual.any(|usual| usual.host == *host && usual.port == port);
+        is_provider && !self.described_at(path).is_empty()
+    }
+
+    fn described_at(&self, path: &str) -> Vec<Api> {
+        let apis = &self.provider_fetch.apis;
+        if apis.is_empty() {
             return Vec::new();
         }
         let route = path::Route::of(path);

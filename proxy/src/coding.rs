@@ -1,8 +1,12 @@
 //! How a message says that its body is compressed.
 
+use std::io;
+
+use bytes::Bytes;
 use hyper::header::{CONTENT_ENCODING, HeaderMap, TRANSFER_ENCODING};
 pub use scan::{Coding, Decoder, Wrapper};
 
+use crate::limits::MAX_GATHERED_BYTES;
 use crate::request::tokens;
 
 /// A coding that is unknown, or several on top of each other.
@@ -20,4 +24,17 @@ pub fn declared(headers: &HeaderMap) -> Result<Option<Coding>, Unreadable> {
         (Some(token), None) => Coding::named(token).map(Some).ok_or(Unreadable),
         _ => Err(Unreadable),
     }
+}
+
+/// Opens a whole body.
+pub fn decode(coding: Coding, body: Bytes) -> io::Result<Vec<u8>> {
+    let (mut decoder, mut plain) = (Decoder::new(coding), Vec::new());
+    decoder.feed(body);
+    while let Some(piece) = decoder.step()? {
+        if plain.len() + piece.len() > MAX_GATHERED_BYTES {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        plain.extend(piece);
+    }
+    decoder.finish().map(|()| plain)
 }

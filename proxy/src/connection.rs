@@ -15,7 +15,7 @@ use crate::log::Record;
 use crate::pool::Key;
 use crate::refusal::{Reason, Refusal, decide, with_causes};
 use crate::upstream::Upstream;
-use crate::{Proxy, http1, http2, passthrough, ssh, tunnel};
+use crate::{Proxy, exfil, http1, http2, passthrough, ssh, tunnel};
 
 /// The first byte of a TLS handshake.
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -59,6 +59,9 @@ enum Opening {
 
 pub async fn serve(proxy: Arc<Proxy>, client: TcpStream, host: Host, port: u16) {
     let opened = Instant::now();
+    if let Some(found) = exfil::name::check(&proxy, &host, port) {
+        return Box::pin(exfil::name::refuse(&proxy, client, &host, port, found)).await;
+    }
     if is_ssh(&proxy, &client, &host, port).await {
         return Box::pin(ssh::serve(proxy, client, host, port)).await;
     }

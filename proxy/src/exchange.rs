@@ -9,7 +9,9 @@ use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode};
 
 use crate::connection::Connection;
-use crate::log::Record;
+use crate::exfil::head::Stripped;
+use crate::exfil::{self, Outlet, Remedy};
+use crate::log::{Kind, Record};
 use crate::provider_fetch::Check;
 use crate::refusal::{Reason, Refusal, decide_request};
 use crate::reply::{self, Exposure, ReplyBody};
@@ -21,18 +23,22 @@ pub async fn serve(
     request: Request<Incoming>,
 ) -> Response<Either<ReplyBody, String>> {
     let Connection { proxy, host, port, .. } = connection;
-    let (head, body) = request.into_parts();
+    let (mut head, body) = request.into_parts();
     let mut body = RequestBody::of(body);
     let awaits_continue = body.is_some() && head.headers.contains_key(EXPECT);
     let is_head = head.method == Method::HEAD;
     let mut record = Record::new(proxy, host, *port);
-    record.request = Some((head.method.clone(), head.uri.clone()));
-    let outcome = match crate::oauth::intercept(connection, &head, &mut body, &mut record).await {
-        Some(answered) => answered.map(|response| response.map(Either::Right)),
-        None => {
-            forward(connection, head, &mut body, &mut record).await.map(|response| response.map(Either::Left))
+    let outcome = async {
+        let outlet = Outlet::new(proxy, Kind::Http, host, *port);
+        let stripped = exfil::head::strip(&outlet, &mut head, body.is_some())?;
+        record.request = Some((head.method.clone(), head.uri.clone()));
+        if let Some(answered) = crate::oauth::intercept(connection, &head, &mut body, &mut record).await {
+            return Ok(answered?.map(Either::Right));
         }
+        let response = forward(connection, head, &mut body, &mut record, outlet, stripped).await?;
+        Ok::<_, Refusal>(response.map(Either::Left))
     };
+    let outcome = outcome.await;
     let response = match outcome {
         Ok(response) => response,
         Err(refusal) => {
@@ -52,13 +58,18 @@ async fn forward<'a>(
     mut head: Parts,
     body: &mut Option<RequestBody>,
     record: &mut Record<'a>,
+    mut outlet: Outlet,
+    stripped: Stripped,
 ) -> Result<Response<ReplyBody>, Refusal> {
     let Connection { proxy, host, port, tls, upstream, .. } = connection;
     let permit = decide_request(connection, &head, body.is_some(), record).await?;
     request::name_host(connection, &mut head);
     request::check_names(connection, &head)?;
     request::check_framing(&head)?;
+    let is_model = proxy.policy.is_model_api(host, *port, head.uri.path(), proxy.binds(host, *port));
+    let remedy = if is_model { Remedy::OnlyStrip } else { Remedy::Strip };
     foreign::check(proxy, host, *port, &head)?;
+    stripped.settle(&mut outlet, remedy)?;
     record.allowed_by = Some(permit.rule().clone());
     proxy.ration(&permit, &mut head).await?;
     let bound = proxy.binds(host, *port);
@@ -66,6 +77,7 @@ async fn forward<'a>(
     let offer = upgrade::offer(&mut head, inspected)?;
     record.secret = aws::sign_again(connection, &permit, &mut head, body).await?.map(Cow::Borrowed);
     crate::git::http::check(connection, &permit, &mut head, body, record).await?;
+    let alarm = exfil::body::check(outlet.clone(), remedy, &mut head, body).await?;
 
     let link = upstream.link(&permit).await?;
 
@@ -96,7 +108,7 @@ async fn forward<'a>(
     }
 
     proxy.company.address(&permit, &mut head)?;
-    let mut response = upstream.send(&permit, link, head, body).await?;
+    let mut response = alarm.during(upstream.send(&permit, link, head, body)).await?;
     proxy.company.check_reply(&permit, &response)?;
     foreign::note_cookies(proxy, host, *port, response.headers());
     // Only now, since the vault may have gained a value while the reply was awaited.
@@ -106,10 +118,12 @@ async fn forward<'a>(
         upgrade::accept(
             &mut response,
             offer,
-            inspected,
             scrubber,
-            check.map(|check| (check, host.clone(), *port)),
+            upgrade::Gate { outlet: outlet.clone(), remedy, check },
         )?;
     }
-    reply::scrubbed(response, scrubber, exposure)
+    let mut response = reply::scrubbed(response, scrubber, exposure)?;
+    let coding = crate::coding::declared(response.headers()).ok().flatten();
+    response.body_mut().notes = exfil::handed::Notes::of(outlet, response.headers(), coding);
+    Ok(response)
 }

@@ -37,6 +37,7 @@ impl Header {
 pub struct Piece {
     pub header: Header,
     pub payload: BytesMut,
+    pub mask: Option<[u8; 4]>,
     pub is_first: bool,
     pub is_last: bool,
 }
@@ -61,14 +62,22 @@ impl Reader {
             },
         };
         let mut payload = input.split_to((header.length - done).min(input.len() as u64) as usize);
-        if let Some(mask) = mask {
-            let mask = mask.iter().cycle().skip((done % 4) as usize);
-            payload.iter_mut().zip(mask).for_each(|(byte, mask)| *byte ^= mask);
-        }
+        apply_mask(&mut payload, mask, done);
         let done = done + payload.len() as u64;
         self.frame = (done < header.length).then_some((header, mask, done));
-        Ok(Some(Piece { header, payload, is_first, is_last: self.frame.is_none() }))
+        Ok(Some(Piece { header, payload, mask, is_first, is_last: self.frame.is_none() }))
     }
+}
+
+/// Masks or unmasks bytes that begin `offset` into a frame's payload.
+pub fn apply_mask(bytes: &mut [u8], mask: Option<[u8; 4]>, offset: u64) {
+    let Some(mut mask) = mask else { return };
+    mask.rotate_left((offset % 4) as usize);
+    let (words, rest) = bytes.as_chunks_mut::<4>();
+    for word in words {
+        *word = (u32::from_ne_bytes(*word) ^ u32::from_ne_bytes(mask)).to_ne_bytes();
+    }
+    rest.iter_mut().zip(mask).for_each(|(byte, mask)| *byte ^= mask);
 }
 
 fn take_header(input: &mut BytesMut) -> io::Result<Option<(Header, Option<[u8; 4]>)>> {

@@ -86,6 +86,21 @@ pub const MAX_GATHERED_BYTES: usize = 64 << 20;
 pub const MAX_GATHERED_AT_ONCE: usize = 16;
 /// For the next piece of such a body.
 pub const GATHER_WAIT: Duration = Duration::from_secs(60);
+/// A body of a known length up to this is searched for secrets before anything is dialled.
+pub const MAX_SMALL_BODY_BYTES: u64 = 1 << 20;
+/// After this silence, a streamed body goes out up to its last, unfinished word.
+pub const SHORT_PAUSE: Duration = Duration::from_millis(10);
+/// After this silence the word goes too, since its sender may be waiting for an answer.
+pub const LONG_PAUSE: Duration = Duration::from_secs(2);
+/// More text than this is searched on another thread.
+pub const MAX_INLINE_SCAN_BYTES: usize = 32 << 10;
+pub const MAX_SCANS_AT_ONCE: usize = 8;
+/// What a body's `Content-Encoding` may expand to, and how much more for each byte that is sent.
+pub const FREE_EXPANSION_BYTES: usize = 128 << 20;
+pub const MAX_EXPANSION_RATIO: usize = 100;
+/// Of a reply, in which tokens are noted that may go back to its host; and how many of one host.
+pub const MAX_NOTED_REPLY_BYTES: usize = 16 << 10;
+pub const MAX_HANDED_TOKENS: usize = 4096;
 /// Of the method and URL in a prompt: a few lines of a terminal.
 pub const MAX_SHOWN_REQUEST_CHARS: usize = 400;
 /// URLs and header values whose repetition is free of the read budget.

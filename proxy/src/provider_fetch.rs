@@ -1,6 +1,5 @@
 //! Holds a request to a model until the policy has seen which hosts it names.
 
-use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -8,8 +7,7 @@ use hyper::header::HeaderMap;
 use policy::{Api, Fetches};
 
 use crate::Proxy;
-use crate::coding::{Coding, Decoder};
-use crate::limits::MAX_GATHERED_BYTES;
+use crate::coding::decode;
 use crate::refusal::{Reason, Refusal};
 use crate::request_body::RequestBody;
 
@@ -31,7 +29,7 @@ impl Check {
         let plain = match crate::coding::declared(headers) {
             _ if sent.is_empty() => return Ok(()),
             Ok(None) => Some(sent),
-            Ok(Some(coding)) => decode(coding, sent).ok(),
+            Ok(Some(coding)) => decode(coding, sent).ok().map(Bytes::from),
             Err(_) => None,
         };
         let unreadable = "its body cannot be decompressed, so the hosts that it names cannot be checked";
@@ -45,16 +43,4 @@ impl Check {
         };
         self.proxy.policy.check_provider_fetch(&self.apis, json).map_err(refusal)
     }
-}
-
-fn decode(coding: Coding, body: Bytes) -> io::Result<Bytes> {
-    let (mut decoder, mut plain) = (Decoder::new(coding), Vec::new());
-    decoder.feed(body);
-    while let Some(piece) = decoder.step()? {
-        if plain.len() + piece.len() > MAX_GATHERED_BYTES {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-        plain.extend(piece);
-    }
-    decoder.finish().map(|()| plain.into())
 }

@@ -14,6 +14,7 @@ use hyper::{Response, StatusCode, Version};
 use tokio::time::{Sleep, sleep};
 
 use crate::coding::{Decoder, Unreadable, Wrapper};
+use crate::exfil::handed::Notes;
 use crate::grpc::Messages;
 use crate::limits::CUT_PAUSE;
 use crate::refusal::{Reason, Refusal};
@@ -55,6 +56,7 @@ pub fn scrubbed(
         held: Vec::new(),
         coded: None,
         trailers: None,
+        notes: None,
     };
     let Some(scrubber) = scrubber else { return Ok(Response::from_parts(head, body)) };
     scrubber.headers(&mut head.headers);
@@ -97,6 +99,7 @@ pub struct ReplyBody {
     /// All data has been passed on; only `trailers` may be left.
     ended: bool,
     trailers: Option<HeaderMap>,
+    pub notes: Option<Box<Notes>>,
 }
 
 impl ReplyBody {
@@ -135,10 +138,12 @@ impl ReplyBody {
             }
             None => plain,
         };
-        match &mut self.coded {
+        let out = match &mut self.coded {
             Some(coded) => coded.1.wrap(&clean, false),
             None => clean,
-        }
+        };
+        self.notes.iter_mut().for_each(|notes| notes.read(&out));
+        out
     }
 
     /// What was held back, now that nothing can follow it.

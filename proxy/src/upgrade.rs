@@ -9,11 +9,12 @@ use hyper::http::request::Parts;
 use hyper::upgrade::OnUpgrade;
 use hyper::{Response, Version};
 use hyper_util::rt::TokioIo;
-use policy::Host;
+use scan::Keep;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, split};
 
+use crate::exfil::flow::Flow;
+use crate::exfil::{Outlet, Remedy};
 use crate::limits::TUNNEL_BUFFER_BYTES;
-use crate::log::Record;
 use crate::provider_fetch::Check;
 use crate::refusal::{Reason, Refusal};
 use crate::request::{remove_headers, tokens};
@@ -42,7 +43,7 @@ pub fn offer(head: &mut Parts, inspected: bool) -> Result<Offer, Refusal> {
         Ok(Offer::None)
     } else if is_websocket(&head.headers) {
         // Compressed messages could not be read.
-        remove_headers(&mut head.headers, |name| inspected && name == SEC_WEBSOCKET_EXTENSIONS);
+        remove_headers(&mut head.headers, |name| name == SEC_WEBSOCKET_EXTENSIONS);
         Ok(Offer::WebSocket)
     } else if inspected {
         let detail = "a secret or rule names this host, so the only protocol to upgrade to is WebSocket";
@@ -62,29 +63,43 @@ fn is_websocket(headers: &HeaderMap) -> bool {
 pub struct Switch {
     server: OnUpgrade,
     scrubber: Option<Arc<Scrubber>>,
-    gate: Option<Gate>,
+    is_websocket: bool,
+    gate: Gate,
 }
 
-/// The check on each message of the client's, and the destination to log a refusal under.
-pub type Gate = (Check, Host, u16);
+/// The checks on what the client sends.
+#[derive(Clone)]
+pub struct Gate {
+    pub outlet: Outlet,
+    pub remedy: Remedy,
+    pub check: Option<Check>,
+}
+
+impl Gate {
+    /// Logs a refusal, and gives the error that ends the connection.
+    pub fn refused(&self, refusal: Refusal) -> io::Error {
+        self.outlet.log_refusal(refusal);
+        io::ErrorKind::PermissionDenied.into()
+    }
+}
 
 /// Checks a 101 against the offer, and attaches its [`Switch`].
 pub fn accept(
     response: &mut Response<Incoming>,
     offer: Offer,
-    inspected: bool,
     scrubber: Option<&Arc<Scrubber>>,
-    gate: Option<Gate>,
+    gate: Gate,
 ) -> Result<(), Refusal> {
     let is_websocket = is_websocket(response.headers());
     let is_readable = is_websocket && tokens(response.headers(), &SEC_WEBSOCKET_EXTENSIONS).next().is_none();
-    if offer == Offer::None || (offer == Offer::WebSocket && !is_websocket) || (inspected && !is_readable) {
+    if offer == Offer::None || (offer == Offer::WebSocket && !is_readable) {
         return Err(Refusal::new(Reason::Upstream, "it switched to a protocol that was not asked for"));
     }
     let server = hyper::upgrade::on(&mut *response);
     response.extensions_mut().insert(Switch {
         server,
         gate,
+        is_websocket: is_readable,
         scrubber: scrubber.filter(|_| is_readable).cloned(),
     });
     Ok(())
@@ -98,17 +113,9 @@ impl Switch {
         let (from_client, mut to_client) = split(client);
         let up = async {
             let from_client = AsyncReadExt::chain(&early[..], from_client);
-            match &self.gate {
-                None => copy(from_client, &mut to_server).await?,
-                Some((check, host, port)) => {
-                    let admit = |message: &[u8]| {
-                        check.message(message).map_err(|refusal| {
-                            Record::new(&check.proxy, host, *port).refusal = Some(refusal);
-                            io::ErrorKind::PermissionDenied.into()
-                        })
-                    };
-                    websocket::copy_admitted(from_client, &mut to_server, admit).await?;
-                }
+            match self.is_websocket {
+                true => websocket::copy_checked(from_client, &mut to_server, &self.gate).await?,
+                false => copy_searched(from_client, &mut to_server, &self.gate).await?,
             }
             // It fails if the server has left, which the other direction reports.
             let _ = to_server.shutdown().await;
@@ -144,5 +151,24 @@ async fn copy(from: impl AsyncRead + Unpin, to: &mut (impl AsyncWrite + Unpin)) 
         // TLS keeps what the socket would not take until it is flushed.
         to.flush().await?;
         from.consume(length);
+    }
+}
+
+/// An unknown protocol can be neither edited nor kept waiting, so each read goes on at once, or ends the connection.
+async fn copy_searched(
+    mut from: impl AsyncRead + Unpin,
+    to: &mut (impl AsyncWrite + Unpin),
+    gate: &Gate,
+) -> io::Result<()> {
+    let mut flow = Flow::new(gate.outlet.clone(), "an upgraded connection", Remedy::Refuse, None);
+    loop {
+        let mut read = Vec::with_capacity(TUNNEL_BUFFER_BYTES);
+        if from.read_buf(&mut read).await? == 0 {
+            return Ok(());
+        }
+        (flow, read) =
+            flow.pass(read.into(), Some(Keep::Nothing)).await.map_err(|refusal| gate.refused(refusal))?;
+        to.write_all(&read).await?;
+        to.flush().await?;
     }
 }

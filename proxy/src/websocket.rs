@@ -3,11 +3,18 @@
 use std::io;
 
 use bytes::BytesMut;
+use scan::Keep;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::frames::{CONTINUATION, Header, Piece, Reader};
+use crate::exfil::flow::{Flow, aside, is_light};
+use crate::exfil::{Remedy, model};
+use crate::frames::{CONTINUATION, Header, Piece, Reader, apply_mask};
 use crate::limits::{MAX_GATHERED_BYTES, TUNNEL_BUFFER_BYTES};
+use crate::refusal::{Reason, Refusal};
 use crate::scrub::Scrubber;
+use crate::upgrade::Gate;
+
+const PLACE: &str = "a WebSocket message";
 
 /// A message is never gathered, and never waits for the next.
 pub async fn copy_scrubbed(
@@ -33,7 +40,7 @@ pub async fn copy_scrubbed(
 /// A message in one frame stays one frame. In a message of several, an end that could begin a value
 /// moves to the next fragment, so that a ping between the two need not wait for it.
 fn pass(piece: Piece, scrubber: &Scrubber, held: &mut Vec<u8>, out: &mut Vec<u8>) {
-    let Piece { header, payload, is_first, is_last } = piece;
+    let Piece { header, payload, is_first, is_last, .. } = piece;
     if header.is_control() {
         header.write(out);
         return out.extend(scrubber.replace(&payload).as_deref().unwrap_or(&payload));
@@ -52,46 +59,109 @@ fn pass(piece: Piece, scrubber: &Scrubber, held: &mut Vec<u8>, out: &mut Vec<u8>
     }
 }
 
-/// Passes on what a client sends, each message only when all of it has arrived and `admit` has accepted it.
-pub async fn copy_admitted(
+/// Passes on what a client sends, without its secrets. A clean message in one frame goes out byte for byte.
+pub async fn copy_checked(
     mut client: impl AsyncRead + Unpin,
     server: &mut (impl AsyncWrite + Unpin),
-    admit: impl Fn(&[u8]) -> io::Result<()>,
+    gate: &Gate,
 ) -> io::Result<()> {
     let (mut reader, mut input) = (Reader::default(), BytesMut::new());
-    let (mut opcode, mut message) = (CONTINUATION, Vec::new());
+    let mut flow = Flow::new(gate.outlet.clone(), PLACE, gate.remedy, None);
+    let (mut writer, mut message) = (Writer::default(), Vec::new());
+    let needs_whole = gate.check.is_some() || gate.remedy == Remedy::OnlyStrip;
+    let refused = |refusal| gate.refused(refusal);
     loop {
         input.reserve(TUNNEL_BUFFER_BYTES);
         if client.read_buf(&mut input).await? == 0 {
             return Ok(());
         }
-        while let Some(Piece { header, payload, is_first, is_last }) = reader.next(&mut input)? {
+        let unreadable = |_: &io::Error| {
+            refused(Refusal::new(Reason::Protocol, "it sent something other than plain WebSocket frames"));
+        };
+        while let Some(piece) = reader.next(&mut input).inspect_err(unreadable)? {
+            let Piece { header, mut payload, mask, is_first, is_last } = piece;
+            let ends = header.fin && is_last;
             if header.is_control() {
-                send_masked(server, header.opcode, &payload).await?;
+                flow.outlet.clean(&mut payload, PLACE, gate.remedy).map_err(refused)?;
+                let mut control = Writer { opcode: header.opcode, ..Writer::default() };
+                control.begin(true, header.length, mask);
+                control.send(payload.into(), server).await?;
                 continue;
             }
             if is_first && header.opcode != CONTINUATION {
-                opcode = header.opcode;
+                writer.opcode = header.opcode;
             }
-            if message.len() + payload.len() > MAX_GATHERED_BYTES {
-                return Err(io::ErrorKind::FileTooLarge.into());
+            if needs_whole {
+                if message.len() + payload.len() > MAX_GATHERED_BYTES {
+                    return Err(io::ErrorKind::FileTooLarge.into());
+                }
+                message.extend_from_slice(&payload);
+                if ends {
+                    let clean =
+                        whole(gate, &mut flow, std::mem::take(&mut message)).await.map_err(refused)?;
+                    writer.begin(true, clean.len() as u64, mask);
+                    writer.send(clean, server).await?;
+                }
+                continue;
             }
-            message.extend(payload);
-            if header.fin && is_last {
-                admit(&message)?;
-                send_masked(server, opcode, &std::mem::take(&mut message)).await?;
+            // What earlier fragments left held moves to the last, so that a ping between them need not wait.
+            if header.fin && is_first {
+                writer.begin(true, header.length + flow.held() as u64, mask);
+            }
+            let clean;
+            (flow, clean) =
+                flow.pass(payload.freeze(), ends.then_some(Keep::Nothing)).await.map_err(refused)?;
+            if !header.fin && !clean.is_empty() {
+                writer.begin(false, clean.len() as u64, mask);
+            }
+            if ends || !clean.is_empty() {
+                writer.send(clean, server).await?;
+            }
+            if ends {
+                flow.restart();
             }
         }
     }
 }
 
-/// A mask protects caches that can read the stream. This one is in TLS, so a mask of zeros will do.
-async fn send_masked(server: &mut (impl AsyncWrite + Unpin), opcode: u8, payload: &[u8]) -> io::Result<()> {
-    let mut head = Vec::new();
-    Header { fin: true, opcode, length: payload.len() as u64 }.write(&mut head);
-    head[1] |= 0x80;
-    head.extend([0; 4]);
-    server.write_all(&head).await?;
-    server.write_all(payload).await?;
-    server.flush().await
+/// Checks and strips a message to a model.
+async fn whole(gate: &Gate, flow: &mut Flow, mut message: Vec<u8>) -> Result<Vec<u8>, Refusal> {
+    let mut outlet = flow.outlet.clone();
+    (flow.outlet, message) = aside(is_light(&message), move || {
+        model::strip(&mut outlet, &mut message, PLACE).map(|_| (outlet, message))
+    })
+    .await?;
+    gate.check.iter().try_for_each(|check| check.message(&message)).map(|()| message)
+}
+
+/// Writes a client's frames.
+#[derive(Default)]
+struct Writer {
+    /// Of the next frame.
+    opcode: u8,
+    /// A header that goes out with the first of its payload.
+    head: Vec<u8>,
+    mask: Option<[u8; 4]>,
+    sent: u64,
+}
+
+impl Writer {
+    fn begin(&mut self, fin: bool, length: u64, mask: Option<[u8; 4]>) {
+        self.head.clear();
+        Header { fin, opcode: std::mem::replace(&mut self.opcode, CONTINUATION), length }
+            .write(&mut self.head);
+        if let Some(mask) = mask {
+            self.head[1] |= 0x80;
+            self.head.extend(mask);
+        }
+        (self.mask, self.sent) = (mask, 0);
+    }
+
+    async fn send(&mut self, mut payload: Vec<u8>, server: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+        apply_mask(&mut payload, self.mask, self.sent);
+        self.sent += payload.len() as u64;
+        payload.splice(..0, self.head.drain(..));
+        server.write_all(&payload).await?;
+        server.flush().await
+    }
 }

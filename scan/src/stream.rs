@@ -37,6 +37,7 @@ pub struct Report {
 pub struct Stream {
     scanner: Arc<Scanner>,
     nesting: usize,
+    pieces: bool,
     /// As it arrived. The first `released` bytes have gone out, and stay as context.
     buffer: Vec<u8>,
     released: usize,
@@ -59,6 +60,7 @@ impl Stream {
         Self {
             scanner,
             nesting,
+            pieces: true,
             buffer: Vec::new(),
             released: 0,
             offset: 0,
@@ -67,6 +69,16 @@ impl Stream {
             budget,
             report,
         }
+    }
+
+    /// Leaves out the search for short pieces, the one part that depends on what other streams have carried.
+    pub fn without_pieces(self) -> Self {
+        Self { pieces: false, ..self }
+    }
+
+    /// Whether [`Stream::push`] would take this many bytes without searching yet.
+    pub fn has_room(&self, bytes: usize) -> bool {
+        self.held() + bytes < WINDOW_BYTES
     }
 
     /// Takes more, and returns what may go out: often nothing. In all, as many bytes come out as went in.
@@ -176,7 +188,7 @@ impl Stream {
             self.encoded.as_mut().and_then(|encoded| encoded.advance(&self.buffer, self.offset, budget));
         let mut search = Search::new(&self.scanner, &self.scanner.values, budget);
         (search.nesting, search.offset) = (self.nesting, self.offset);
-        search.pieces = self.buffer.len() <= MAX_PIECE_TEXT_BYTES;
+        search.pieces = self.pieces && self.buffer.len() <= MAX_PIECE_TEXT_BYTES;
         let mut hits = search.hits(&self.buffer, 0);
         if search.gave_up || self.encoded.as_ref().is_some_and(|encoded| encoded.gave_up) {
             self.report.unreadable = Some("encoded data that expands too far");

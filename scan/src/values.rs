@@ -55,6 +55,16 @@ impl Watched {
         Some(Arc::new(watched))
     }
 
+    /// The same secret as `spell` writes it, for places that cannot carry it as it is.
+    pub fn respelled(&self, spell: impl Fn(&[u8]) -> Vec<u8>) -> Option<Arc<Self>> {
+        let value = spell(&self.value);
+        let mut respelled = Arc::into_inner(Self::new(&self.finding.name, &value)?)?;
+        respelled.finding = self.finding.clone();
+        respelled.random_from =
+            self.random_from.map(|from| spell(&self.value[..from]).len().min(value.len()));
+        Some(Arc::new(respelled))
+    }
+
     pub fn finding(&self) -> &Finding {
         &self.finding
     }

@@ -13,6 +13,7 @@ mod company;
 mod control;
 mod credentials;
 mod dotfiles;
+mod exfil;
 mod exfil_push;
 mod fail_closed;
 mod files;

@@ -3,6 +3,13 @@
 
 mod budget;
 
+pub mod body;
+pub mod flow;
+pub mod handed;
+pub mod head;
+pub mod model;
+pub mod name;
+
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -21,9 +28,17 @@ pub type WatchedValues = Box<dyn FnOnce() -> Vec<Arc<Watched>> + Send>;
 pub(crate) struct State {
     source: Mutex<Option<WatchedValues>>,
     budgets: budget::Budgets,
+    handed: handed::Handed,
     watched: OnceLock<Vec<Arc<Watched>>>,
     /// With the count of the vault's changes that it was built at.
-    scanner: Mutex<Option<(u64, Arc<Scanner>)>>,
+    scanner: Mutex<Option<(u64, Scanners)>>,
+}
+
+#[derive(Clone)]
+struct Scanners {
+    plain: Arc<Scanner>,
+    /// For the names of hosts and headers.
+    caseless: Arc<Scanner>,
 }
 
 impl Proxy {
@@ -33,14 +48,25 @@ impl Proxy {
     }
 
     fn scanner(&self) -> Arc<Scanner> {
+        self.scanners().plain
+    }
+
+    fn scanners(&self) -> Scanners {
         let (changes, mut cached) = (self.vault.changes(), lock(&self.exfil.scanner));
         match &*cached {
             Some((built_at, scanner)) if *built_at == changes => scanner.clone(),
-            _ => cached.insert((changes, self.build_scanner())).1.clone(),
+            _ => cached.insert((changes, self.build_scanners())).1.clone(),
         }
     }
 
-    fn build_scanner(&self) -> Arc<Scanner> {
+    fn build_scanners(&self) -> Scanners {
+        let settings = self.settings();
+        let values = settings.values.iter().flat_map(name::caseless).collect();
+        let caseless = Scanner::new(Settings { values, by_form: false, ignored: settings.ignored.clone() });
+        Scanners { plain: Scanner::new(settings), caseless }
+    }
+
+    fn settings(&self) -> Settings {
         let State { source, watched, .. } = &self.exfil;
         let watched = watched.get_or_init(|| lock(source).take().map_or_else(Vec::new, |read| read()));
         let (held, policy) = (self.vault.values(), self.policy.exfil());
@@ -50,7 +76,7 @@ impl Proxy {
             .map(|value| value.shown().to_owned())
             .chain(self.secrets.iter().map(|secret| secret.placeholder().to_owned()));
         let own = own.chain(self.admitted_keys()).map(|text| fingerprint(text.as_bytes()));
-        Scanner::new(Settings {
+        Settings {
             ignored: own.chain(policy.waive.iter().cloned()).collect(),
             values: held
                 .iter()
@@ -59,7 +85,7 @@ impl Proxy {
                 .chain(watched.iter().cloned())
                 .collect(),
             by_form: policy.by_form(),
-        })
+        }
     }
 }
 
@@ -93,7 +119,7 @@ impl Outlet {
             kind,
             host: host.clone(),
             port,
-            scanner: proxy.scanner(),
+            scanner: proxy.scanner_for(host),
             logged: HashSet::new(),
         }
     }
@@ -155,6 +181,11 @@ impl Outlet {
             );
         }
         Ok(())
+    }
+
+    /// For a refusal that comes after its request was logged.
+    pub fn log_refusal(&self, refusal: Refusal) {
+        crate::log::Record::new(&self.proxy, &self.host, self.port).refusal = Some(refusal);
     }
 
     fn log(

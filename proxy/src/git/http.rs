@@ -153,7 +153,7 @@ async fn feed(
 ) -> io::Result<()> {
     let Some(body) = body else { return Ok(()) };
     while let Some(frame) = timeout(PUSH_IDLE, body.frame()).await.map_err(|_| malformed("it stalled"))? {
-        let Ok(data) = frame.map_err(io::Error::other)?.into_data() else { continue };
+        let Ok(data) = frame?.into_data() else { continue };
         // If the reader has stopped, it has the reason.
         let Some(decoder) = &mut decoder else {
             if to.send(data).await.is_err() {

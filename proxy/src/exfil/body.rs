@@ -1,0 +1,247 @@
+//! A request's body: searched whole before anything is dialled if it is small, and on its way otherwise.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::Method;
+use hyper::body::{Body, Frame};
+use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, EXPECT};
+use hyper::http::request::Parts;
+use scan::Keep;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+use super::flow::{Flow, aside, is_light};
+use super::{Outlet, Remedy, head, model};
+use crate::coding::{self, Coding, Wrapper};
+use crate::grpc::Messages;
+use crate::limits::{LONG_PAUSE, MAX_SMALL_BODY_BYTES, SHORT_PAUSE};
+use crate::refusal::Refusal;
+use crate::request_body::RequestBody;
+use crate::sigv4::Claim;
+use crate::upload::drain;
+
+pub const PLACE: &str = "the body";
+
+/// Gives the refusal of a body that was stopped on its way.
+pub struct Alarm(Option<oneshot::Receiver<Refusal>>);
+
+impl Alarm {
+    /// Awaits `sending`, whose failure would only say that the body broke off.
+    pub async fn during<T>(self, sending: impl Future<Output = Result<T, Refusal>>) -> Result<T, Refusal> {
+        let Some(mut refusal) = self.0 else { return sending.await };
+        tokio::select! {
+            biased;
+            Ok(refusal) = &mut refusal => Err(refusal),
+            sent = sending => refusal.try_recv().map_or(sent, Err),
+        }
+    }
+}
+
+/// `remedy` is for a body that no signature or digest covers.
+pub async fn check(
+    mut outlet: Outlet,
+    remedy: Remedy,
+    head: &mut Parts,
+    body: &mut Option<RequestBody>,
+) -> Result<Alarm, Refusal> {
+    // The gate has searched a push's objects.
+    let Some(source) = body.as_mut().filter(|body| !body.is_push()) else { return Ok(Alarm(None)) };
+    let remedy = if is_sealed(head) { Remedy::Refuse } else { remedy };
+    let coding = match coding::declared(&head.headers) {
+        Ok(coding) => coding,
+        // This one only frames the body.
+        Err(_) if head.headers.get_all(CONTENT_ENCODING).iter().eq(["aws-chunked"]) => None,
+        Err(_) => outlet.undecodable(remedy).map(|()| None)?,
+    };
+    let is_small = source.size_hint().exact().is_some_and(|length| length <= MAX_SMALL_BODY_BYTES);
+    // Reading would tell a client to continue, which is for the server to say.
+    let is_here = source.is_gathered()
+        || is_small && !head.headers.contains_key(EXPECT) && source.read_ahead(LONG_PAUSE).await?;
+    if !is_here && remedy != Remedy::OnlyStrip {
+        let (alarm, refusal) = oneshot::channel();
+        let (flow, messages) = (Some(Flow::new(outlet, PLACE, remedy, coding)), Messages::of(&head.headers));
+        *body = body.take().map(|source| {
+            let pump = Pump { source, flow, remedy, messages, alarm, last: None };
+            RequestBody::scanned(Scanned(Some(Box::pin(pump.next()))))
+        });
+        return Ok(Alarm(Some(refusal)));
+    }
+    let sent = source.gather(&outlet.proxy).await?;
+    if let Some(trailers) = source.trailers() {
+        head::strip_trailers(&mut outlet, trailers, remedy)?;
+    }
+    let is_light = coding.is_none() && is_light(&sent);
+    if let Some(clean) = aside(is_light, move || strip(outlet, sent, coding, remedy)).await? {
+        if let Some(length) = head.headers.get_mut(CONTENT_LENGTH) {
+            *length = clean.len().into();
+        }
+        source.replace(clean);
+    }
+    Ok(Alarm(None))
+}
+
+/// Whether the server would notice an edit, and reject the body.
+fn is_sealed(head: &Parts) -> bool {
+    let digests = [
+        "content-md5",
+        "digest",
+        "content-digest",
+        "repr-digest",
+        "x-amz-trailer",
+        "x-goog-hash",
+        "x-ms-content-crc64",
+        "x-ms-content-sha256",
+        "x-hub-signature-256",
+    ];
+    let is_digest = |name: &str| {
+        digests.contains(&name) || name.starts_with("x-amz-checksum-") || name.starts_with("x-checksum-")
+    };
+    let is_hashed = match head.headers.get("x-amz-content-sha256") {
+        Some(hash) => hash != "UNSIGNED-PAYLOAD",
+        None => Claim::of(head).is_some(),
+    };
+    // Git LFS and container registries name what is put by its SHA-256.
+    let target = head.uri.path_and_query().map_or("", |target| target.as_str());
+    let is_named_by_hash = head.method == Method::PUT
+        && target
+            .replace("%3A", ":")
+            .split(['/', ':', '?', '&'])
+            .any(|word| word.len() == 64 && word.bytes().all(|byte| byte.is_ascii_hexdigit()));
+    is_hashed || is_named_by_hash || head.headers.keys().any(|name| is_digest(name.as_str()))
+}
+
+/// What to send in place of a whole body, if it holds a secret.
+fn strip(
+    mut outlet: Outlet,
+    sent: Bytes,
+    coding: Option<Coding>,
+    remedy: Remedy,
+) -> Result<Option<Bytes>, Refusal> {
+    let mut plain = match coding.map(|coding| coding::decode(coding, sent.clone())) {
+        None => sent.to_vec(),
+        Some(Ok(plain)) => plain,
+        // Too large to hold, or broken: it can go only as it is.
+        Some(Err(_)) => {
+            let mut flow = Flow::new(outlet, PLACE, remedy, coding);
+            flow.scan(sent, Some(Keep::Nothing))?;
+            return flow.finish().map(|()| None);
+        }
+    };
+    let changed = match remedy {
+        Remedy::OnlyStrip => model::strip(&mut outlet, &mut plain, PLACE)?,
+        _ => outlet.clean(&mut plain, PLACE, remedy)?,
+    };
+    let Some(coding) = coding else { return Ok(changed.then(|| plain.into())) };
+    // A coding has room for more than the text, such as a file's name. Wrapping it again drops that.
+    let wraps = changed
+        || match outlet.clean(&mut sent.to_vec(), PLACE, Remedy::Refuse) {
+            Err(refusal) if remedy != Remedy::OnlyStrip => return Err(refusal),
+            beside => beside.is_err(),
+        };
+    Ok(wraps.then(|| Wrapper::new(coding).wrap(&plain, true)))
+}
+
+type Step = Option<io::Result<(Frame<Bytes>, Option<Pump>)>>;
+
+/// A body that is searched as it is read. It ends in an error if it is refused, and so never looks whole.
+pub struct Scanned(Option<Pin<Box<dyn Future<Output = Step> + Send + Sync>>>);
+
+impl Scanned {
+    pub fn poll_frame(&mut self, context: &mut Context) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let Some(next) = &mut self.0 else { return Poll::Ready(None) };
+        let step = ready!(next.as_mut().poll(context));
+        self.0 = None;
+        Poll::Ready(step.map(|step| {
+            let (frame, pump) = step?;
+            if let Some(pump) = pump {
+                self.0 = Some(Box::pin(pump.next()));
+            }
+            Ok(frame)
+        }))
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.0.is_none()
+    }
+}
+
+struct Pump {
+    source: RequestBody,
+    /// Gone once all data is out.
+    flow: Option<Box<Flow>>,
+    remedy: Remedy,
+    messages: Option<Messages>,
+    alarm: oneshot::Sender<Refusal>,
+    /// The trailers, searched.
+    last: Option<Frame<Bytes>>,
+}
+
+impl Pump {
+    async fn next(mut self) -> Step {
+        let mut paused = false;
+        while let Some(flow) = self.flow.take() {
+            let wait = if paused { LONG_PAUSE } else { SHORT_PAUSE };
+            let arrived = match flow.held() {
+                0 => Ok(self.source.frame().await),
+                _ => timeout(wait, self.source.frame()).await,
+            };
+            let was_paused = std::mem::replace(&mut paused, arrived.is_err());
+            let outlet = flow.outlet.clone();
+            let passed = match arrived.map(Option::transpose) {
+                Ok(Ok(frame)) => self.take(flow, frame).await,
+                Ok(Err(error)) => return Some(Err(error)),
+                // The client may be waiting for an answer to what is held.
+                Err(_) => {
+                    self.pass(flow, Bytes::new(), Some(if was_paused { Keep::Nothing } else { Keep::Word }))
+                        .await
+                }
+            };
+            match passed {
+                Ok(out) if out.is_empty() => {}
+                Ok(out) => {
+                    let has_more = self.flow.is_some() || self.last.is_some();
+                    return Some(Ok((Frame::data(out.into()), has_more.then_some(self))));
+                }
+                Err(refusal) => {
+                    drain(self.source);
+                    // The reply has begun, and the request is logged already.
+                    if let Err(refusal) = self.alarm.send(refusal) {
+                        outlet.log_refusal(refusal);
+                    }
+                    return Some(Err(io::ErrorKind::PermissionDenied.into()));
+                }
+            }
+        }
+        self.last.map(|trailers| Ok((trailers, None)))
+    }
+
+    async fn take(&mut self, mut flow: Box<Flow>, frame: Option<Frame<Bytes>>) -> Result<Vec<u8>, Refusal> {
+        let data = match frame.map(Frame::into_data) {
+            Some(Ok(data)) if !self.source.is_end_stream() => {
+                let ends_message = self.messages.as_mut().is_some_and(|messages| messages.end_with(&data));
+                return self.pass(flow, data, ends_message.then_some(Keep::Nothing)).await;
+            }
+            Some(Ok(data)) => data,
+            Some(Err(mut frame)) => {
+                if let Some(trailers) = frame.trailers_mut() {
+                    head::strip_trailers(&mut flow.outlet, trailers, self.remedy)?;
+                }
+                self.last = Some(frame);
+                Bytes::new()
+            }
+            None => Bytes::new(),
+        };
+        let (mut flow, out) = flow.pass(data, Some(Keep::Nothing)).await?;
+        flow.finish().map(|()| out)
+    }
+
+    async fn pass(&mut self, flow: Box<Flow>, data: Bytes, keep: Option<Keep>) -> Result<Vec<u8>, Refusal> {
+        let (flow, out) = flow.pass(data, keep).await?;
+        self.flow = Some(flow);
+        Ok(out)
+    }
+}

@@ -1,0 +1,98 @@
+//! A token that a host has handed the jail may go back to that host, which learns nothing from it.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, LazyLock, Mutex};
+
+use bytes::Bytes;
+use hyper::header::{CONTENT_TYPE, HeaderMap};
+use policy::Host;
+use scan::{Keep, Scanner, Settings, Stream};
+
+use super::Outlet;
+use crate::coding::{Coding, Decoder};
+use crate::limits::{MAX_HANDED_TOKENS, MAX_NOTED_REPLY_BYTES};
+use crate::{Proxy, lock};
+
+static BY_FORM: LazyLock<Arc<Scanner>> =
+    LazyLock::new(|| Scanner::new(Settings { by_form: true, ..Settings::default() }));
+
+#[derive(Default)]
+pub struct Handed(Mutex<HashMap<Host, Tokens>>);
+
+#[derive(Default)]
+struct Tokens {
+    fingerprints: HashSet<String>,
+    /// With the count of the vault's changes that it was built at.
+    scanner: Option<(u64, Arc<Scanner>)>,
+}
+
+impl Proxy {
+    pub(super) fn scanner_for(&self, host: &Host) -> Arc<Scanner> {
+        let (changes, mut handed) = (self.vault.changes(), lock(&self.exfil.handed.0));
+        let Some(Tokens { fingerprints, scanner }) = handed.get_mut(host) else { return self.scanner() };
+        scanner.take_if(|(built_at, _)| *built_at != changes);
+        let build = || {
+            let mut settings = self.settings();
+            settings.ignored.extend(fingerprints.iter().cloned());
+            (changes, Scanner::new(settings))
+        };
+        scanner.get_or_insert_with(build).1.clone()
+    }
+}
+
+/// Reads the start of a reply, as the jail gets it.
+pub struct Notes {
+    outlet: Outlet,
+    stream: Stream,
+    decoder: Option<Decoder>,
+    left: usize,
+}
+
+impl Notes {
+    /// Notes the headers. `None` if the body is not of a kind that brings tokens.
+    pub fn of(outlet: Outlet, headers: &HeaderMap, coding: Option<Coding>) -> Option<Box<Self>> {
+        let (stream, decoder) = (Stream::new(BY_FORM.clone()), coding.map(Decoder::new));
+        let mut notes = Self { outlet, stream, decoder, left: MAX_NOTED_REPLY_BYTES };
+        let has = |text: &str, words: &[&str]| words.iter().any(|word| text.contains(word));
+        for (name, value) in headers {
+            if has(name.as_str(), &["cookie", "location", "token", "auth", "key"]) {
+                notes.search(&[value.as_bytes(), b" "].concat());
+            }
+        }
+        let kind = headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
+        kind.is_none_or(|kind| has(kind, &["json", "xml", "form", "plain", "html"])).then(|| Box::new(notes))
+    }
+
+    pub fn read(&mut self, bytes: &Bytes) {
+        let mut next = match &mut self.decoder {
+            _ if self.left == 0 => return,
+            Some(decoder) => {
+                decoder.feed(bytes.clone());
+                None
+            }
+            None => Some(bytes.clone()),
+        };
+        while self.left > 0
+            && let Some(plain) = next.take().or_else(|| self.decoder.as_mut()?.step().ok()?)
+        {
+            let plain = &plain[..plain.len().min(self.left)];
+            self.left -= plain.len();
+            self.search(plain);
+        }
+    }
+
+    fn search(&mut self, text: &[u8]) {
+        if self.stream.push(text).and_then(|_| self.stream.release(Keep::Nothing)).is_err() {
+            self.left = 0;
+        }
+        for finding in self.stream.take_report().findings {
+            let mut handed = lock(&self.outlet.proxy.exfil.handed.0);
+            let tokens = handed.entry(self.outlet.host.clone()).or_default();
+            if tokens.fingerprints.len() < MAX_HANDED_TOKENS
+                && tokens.fingerprints.insert(finding.fingerprint.to_string())
+            {
+                tokens.scanner = None;
+            }
+        }
+    }
+}
