@@ -1,6 +1,7 @@
 //! Secrets in SSH sessions and git pushes.
 
 use crate::git::{APP, COMMIT, RULE, answering, served};
+use crate::git_http::serve_lfs;
 use crate::presets::serve_git;
 use crate::world::sshd::REMOTE;
 use crate::world::{DATA, World, assert_has, assert_lacks, world};
@@ -174,5 +175,29 @@ fn a_file_beyond_memory_is_searched_and_what_cannot_be_is_as_the_policy_says() {
         push("true").success();
         let large = format!("truncate -s 65M large; echo {VALUE} >> large");
         assert_has(&push(&large).stderr, "the file large holds the secret");
+    });
+}
+
+#[test]
+fn an_lfs_upload_is_refused_and_never_stripped() {
+    world(|w| {
+        w.need("git-lfs");
+        serve_git(w);
+        w.route("/team/app.git/info/lfs/", serve_lfs());
+        watch(w, RULE);
+        w.outside(&format!("git remote add origin {APP}; git lfs install; git lfs track '*.bin'"));
+        let push = |text: &str| {
+            let change = format!("echo {text} > a.bin; git add -A; {COMMIT}");
+            w.jail(
+                &[],
+                &format!("{change}; git -c lfs.transfer.maxretries=1 push origin HEAD:refs/heads/agent/a"),
+            )
+        };
+        let uploads = || w.requests().iter().filter(|request| request.method == "PUT").count();
+        push("harmless").success();
+        assert_eq!(uploads(), 1);
+        let refused = push(VALUE);
+        assert_has(&refused.stderr, "holds the secret");
+        assert_eq!((refused.code, uploads()), (1, 1));
     });
 }
