@@ -41,7 +41,7 @@ impl Forward {
         record.refusal = server.as_ref().err().map(|cause| Refusal::upstream("cannot connect", cause));
         drop(record);
         match server {
-            Ok(server) => tunnel::join(client, server).await,
+            Ok(server) => tunnel::join(client, crate::exfil::Metered::free(server)).await,
             Err(_) => tunnel::reset(client),
         }
     }

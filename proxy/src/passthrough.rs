@@ -13,7 +13,7 @@ use crate::{Proxy, tunnel};
 
 /// Nothing is looked up or dialled until the name agrees: a server that hosts many sites would carry
 /// the connection to whichever one the client named.
-pub async fn serve(proxy: &Proxy, mut client: TcpStream, permit: &Permit) {
+pub async fn serve(proxy: &std::sync::Arc<Proxy>, mut client: TcpStream, permit: &Permit) {
     let mut read = Vec::new();
     let named = timeout(CLIENT_IDLE, server_name(&mut client, &mut read)).await;
     let refusal = match named.unwrap_or_else(|_| Err(not_tls())) {

@@ -6,12 +6,13 @@ use tokio::net::TcpStream;
 
 use crate::Proxy;
 use crate::dial::dial;
+use crate::exfil::Metered;
 use crate::limits::TUNNEL_BUFFER_BYTES;
 use crate::log::Record;
 
 /// Dials without waiting for the client, since the server may speak first. `read` is what has
 /// already been taken from the client.
-pub async fn serve(proxy: &Proxy, client: TcpStream, permit: &Permit, read: &[u8]) {
+pub async fn serve(proxy: &std::sync::Arc<Proxy>, client: TcpStream, permit: &Permit, read: &[u8]) {
     let mut record = Record::new(proxy, permit.host(), permit.port());
     record.allowed_by = Some(permit.rule().clone());
     let dialled = Box::pin(dial(proxy, permit)).await;
@@ -21,14 +22,14 @@ pub async fn serve(proxy: &Proxy, client: TcpStream, permit: &Permit, read: &[u8
     if server.write_all(read).await.is_err() {
         return reset(client);
     }
-    join(client, server).await;
+    join(client, Metered::new(server, proxy, permit)).await;
 }
 
-pub async fn join(mut client: TcpStream, mut server: TcpStream) {
+pub async fn join(mut client: TcpStream, mut server: Metered<TcpStream>) {
     let size = TUNNEL_BUFFER_BYTES;
     if copy_bidirectional_with_sizes(&mut client, &mut server, size, size).await.is_err() {
         reset(client);
-        reset(server);
+        reset(server.into_inner());
     }
 }
 

@@ -66,3 +66,16 @@ fn an_upload_budget_holds_whether_or_not_the_length_is_known() {
         }
     });
 }
+
+#[test]
+fn an_upload_budget_holds_on_a_passthrough_host() {
+    world(|w| {
+        w.policy("network.passthrough = ['www.example.com']\nexfil.upload_budget = '500 kB'");
+        w.outside("seq 300000 > big");
+        let script = status("https://www.example.com/up -H Expect: -T big");
+        let out = w.jail(&[], &script);
+        assert_eq!(out.stdout, "000 ");
+        assert_has(&out.stderr, "exfil.upload_budget");
+        assert_eq!(w.jail(&w.approver("exit 0"), &script).stdout, "200 ");
+    });
+}

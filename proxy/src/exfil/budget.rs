@@ -156,6 +156,14 @@ impl<S: AsyncWrite + Unpin> Metered<S> {
         Self { stream, account, asking: None }
     }
 
+    pub fn free(stream: S) -> Self {
+        Self { stream, account: None, asking: None }
+    }
+
+    pub fn into_inner(self) -> S {
+        self.stream
+    }
+
     fn write(
         &mut self,
         context: &mut Context,
