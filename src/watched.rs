@@ -80,14 +80,14 @@ fn open(path: PathBuf, seen: bool) -> Option<File> {
 fn values(file: &File, named: Vec<(String, String)>, places: &Places) -> Vec<Arc<Watched>> {
     let shown = name_of(file.path.strip_prefix(&places.project.root).unwrap_or(&file.path));
     let watch = if file.seen { Watched::new } else { Watched::unseen };
-    named.iter().filter_map(|(name, value)| watch(&format!("{name} of {shown}"), value.as_bytes())).collect()
+    named.iter().filter_map(|(name, value)| watch(&format!("{name} in {shown}"), value.as_bytes())).collect()
 }
 
 /// Each value with a name that is safe to show.
 fn every_value(bytes: &[u8]) -> Vec<(String, String)> {
     let mut found = Vec::new();
     match serde_json::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes)) {
-        Ok(json @ (Value::Object(_) | Value::Array(_))) => strings("a value", &json, &mut found),
+        Ok(json @ (Value::Object(_) | Value::Array(_))) => strings("text", &json, &mut found),
         _ => {
             // A line of base64 can pass for an assignment of nothing.
             found = dotenv::values(bytes);
@@ -107,9 +107,11 @@ fn every_value(bytes: &[u8]) -> Vec<(String, String)> {
                 line.strip_suffix('=')
                     .is_some_and(|name| name.contains('_') || !name.contains(char::is_lowercase))
             };
-            found.extend(lines.filter(is_bare).filter(|line| !is_assignment_of_nothing(line)).map(|line| {
-                ("a line".into(), line.trim_start_matches("- ").trim_matches(['"', '\'']).into())
-            }));
+            found.extend(
+                lines.filter(is_bare).filter(|line| !is_assignment_of_nothing(line)).map(|line| {
+                    ("text".into(), line.trim_start_matches("- ").trim_matches(['"', '\'']).into())
+                }),
+            );
         }
     }
     let parts = |(name, value): (String, String)| match url_password(&value) {

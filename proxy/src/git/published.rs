@@ -34,7 +34,7 @@ impl Found {
             Vec::from_iter(entries.iter().flat_map(line))
         });
         let text = names.as_ref().unwrap_or(&object.data);
-        let (mut stream, mut found) = (outlet.stream(), Self::default());
+        let (mut stream, mut found) = (outlet.stream().without_pieces(), Self::default());
         match stream.push(text).and_then(|out| Ok((out, stream.release(scan::Keep::Nothing)?))) {
             Ok((mut cleaned, rest)) => {
                 let report = stream.take_report();
