@@ -194,8 +194,7 @@ fn secret_in(name: &str, value: &str) -> Option<String> {
     let is_named = password.is_some() || sensitive::is_secret(name, value);
     let value = password.unwrap_or_else(|| value.to_owned());
     let kinds = [char::is_numeric, char::is_lowercase, char::is_uppercase].map(|kind| value.contains(kind));
-    let is_words = !kinds[0]
-        && !(kinds[1] && kinds[2])
+    let is_words = matches!(kinds, [false, false, _] | [false, _, false])
         && (value.len() < 20
             || value.to_lowercase().contains("your")
             || value.to_lowercase().contains("change"));

