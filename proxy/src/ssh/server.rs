@@ -16,7 +16,7 @@ use super::inbox::{Backlog, Inbox};
 use super::outside::is_word;
 use super::session::{Client, Request};
 use super::{Command, NO_PORT, Pty};
-use crate::exfil::{Outlet, Remedy};
+use crate::exfil::Outlet;
 use crate::limits::{CLIENT_IDLE, MAX_SSH_CHANNELS, MAX_SSH_COMMAND_BYTES, SSH_KEEPALIVE, SSH_WINDOW};
 use crate::log::Record;
 use crate::refusal::{Reason, Refusal};
@@ -30,21 +30,9 @@ pub(super) struct Dialled {
     pub proxy: Arc<Proxy>,
     pub host: Host,
     pub port: u16,
-    /// The name held a secret, and `host` only stands for it.
-    pub leak: Option<Refusal>,
 }
 
 impl Dialled {
-    fn new(proxy: Arc<Proxy>, host: Host, port: u16) -> Self {
-        let mut dialled = Self { proxy, host, port, leak: None };
-        let mut name = dialled.host.to_string().into_bytes();
-        dialled.leak = dialled.outlet().clean(&mut name, "the host's name", Remedy::Refuse).err();
-        if let (Some(_), Ok(host)) = (&dialled.leak, Host::parse("withheld.invalid")) {
-            dialled.host = host;
-        }
-        dialled
-    }
-
     pub fn outlet(&self) -> Outlet {
         Outlet::new(&self.proxy, Kind::Ssh, &self.host, self.shown_port())
     }
@@ -64,7 +52,7 @@ impl Dialled {
 }
 
 pub async fn serve(proxy: Arc<Proxy>, client: TcpStream, host: Host, port: u16) {
-    let dialled = Dialled::new(proxy, host, port);
+    let dialled = Dialled { proxy, host, port };
     let Some(ssh) = &dialled.proxy.ssh else {
         return dialled.log_refusal(Reason::Protocol, "this proxy serves no SSH");
     };

@@ -100,7 +100,6 @@ impl Request {
 
     /// It comes first, so that no prompt, log line or program outside is given a secret.
     fn search(&self, command: &Command) -> Result<(), Refusal> {
-        self.dialled.leak.clone().map_or(Ok(()), Err)?;
         let mut outlet = self.dialled.outlet();
         let texts = [
             (&*self.user, "the user's name"),
