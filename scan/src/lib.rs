@@ -23,7 +23,7 @@ mod tokens;
 mod values;
 
 use std::collections::HashSet;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use ring::digest::{SHA256, digest};
 
@@ -63,8 +63,6 @@ pub struct Settings {
 
 pub struct Scanner {
     values: Arc<values::Values>,
-    /// The same in lower case, for host names.
-    lowered: Arc<OnceLock<values::Values>>,
     by_form: bool,
     ignored: HashSet<String>,
 }
@@ -72,24 +70,14 @@ pub struct Scanner {
 impl Scanner {
     pub fn new(Settings { mut values, by_form, ignored }: Settings) -> Arc<Self> {
         values.retain(|value| !ignored.contains(&*value.finding().fingerprint));
-        Arc::new(Self {
-            values: values::Values::new(values, false).into(),
-            lowered: Arc::default(),
-            by_form,
-            ignored,
-        })
+        Arc::new(Self { values: values::Values::new(values).into(), by_form, ignored })
     }
 
     /// Leaves more credentials alone that it knows by their form. Watched values are still found.
     pub fn waiving(&self, fingerprints: &[Arc<str>]) -> Arc<Self> {
         let ignored =
             self.ignored.iter().cloned().chain(fingerprints.iter().map(ToString::to_string)).collect();
-        Arc::new(Self {
-            values: self.values.clone(),
-            lowered: self.lowered.clone(),
-            by_form: self.by_form,
-            ignored,
-        })
+        Arc::new(Self { values: self.values.clone(), by_form: self.by_form, ignored })
     }
 
     /// Overwrites each secret in a whole text with the marker. Its length stays the same.
@@ -101,20 +89,6 @@ impl Scanner {
         start.copy_from_slice(&cleaned);
         end.copy_from_slice(&rest);
         Ok(stream.take_report())
-    }
-
-    /// A secret in a host name, in any case, and even if it is spread over several labels.
-    pub fn find_in_name(self: &Arc<Self>, name: &str) -> Option<Finding> {
-        let lowered = self.lowered.get_or_init(|| self.values.lowered());
-        let texts = [name.to_owned(), name.replace('.', ""), name.replace(['.', '-'], "")];
-        let find = |values, text: &str| {
-            search::Search::new(self, values, &mut containers::Budget::new()).hits(text.as_bytes(), 0).pop()
-        };
-        let in_any_case = |text: &String| {
-            let lower = text.to_ascii_lowercase();
-            find(&*self.values, text).or_else(|| find(lowered, &lower)).or_else(|| find(&self.values, &lower))
-        };
-        texts.iter().find_map(in_any_case).map(|hit| hit.finding)
     }
 }
 

@@ -49,10 +49,10 @@ pub struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    pub fn new(scanner: &'a Arc<Scanner>, values: &'a Values, budget: &'a mut Budget) -> Self {
+    pub fn new(scanner: &'a Arc<Scanner>, budget: &'a mut Budget) -> Self {
         Self {
             scanner,
-            values,
+            values: &scanner.values,
             budget,
             pieces: true,
             nesting: 0,

@@ -186,7 +186,7 @@ impl Stream {
     fn search(&mut self, budget: &mut Budget) -> Vec<Hit> {
         let carried =
             self.encoded.as_mut().and_then(|encoded| encoded.advance(&self.buffer, self.offset, budget));
-        let mut search = Search::new(&self.scanner, &self.scanner.values, budget);
+        let mut search = Search::new(&self.scanner, budget);
         (search.nesting, search.offset) = (self.nesting, self.offset);
         search.pieces = self.pieces && self.buffer.len() <= MAX_PIECE_TEXT_BYTES;
         let mut hits = search.hits(&self.buffer, 0);

@@ -60,6 +60,7 @@ impl Watched {
         let value = spell(&self.value);
         let mut respelled = Arc::into_inner(Self::new(&self.finding.name, &value)?)?;
         respelled.finding = self.finding.clone();
+        respelled.counts_pieces = self.counts_pieces;
         respelled.random_from =
             self.random_from.map(|from| spell(&self.value[..from]).len().min(value.len()));
         Some(Arc::new(respelled))
@@ -165,7 +166,6 @@ impl<const N: usize> Index<N> {
 }
 
 pub struct Values {
-    watched: Vec<Arc<Watched>>,
     needles: Vec<Needle>,
     words: Index<WORD>,
     pieces: Index<PIECE>,
@@ -176,17 +176,17 @@ pub struct Values {
 }
 
 impl Values {
-    pub fn new(watched: Vec<Arc<Watched>>, in_lower_case: bool) -> Self {
+    pub fn new(watched: Vec<Arc<Watched>>) -> Self {
         let (mut needles, mut patterns, mut owners) = (Vec::new(), Vec::new(), Vec::new());
         for of in &watched {
-            let value = if in_lower_case { of.value.to_ascii_lowercase() } else { of.value.clone() };
-            let mut own = spellings(&value);
+            let value = &of.value;
+            let mut own = spellings(value);
             if let Some(random) = of.random_from.map(|from| &value[from..]) {
                 needles.push(Needle { bytes: random.to_vec(), of: of.clone(), reversed: false });
                 needles.push(Needle { bytes: reverse(random), of: of.clone(), reversed: true });
                 if random.len() >= PART_BYTES {
-                    own.remove(&value);
-                    own.remove(&reverse(&value));
+                    own.remove(value);
+                    own.remove(&reverse(value));
                 }
             }
             owners.extend(own.iter().map(|_| of.clone()));
@@ -200,12 +200,7 @@ impl Values {
             whole: (!patterns.is_empty()).then(build).flatten().map(|finder| (finder, owners)),
             shortest: watched.iter().map(|watched| watched.value.len()).fold(PART_BYTES, usize::min),
             needles,
-            watched,
         }
-    }
-
-    pub fn lowered(&self) -> Self {
-        Self::new(self.watched.clone(), true)
     }
 
     pub fn has_pieces(&self) -> bool {

@@ -154,3 +154,16 @@ fn a_conversation_is_stripped_alike_each_turn_and_its_signed_parts_stay() {
         assert_eq!(Vec::from_iter(world.requests().iter().map(|request| request.text())), [&*expected; 2]);
     });
 }
+
+#[test]
+fn guessing_pieces_of_a_held_key_reveals_nothing() {
+    world(|world| {
+        world.hold_key();
+        let pieces = Vec::from_iter(KEY.as_bytes()[8..].chunks(8).map(String::from_utf8_lossy));
+        let guess = |piece| status(&format!("-d {piece} https://{piece}.example.com"));
+        let seen = world.jail(&["--allow", "*.example.com"], &pieces.iter().map(guess).collect::<String>());
+        assert_eq!((seen.stdout, seen.stderr), ("200 ".repeat(pieces.len()), String::new()));
+        assert_eq!(Vec::from_iter(world.requests().iter().map(|request| request.text())), pieces);
+        assert_eq!(world.jail(&["--allow", "*.example.com"], &guess(&KEY[8..].into())).stdout, "403 ");
+    });
+}

@@ -123,15 +123,3 @@ fn identifiers_do_not_add_up_to_a_hex_value() {
         assert_eq!(clean(&scanner, [8, 4, 4, 4, 12].map(|length| random(rng, hex, length)).join("-")).1, []);
     }
 }
-
-#[test]
-fn a_host_name_is_searched_in_any_case_and_across_labels() {
-    let value = random(&mut Rng::with_seed(8), BASE62, 30);
-    let hex = data_encoding::HEXLOWER.encode(value.as_bytes());
-    let dotted =
-        |text: &str| Vec::from_iter(text.as_bytes().chunks(3).map(String::from_utf8_lossy)).join(".");
-    for name in [value.to_lowercase(), value.to_uppercase(), dotted(&value), dotted(&hex)] {
-        assert!(watching(&[&value]).find_in_name(&format!("{name}.example.com")).is_some(), "{name}");
-    }
-    assert_eq!(watching(&[&value]).find_in_name("objects.example.com"), None);
-}
