@@ -154,7 +154,7 @@ async fn a_reflected_key_becomes_its_placeholder() {
         assert!(rig.curl(&format!("-u {user}:$KEY $URL/v1/echo")).await.contains(&sent), "{user}");
     }
     fetch(KEY).await;
-    assert_eq!(rig.log.all().pop().unwrap(), format!("Allow /v1/{shown} 200 KEY"));
+    assert_eq!(rig.log.all().pop().unwrap(), format!("Allow /v1/{0:X<1$} 200 KEY", scan::MARKER, KEY.len()));
 }
 
 #[tokio::test]
