@@ -70,6 +70,10 @@ impl Proxy {
         let State { source, watched, .. } = &self.exfil;
         let watched = watched.get_or_init(|| lock(source).take().map_or_else(Vec::new, |read| read()));
         let (held, policy) = (self.vault.values(), self.policy.exfil());
+        // A watched file may be a held secret's source. Matching that value in pieces would let the jail guess it.
+        let held_prints = Vec::from_iter(held.iter().map(|value| fingerprint(value.expose().as_bytes())));
+        let mut watched = watched.clone();
+        watched.retain(|value| held_prints.iter().all(|print| **print != *value.finding().fingerprint));
         // Placeholders look like tokens, and a key that the user passed in is theirs to send.
         let own = held
             .iter()
