@@ -50,6 +50,8 @@ pub enum Subcommand {
 pub struct RunOptions {
     #[command(flatten)]
     pub policy: PolicyOptions,
+    #[command(flatten)]
+    pub jail: crate::jails::JailName,
     /// Pass a variable that would be stripped, or set one
     #[arg(long, value_name = "NAME[=VALUE]")]
     pub env: Vec<OsString>,

@@ -10,6 +10,7 @@ mod git_config;
 mod git_login;
 mod git_project;
 mod helper;
+mod jails;
 mod layers;
 mod local_ports;
 mod logins;

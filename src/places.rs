@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{Uid, User};
 
+use crate::jails::JailName;
 use crate::project::Project;
 
 pub const SYSTEM_POLICY: &str = "/etc/egressjail/policy.toml";
@@ -22,6 +23,8 @@ pub struct Places {
     pub project: Project,
     pub config: PathBuf,
     pub state: PathBuf,
+    /// From `--name`.
+    pub jail_name: Option<String>,
 }
 
 impl Places {
@@ -40,11 +43,22 @@ impl Places {
             project: Project::around(&current, &home),
             config: base("XDG_CONFIG_HOME", ".config").join("egressjail"),
             state: base("XDG_STATE_HOME", ".local/state").join("egressjail"),
+            jail_name: None,
             account,
             home_as_named,
             home,
             current,
         })
+    }
+
+    /// Chooses the jail that `--name` names, if it was given.
+    pub fn named(self, jail: &JailName) -> Self {
+        Self { jail_name: jail.name.clone(), ..self }
+    }
+
+    /// Where this jail's layers are saved. A named jail has the same folder in every project.
+    pub fn jail_folder(&self) -> PathBuf {
+        self.state.join("jails").join(self.jail_name.clone().unwrap_or_else(|| self.project.id()))
     }
 
     pub fn user_policy(&self) -> PathBuf {

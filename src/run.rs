@@ -33,7 +33,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     // First of all, so that init is a copy of a process that has read nothing.
     let init = Init::fork()?;
 
-    let places = Arc::new(Places::find()?);
+    let places = Arc::new(Places::find()?.named(&options.jail));
     places.project.check(&places.home)?;
     let argv = or_shell(&options.command);
     let policy = Arc::new(layers::load(&places, &options.policy, Some(&argv[0]))?);

@@ -46,7 +46,7 @@ pub struct HomeLayer {
 
 impl HomeLayer {
     pub fn open(places: &Places) -> Result<Self> {
-        let folder = places.state.join("jails").join(places.project.id());
+        let folder = places.jail_folder();
         let cannot = || format!("cannot use {folder:?}; XDG_STATE_HOME chooses another place");
         let salt = about(&folder.join("jail.json"), places).with_context(cannot)?.salt;
         let layers = folder.canonicalize().with_context(cannot)?.join("home");

@@ -1,0 +1,5 @@
+//! The jails that are saved in the state folder.
+
+mod name;
+
+pub use name::JailName;
