@@ -24,6 +24,8 @@ pub enum Subcommand {
     Profile { name: Option<String> },
     /// Show the project's .egressjail.toml and accept it as it now is
     Trust,
+    /// Drop the changes of --review runs
+    Discard(crate::jails::JailName),
     /// List the running jails
     Ps {
         /// Print one JSON object a jail
@@ -52,6 +54,9 @@ pub struct RunOptions {
     pub policy: PolicyOptions,
     #[command(flatten)]
     pub jail: crate::jails::JailName,
+    /// Keep changes to the project in the jail until `egressjail apply`
+    #[arg(long)]
+    pub review: bool,
     /// Pass a variable that would be stripped, or set one
     #[arg(long, value_name = "NAME[=VALUE]")]
     pub env: Vec<OsString>,

@@ -24,6 +24,7 @@ mod prompts;
 mod proxy_thread;
 mod record;
 mod remotes;
+mod review;
 mod run;
 mod secrets;
 mod sensitive;
@@ -65,6 +66,7 @@ fn main() -> ExitCode {
         Subcommand::Explain(options) => explain::command(&options),
         Subcommand::Profile { name } => profiles::command(name.as_deref()),
         Subcommand::Trust => trust::command(),
+        Subcommand::Discard(jail) => review::discard(&jail),
         Subcommand::Ps { json } => control::ps::command(json),
         Subcommand::Approve { id, watch } => control::approve::command(id, watch),
         Subcommand::Exec { command } => control::exec::command(&command),

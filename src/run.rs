@@ -27,7 +27,7 @@ use crate::secrets::{Secrets, Watch};
 use crate::signing::Signer;
 use crate::ssh::UserSsh;
 use crate::view::{HomeLayer, View};
-use crate::{layers, remotes, terminal};
+use crate::{layers, remotes, review, terminal};
 
 pub fn run(options: &RunOptions) -> Result<u8> {
     // First of all, so that init is a copy of a process that has read nothing.
@@ -38,6 +38,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let argv = or_shell(&options.command);
     let policy = Arc::new(layers::load(&places, &options.policy, Some(&argv[0]))?);
     let home_layer = HomeLayer::open(&places)?;
+    let review = options.review.then(|| review::before_run(&places)).transpose()?;
     let notices = Arc::new(Notices::new()?);
     let vault = Vault::new(home_layer.salt());
     let (secrets, for_proxy, source_files) = Secrets::read(&places, &policy, &vault)?;
@@ -54,7 +55,10 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     view.provide_ssh(&ssh.host_key()?);
     let mounted = view.cover_sources(source_files, &secrets)?;
     let logins = Logins::hold((&places, &policy), &vault, &notices, &argv, &mut view)?;
-    let watch = Watch::new(mounted.into_iter().chain(logins.mounted_files()).collect())?;
+    // An overlay's mask holds whatever the host does to the file.
+    let mounted =
+        mounted.into_iter().filter(|file| !(options.review && file.starts_with(&places.project.root)));
+    let watch = Watch::new(mounted.chain(logins.mounted_files()).collect())?;
     logins.provide_browser(&mut view, &mut environment);
     view.hide_histories(&policy);
     view.seed(&policy, &secrets)?;
@@ -67,6 +71,10 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let remotes = remotes::pin(&places, || Helpers::new(&places, &policy))?;
     let passed = environment.passed_values(&policy);
     let argv = crate::profiles::with_args(&argv, &policy);
+    match &review {
+        Some(layer) => view.review(layer)?,
+        None => review::mention_pending(&places, &home_layer),
+    }
     let plan = Plan {
         mounts: view.finish()?,
         command: Command {
@@ -135,6 +143,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     logins.finish();
     let stopped = proxy.stop();
     notices.take().iter().for_each(say);
+    review.iter().for_each(review::after_run);
     if log.stripped.load(std::sync::atomic::Ordering::Relaxed) {
         crate::marked_files::report(&places.project.root, started);
     }

@@ -10,6 +10,7 @@ mod jdks;
 mod logins;
 mod redact;
 pub mod resolve;
+mod review;
 mod seed;
 mod shell_files;
 mod source_files;

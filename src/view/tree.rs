@@ -162,6 +162,34 @@ impl Tree {
         found.map_or((Path::new("/"), ROOT), |(root, region)| (root, region))
     }
 
+    /// The paths in `folder` at which the jail gets nothing, or something other than the host has.
+    pub fn covered_in(&self, folder: &Path) -> Vec<PathBuf> {
+        self.nodes.keys().filter(|path| path.starts_with(folder)).cloned().collect()
+    }
+
+    /// Sends all writes at or below each folder to its upper folder, even where a path was named as writable.
+    pub fn overlay(&mut self, folders: Vec<(PathBuf, Upper)>) {
+        let inside = |path: &PathBuf| folders.iter().any(|(folder, _)| path.starts_with(folder));
+        for path in self.paths_where(|region| matches!(region, Region::Host { writable: true })) {
+            if inside(&path) {
+                self.regions.remove(&path);
+                // It has no layer to lie in, being shown through a hidden folder.
+                if self.is_masked(&path) {
+                    self.show_through(&path);
+                }
+            }
+        }
+        // A copy with placeholders must not come to replace the file that has the secrets.
+        let edited =
+            self.nodes.iter().filter(|(path, node)| inside(path) && matches!(node, Node::File { .. }));
+        self.sealed.extend(edited.map(|(path, _)| path.clone()));
+        for (folder, upper) in folders {
+            if !self.is_hidden(&folder) || !self.nodes.contains_key(&folder) {
+                self.set(&folder, Region::Layered(Some(upper)));
+            }
+        }
+    }
+
     pub fn into_mounts(mut self) -> Result<Vec<Mount>> {
         self.apply_seals();
         self.open_hidden_folders();

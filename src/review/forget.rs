@@ -1,0 +1,86 @@
+//! Takes one change out of the layer, so that the jail sees the host's version again. What the jail sees of every
+//! other path is the same after each step, so a kill between two does no harm.
+
+use std::fs;
+use std::io;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use rustix::fs::{CWD, FileType, Mode, XattrFlags, lremovexattr, lsetxattr, mknodat};
+
+use super::folder::{OPAQUE, remove_tree};
+use super::{Layer, State, quoted};
+
+impl Layer {
+    pub fn forget(&self, path: &Path) -> Result<()> {
+        if self.about.borrow().settled {
+            self.about.borrow_mut().settled = false;
+            // On a full disk this fails, and forgetting makes room.
+            let _ = self.save_about();
+        }
+        self.unsaved.set(true);
+        self.take_out(path).with_context(|| format!("cannot drop the jail's version of {}", quoted(path)))
+    }
+
+    fn take_out(&self, path: &Path) -> io::Result<()> {
+        let above = Vec::from_iter(path.ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty()));
+        if self.upper.state(path)?.is_some() {
+            above.iter().rev().try_for_each(|folder| self.unfold(folder))?;
+        }
+        self.remove_entry(path)?;
+        for folder in above {
+            let base = self.bases.borrow().by_path.get(folder).and_then(|base| base.state.clone());
+            let (new, on_host) = (self.new_state(folder)?, self.host.state(folder)?.unwrap_or(State::Absent));
+            // A folder that was made or removed for the sake of what is in it has no change of its own.
+            let made = base == Some(State::Absent) && new.is_folder() && on_host.is_folder();
+            if !(made || new == on_host && (new.is_folder() || new == State::Absent)) {
+                break;
+            }
+            self.remove_entry(folder)?;
+        }
+        Ok(())
+    }
+
+    fn remove_entry(&self, path: &Path) -> io::Result<()> {
+        let (own, found) = (self.upper.path.join(path), self.upper.look(path)?);
+        let is_folder = found.as_ref().is_some_and(|(_, about)| about.is_dir());
+        let filled = self.bases.borrow().below(path).next().is_some();
+        if filled {
+            // It stays for the changes in it, and is no change itself any more.
+            let new = self.new_state(path)?;
+            if let Some(base) = self.bases.borrow_mut().by_path.get_mut(path).filter(|_| is_folder) {
+                base.state = Some(new);
+            }
+            return Ok(());
+        }
+        if is_folder {
+            remove_tree(&own)?;
+        } else if found.is_some() {
+            fs::remove_file(&own)?;
+        }
+        self.drop_base(path);
+        Ok(())
+    }
+
+    /// An opaque folder hides all that the host has in it. This says the same child by child.
+    fn unfold(&self, folder: &Path) -> io::Result<()> {
+        if !self.upper.is_opaque(folder) {
+            return Ok(());
+        }
+        let mut bases = self.bases.borrow_mut();
+        let children =
+            Vec::from_iter(bases.below(folder).filter(|path| path.parent() == Some(folder)).cloned());
+        for child in children {
+            let own = self.upper.path.join(&child);
+            match self.upper.state(&child)? {
+                None => mknodat(CWD, &own, FileType::CharacterDevice, Mode::empty(), 0)?,
+                Some(State::Folder { .. }) => lsetxattr(&own, OPAQUE, b"y", XattrFlags::empty())?,
+                Some(_) => {}
+            }
+            bases.by_path.entry(child).and_modify(|base| base.listed = true);
+        }
+        lremovexattr(self.upper.path.join(folder), OPAQUE)?;
+        bases.by_path.entry(folder.to_owned()).and_modify(|base| base.listed = false);
+        Ok(())
+    }
+}

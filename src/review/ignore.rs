@@ -1,0 +1,141 @@
+//! Whether git would ignore a path, by the host's rules. The jail's own edits to them are in the layer, and so have
+//! no say. No git is run, and none is needed.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::{HashMap, HashSet};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use gix_ignore::glob::pattern::Case;
+use gix_ignore::glob::{Pattern, wildmatch};
+
+use super::folder::Folder;
+use super::tracked;
+use crate::places::{Places, absolute_variable};
+use crate::project::Project;
+use crate::{git_config, store};
+
+/// Of one ignore file or git config.
+const MAX_RULES_BYTES: usize = 8 << 20;
+const MAX_INCLUDE_DEPTH: usize = 4;
+
+pub struct Rules {
+    home: PathBuf,
+    folders: RefCell<HashMap<PathBuf, Rc<Level>>>,
+}
+
+/// The rules that one folder adds.
+struct Level {
+    /// Weakest first.
+    patterns: Vec<Pattern>,
+    /// The folder is itself ignored, and with it all that it holds.
+    ignored: bool,
+    /// It is the top of a repository, or of the project, so that the rules above it do not count.
+    top: bool,
+    tracked: OnceCell<HashSet<Vec<u8>>>,
+}
+
+impl Rules {
+    pub fn new(places: &Places) -> Self {
+        Self { home: places.home.clone(), folders: RefCell::default() }
+    }
+
+    pub fn ignores(&self, host: &Folder, path: &Path, is_folder: bool) -> bool {
+        let mut folders = Vec::from_iter(path.ancestors().skip(1));
+        let mut levels = Vec::new();
+        while let Some(folder) = folders.pop() {
+            let known = self.folders.borrow().get(folder).cloned();
+            let level = known.unwrap_or_else(|| {
+                let level = Rc::new(self.read(host, folder, matches(&levels, folder, true)));
+                self.folders.borrow_mut().insert(folder.to_owned(), level.clone());
+                level
+            });
+            levels.push((folder, level));
+        }
+        let is_tracked = |(top, level): &(&Path, Rc<Level>)| {
+            let names = level.tracked.get_or_init(|| tracked::names(&host.path.join(top)));
+            path.strip_prefix(top).is_ok_and(|inside| names.contains(inside.as_os_str().as_bytes()))
+        };
+        // What a repository in an ignored folder tracks, the project's own git does not show.
+        let top = levels.iter().rev().find(|(_, level)| level.top && !level.ignored);
+        matches(&levels, path, is_folder) && !top.is_some_and(is_tracked)
+    }
+
+    fn read(&self, host: &Folder, folder: &Path, ignored: bool) -> Level {
+        let top =
+            folder.as_os_str().is_empty() || host.state(&folder.join(".git")).is_ok_and(|it| it.is_some());
+        let mut texts = Vec::new();
+        if top && !ignored {
+            let root = host.path.join(folder);
+            let git = Project { root: root.clone() }.git_folder().ok().flatten();
+            texts.push(read_regular(&root.join(self.global_file(git.as_deref()))));
+            texts.extend(git.map(|git| read_regular(&git.join("info/exclude"))));
+        }
+        if !ignored {
+            let own = store::read_opened(host.file(&folder.join(".gitignore")), MAX_RULES_BYTES);
+            texts.extend(own.ok().flatten());
+        }
+        let patterns =
+            texts.iter().flat_map(|text| gix_ignore::parse(text, false)).map(|(pattern, ..)| pattern);
+        Level { patterns: patterns.collect(), ignored, top, tracked: OnceCell::new() }
+    }
+
+    /// `core.excludesFile`, or its default.
+    fn global_file(&self, git: Option<&Path>) -> PathBuf {
+        let own =
+            absolute_variable("XDG_CONFIG_HOME").unwrap_or_else(|| self.home.join(".config")).join("git");
+        let mut configs = vec![PathBuf::from("/etc/gitconfig")];
+        match absolute_variable("GIT_CONFIG_GLOBAL") {
+            Some(named) => configs.push(named),
+            None => configs.extend([own.join("config"), self.home.join(".gitconfig")]),
+        }
+        configs.extend(git.map(|git| git.join("config")));
+        configs.iter().rev().find_map(|config| self.named_in(config, 0)).unwrap_or_else(|| own.join("ignore"))
+    }
+
+    fn named_in(&self, config: &Path, depth: usize) -> Option<PathBuf> {
+        let settings = git_config::parse(&String::from_utf8_lossy(&read_regular(config)));
+        settings.iter().rev().find_map(|setting| {
+            let value = &setting.value;
+            let path = value.strip_prefix("~/").map_or_else(|| value.into(), |rest| self.home.join(rest));
+            match (&*setting.section, &*setting.key) {
+                ("core", "excludesfile") => Some(path),
+                ("include", "path") if depth < MAX_INCLUDE_DEPTH => {
+                    self.named_in(&config.parent()?.join(path), depth + 1)
+                }
+                _ => None,
+            }
+        })
+    }
+}
+
+/// `levels` are those of the folders above `path`, from the top.
+fn matches(levels: &[(&Path, Rc<Level>)], path: &Path, is_folder: bool) -> bool {
+    for (folder, level) in levels.iter().rev() {
+        if level.ignored {
+            return true;
+        }
+        if !level.patterns.is_empty() {
+            let inside = path.strip_prefix(folder).unwrap_or(path).as_os_str().as_bytes();
+            let name = memchr::memrchr(b'/', inside).map(|slash| slash + 1);
+            let how = wildmatch::Mode::NO_MATCH_SLASH_LITERAL;
+            let found = level.patterns.iter().rev().find(|pattern| {
+                pattern.matches_repo_relative_path(inside.into(), name, Some(is_folder), Case::Sensitive, how)
+            });
+            if let Some(pattern) = found {
+                return !pattern.is_negative();
+            }
+        }
+        if level.top {
+            break;
+        }
+    }
+    false
+}
+
+/// The user's dotfiles are often symlinks. Empty if it is missing or no regular file.
+fn read_regular(path: &Path) -> Vec<u8> {
+    let read = path.canonicalize().and_then(|real| store::read_no_follow(&real, MAX_RULES_BYTES));
+    read.ok().flatten().unwrap_or_default()
+}

@@ -1,0 +1,90 @@
+//! `--review`: the project is an overlay, and its changes wait in a layer until the user applies or drops them.
+
+mod bases;
+mod changes;
+mod folder;
+mod forget;
+mod ignore;
+mod layer;
+mod names;
+mod tracked;
+
+use std::fs;
+
+use anyhow::Result;
+
+use crate::notices::say;
+use crate::places::Places;
+use crate::view::HomeLayer;
+pub use changes::{Change, Class, State};
+pub use layer::Layer;
+pub use names::{quoted, select};
+
+/// Takes the layer for a `--review` run.
+pub fn before_run(places: &Places) -> Result<Layer> {
+    let layer = Layer::open(places)?;
+    drop_stale_index(places, &layer);
+    Ok(layer)
+}
+
+/// Even `git status` rewrites the index. Unless the jail has moved its `HEAD`, the host's newer index is the one
+/// that fits the commit which it sees.
+fn drop_stale_index(places: &Places, layer: &Layer) -> Option<()> {
+    let own = tracked::own_git_folder(layer.root())?;
+    let common = places.project.git_folder().ok()??;
+    let inside = own.strip_prefix(common).ok()?;
+    let upper = folder::Folder::open(layer.git_upper()).ok()?;
+    let (_, copy) = upper.look(&inside.join("index")).ok()??;
+    let moved = ["HEAD", "logs/HEAD", "COMMIT_EDITMSG"].map(|name| upper.state(&inside.join(name)));
+    let is_stale = bases::changed_at(&own.join("index").symlink_metadata().ok()?) > bases::changed_at(&copy);
+    (is_stale && moved.iter().all(|state| matches!(state, Ok(None)))).then_some(())?;
+    fs::remove_file(upper.path.join(inside).join("index")).ok()
+}
+
+/// Saves the bases while the host still has them. The jail must have ended.
+pub fn after_run(layer: &Layer) {
+    let changes =
+        folder::set_mode(&layer.upper.path, 0o700).map_err(Into::into).and_then(|()| layer.changes());
+    match changes {
+        Ok(changes) if changes.is_empty() => {}
+        Ok(changes) => say(format_args!(
+            "{} to review: `egressjail diff`, then `apply` or `discard`",
+            counted(changes.len(), "change")
+        )),
+        Err(cause) => say(format_args!("{cause:#}")),
+    }
+}
+
+/// Tells a run without `--review`, once, of the changes that it does not see.
+pub fn mention_pending(places: &Places, home_layer: &HomeLayer) {
+    if let Ok(Some(about)) = Layer::peek(places)
+        && (about.pending > 0 || !about.settled)
+        && let Ok(changes) = match about.settled {
+            true => Ok(about.pending),
+            false => Layer::open_to_read(places).and_then(|layer| Ok(layer.changes()?.len())),
+        }
+        && changes > 0
+        && home_layer.is_news(&format!("review {:?}", about.started))
+    {
+        say(format_args!(
+            "this run does not see the {} from --review; `egressjail diff`, then `apply` or `discard`",
+            counted(changes, "pending change")
+        ));
+    }
+}
+
+/// `egressjail discard`.
+pub fn discard(jail: &crate::jails::JailName) -> Result<u8> {
+    let places = &Places::find()?.named(jail);
+    if Layer::peek(places)?.is_none() {
+        say("there are no changes to discard");
+        return Ok(0);
+    }
+    Layer::open(places)?.discard()?;
+    say("discarded the jail's changes to the project");
+    Ok(0)
+}
+
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,58 @@
+//! The paths of changes, as the user gives them and as they are shown.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::Change;
+use crate::places::Places;
+
+/// The changes at or below `paths`, which start at the current folder. With no paths, all.
+pub fn select(places: &Places, mut changes: Vec<Change>, paths: &[PathBuf]) -> Result<Vec<Change>> {
+    let mut wanted = Vec::new();
+    for path in paths {
+        let inside = in_project(places, path)?;
+        ensure!(
+            changes.iter().any(|change| change.path.starts_with(&inside)),
+            "the jail has no change at {}; `egressjail diff --stat` lists them",
+            quoted(path)
+        );
+        wanted.push(inside);
+    }
+    changes.retain(|change| paths.is_empty() || wanted.iter().any(|path| change.path.starts_with(path)));
+    Ok(changes)
+}
+
+/// The path need not exist on the host, and its symlinks are meant themselves.
+pub fn in_project(places: &Places, path: &Path) -> Result<PathBuf> {
+    let whole = absolute(places, path);
+    let root = &places.project.root;
+    let top = whole.ancestors().find(|above| above == root).or_else(|| {
+        whole.ancestors().filter(|above| above.canonicalize().is_ok_and(|real| real == *root)).last()
+    });
+    let inside = top.and_then(|top| whole.strip_prefix(top).ok());
+    Ok(inside.with_context(|| format!("{} is outside the project, {root:?}", quoted(path)))?.to_owned())
+}
+
+pub fn absolute(places: &Places, path: &Path) -> PathBuf {
+    let mut whole = PathBuf::new();
+    for part in places.current.join(path).components() {
+        match part {
+            Component::ParentDir => drop(whole.pop()),
+            _ => whole.push(part),
+        }
+    }
+    whole
+}
+
+/// As git writes a name: plain ASCII, in quotes if anything had to be escaped.
+pub fn quoted(path: &Path) -> String {
+    let bytes = path.as_os_str().as_bytes();
+    let text = String::from_iter(bytes.iter().map(|byte| match byte {
+        b'\t' | b'\n' | b'\r' | b'"' | b'\\' => byte.escape_ascii().to_string(),
+        b' '..=b'~' => char::from(*byte).to_string(),
+        _ => format!("\\{byte:03o}"),
+    }));
+    if text.len() == bytes.len() { text } else { format!("\"{text}\"") }
+}

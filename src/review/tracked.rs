@@ -1,0 +1,65 @@
+//! The names in git's index, read without git. See gitformat-index(5).
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::store;
+
+/// About five million files.
+const MAX_INDEX_BYTES: usize = 512 << 20;
+const MAX_NAME_BYTES: usize = 4096;
+/// Times, inode, mode, owner and size.
+const STAT_BYTES: usize = 40;
+const EXTENDED: u8 = 0x40;
+
+/// The folder with a work tree's own `HEAD` and index.
+pub fn own_git_folder(root: &Path) -> Option<PathBuf> {
+    let pointer = store::read_no_follow(&root.join(".git"), 2 * MAX_NAME_BYTES).ok().flatten();
+    let named = pointer.as_deref().and_then(|text| text.strip_prefix(b"gitdir:")).unwrap_or(b".git");
+    root.join(OsStr::from_bytes(named.trim_ascii())).canonicalize().ok()
+}
+
+/// Empty if `root` is no repository.
+pub fn names(root: &Path) -> HashSet<Vec<u8>> {
+    let files = own_git_folder(root).and_then(|git| git.read_dir().ok()).into_iter().flatten().flatten();
+    // A split index has most of its entries in a shared one.
+    let indexes = files.filter(|file| {
+        file.file_name() == "index" || file.file_name().as_bytes().starts_with(b"sharedindex.")
+    });
+    let contents = indexes.filter_map(|file| store::read_no_follow(&file.path(), MAX_INDEX_BYTES).ok()?);
+    // The file does not say whether its ids are SHA-1 or SHA-256, but only one way of reading it adds up.
+    contents.filter_map(|index| parse(&index, 20).or_else(|| parse(&index, 32))).flatten().collect()
+}
+
+fn parse(index: &[u8], id_bytes: usize) -> Option<Vec<Vec<u8>>> {
+    let (version, rest) = index.strip_prefix(b"DIRC")?.split_first_chunk()?;
+    let (count, mut rest) = rest.split_first_chunk()?;
+    let (mut names, mut name) = (Vec::new(), Vec::new());
+    let compressed = u32::from_be_bytes(*version) == 4;
+    for _ in 0..u32::from_be_bytes(*count) {
+        let flags: &[u8; 2] = rest.get(STAT_BYTES + id_bytes..)?.first_chunk()?;
+        let mut at = STAT_BYTES + id_bytes + if flags[0] & EXTENDED == 0 { 2 } else { 4 };
+        let mut dropped = name.len();
+        if compressed {
+            dropped = 0;
+            while let byte @ 0x80.. = *rest.get(at)? {
+                dropped = dropped.checked_add(usize::from(byte & 0x7f) + 1)?.checked_mul(0x80)?;
+                at += 1;
+            }
+            dropped += usize::from(*rest.get(at)?);
+            at += 1;
+        }
+        let end = at + memchr::memchr(0, rest.get(at..)?)?;
+        name.truncate(name.len().checked_sub(dropped)?);
+        name.extend(&rest[at..end]);
+        let stated = usize::from(u16::from_be_bytes(*flags) & 0xfff);
+        if name.len().min(0xfff) != stated || name.len() > MAX_NAME_BYTES {
+            return None;
+        }
+        names.push(name.clone());
+        rest = rest.get(if compressed { end + 1 } else { (end + 8) & !7 }..)?;
+    }
+    Some(names)
+}
