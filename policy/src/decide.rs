@@ -30,6 +30,7 @@ pub struct Policy {
     logins: Vec<crate::LoginRule>,
     pub(crate) git: Vec<crate::git::GitRule>,
     files: Files,
+    pub(crate) protected: crate::Protected,
     env: Env,
     prompting: crate::Prompting,
     nesting: bool,
@@ -171,6 +172,7 @@ impl Policy {
             replace(&mut policy.secrets, secrets, |rule| &rule.name);
             replace(&mut policy.logins, logins, |rule| &rule.name);
             policy.git.extend(git);
+            policy.protected.add(&files);
             policy.files.writable.extend(files.writable);
             policy.files.read_only.extend(files.read_only);
             policy.files.hidden.extend(files.hidden);

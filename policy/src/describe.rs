@@ -17,7 +17,7 @@ impl Layer {
             ssh,
             logins,
             git,
-            files: Files { writable, read_only, hidden, etc, seed },
+            files: Files { writable, read_only, hidden, protected, unprotected, etc, seed },
             env: Env { pass, strip, set },
             profile,
             prompt,
@@ -33,6 +33,9 @@ impl Layer {
         lines.extend(git.iter().map(ToString::to_string));
         lines.extend(each(pass, |name| format!("show the real value of ${name} in the jail")));
         lines.extend(each(writable, |path| format!("let the jail change {path} on this machine")));
+        lines.extend(each(unprotected, |path| {
+            format!("let the jail write {path}, which this machine may run")
+        }));
         lines.extend(ssh.iter().map(ToString::to_string));
         lines.extend(local.describe());
         lines.extend(exfil.describe());
@@ -62,6 +65,7 @@ impl Layer {
         }));
         lines.extend(each(deny, |host| format!("refuse connections to {host}")));
         lines.extend(each(read_only, |path| format!("make {path} read-only")));
+        lines.extend(each(protected, |path| format!("protect {path}")));
         lines.extend(each(hidden, |path| format!("hide {path}")));
         lines.extend(each(strip, |name| format!("remove ${name} from the jail")));
         lines.iter().map(|line| printable(line)).collect()

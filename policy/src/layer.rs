@@ -46,6 +46,8 @@ pub struct Files {
     pub writable: Vec<Entry<String>>,
     pub read_only: Vec<Entry<String>>,
     pub hidden: Vec<Entry<String>>,
+    pub protected: Vec<Entry<crate::PathPattern>>,
+    pub unprotected: Vec<Entry<crate::PathPattern>>,
     pub etc: Vec<Entry<EtcFile>>,
     pub seed: Vec<Entry<Seed>>,
 }
@@ -142,6 +144,7 @@ impl Layer {
         tight.git = self.git.iter().filter_map(crate::git::GitRule::tightening).collect();
         tight.files.read_only = self.files.read_only.clone();
         tight.files.hidden = self.files.hidden.clone();
+        tight.files.protected = self.files.protected.clone();
         tight.env.strip = self.env.strip.clone();
         tight.local.gpu = self.local.gpu.filter(|gpu| !gpu);
         tight.presets.defaults = self.presets.defaults.filter(|on| !on);
@@ -160,7 +163,7 @@ impl Layer {
             ssh,
             logins,
             git,
-            files: Files { writable, read_only: _, hidden: _, etc, seed },
+            files: Files { writable, read_only: _, hidden: _, protected: _, unprotected, etc, seed },
             env: Env { pass, strip: _, set },
             profile,
             prompt,
@@ -175,6 +178,7 @@ impl Layer {
         let local = writable.len() + etc.len() + seed.len() + pass.len() + set.len();
         network + local > 0
             || rules.iter().any(|rule| rule.action != Action::Deny || rule.quiet)
+            || !unprotected.is_empty()
             || prompt.is_set()
             || ssh.iter().any(|rule| rule.action != Action::Deny)
             || !logins.is_empty()

@@ -199,12 +199,14 @@ pub(crate) fn binding(
 }
 
 fn files(table: Node) -> Result<Files, Error> {
-    let [writable, read_only, hidden, etc, seed] =
-        table.fields(["writable", "read_only", "hidden", "etc", "seed"])?;
+    let [writable, read_only, hidden, protected, unprotected, etc, seed] =
+        table.fields(["writable", "read_only", "hidden", "protected", "unprotected", "etc", "seed"])?;
     Ok(Files {
         writable: writable.list(path_entry)?,
         read_only: read_only.list(path_entry)?,
         hidden: hidden.list(path_entry)?,
+        protected: protected.list(crate::PathPattern::parse)?,
+        unprotected: unprotected.list(crate::PathPattern::parse)?,
         etc: etc.members()?.into_iter().map(etc_file).collect::<Result<_, _>>()?,
         seed: seed.items().into_iter().map(seed_file).collect::<Result<_, _>>()?,
     })
