@@ -24,6 +24,8 @@ pub enum Subcommand {
     Profile { name: Option<String> },
     /// Show the project's .egressjail.toml and accept it as it now is
     Trust,
+    /// Show the changes of --review runs, as a patch
+    Diff(crate::review::diff::Options),
     /// Drop the changes of --review runs
     Discard(crate::jails::JailName),
     /// List the running jails
@@ -83,7 +85,7 @@ pub struct ExplainOptions {
 }
 
 /// The options that choose or add to the policy.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct PolicyOptions {
     /// Allow a host: example.com, *.example.com or example.com:5432
     #[arg(long, value_name = "HOST")]

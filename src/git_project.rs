@@ -67,7 +67,8 @@ impl Project for GitProject {
         let submodules =
             fs::read_dir(own.join("modules")).into_iter().flatten().flatten().take(MAX_SUBMODULES);
         let submodules = submodules.map(|entry| entry.path().join("objects"));
-        let submodules = submodules.filter(|path| std::env::join_paths([path]).is_ok());
+        let reviewed = Some(crate::review::Layer::git_objects(&self.places)).filter(|path| path.is_dir());
+        let submodules = submodules.chain(reviewed).filter(|path| std::env::join_paths([path]).is_ok());
 
         let folder = tempfile::tempdir_in(self.scratch_folder()?)?;
         fs::create_dir(folder.path().join("refs"))?;

@@ -66,6 +66,7 @@ fn main() -> ExitCode {
         Subcommand::Explain(options) => explain::command(&options),
         Subcommand::Profile { name } => profiles::command(name.as_deref()),
         Subcommand::Trust => trust::command(),
+        Subcommand::Diff(options) => review::diff::command(&options),
         Subcommand::Discard(jail) => review::discard(&jail),
         Subcommand::Ps { json } => control::ps::command(json),
         Subcommand::Approve { id, watch } => control::approve::command(id, watch),

@@ -23,12 +23,8 @@ impl Layer {
     }
 
     fn take_out(&self, path: &Path) -> io::Result<()> {
-        let above = Vec::from_iter(path.ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty()));
-        if self.upper.state(path)?.is_some() {
-            above.iter().rev().try_for_each(|folder| self.unfold(folder))?;
-        }
         self.remove_entry(path)?;
-        for folder in above {
+        for folder in folders_above(path) {
             let base = self.bases.borrow().by_path.get(folder).and_then(|base| base.state.clone());
             let (new, on_host) = (self.new_state(folder)?, self.host.state(folder)?.unwrap_or(State::Absent));
             // A folder that was made or removed for the sake of what is in it has no change of its own.
@@ -45,19 +41,22 @@ impl Layer {
         let (own, found) = (self.upper.path.join(path), self.upper.look(path)?);
         let is_folder = found.as_ref().is_some_and(|(_, about)| about.is_dir());
         let filled = self.bases.borrow().below(path).next().is_some();
-        if filled {
+        if filled && is_folder {
             // It stays for the changes in it, and is no change itself any more.
             let new = self.new_state(path)?;
-            if let Some(base) = self.bases.borrow_mut().by_path.get_mut(path).filter(|_| is_folder) {
-                base.state = Some(new);
-            }
+            self.bases.borrow_mut().by_path.entry(path.to_owned()).and_modify(|base| base.state = Some(new));
             return Ok(());
+        }
+        if found.is_some() {
+            folders_above(path).iter().rev().try_for_each(|folder| self.unfold(folder))?;
         }
         if is_folder {
             remove_tree(&own)?;
         } else if found.is_some() {
             fs::remove_file(&own)?;
         }
+        let below = Vec::from_iter(self.bases.borrow().below(path).cloned());
+        below.iter().for_each(|path| self.drop_base(path));
         self.drop_base(path);
         Ok(())
     }
@@ -83,4 +82,9 @@ impl Layer {
         bases.by_path.entry(folder.to_owned()).and_modify(|base| base.listed = false);
         Ok(())
     }
+}
+
+/// Nearest first, short of the project.
+fn folders_above(path: &Path) -> Vec<&Path> {
+    path.ancestors().skip(1).filter(|folder| folder.file_name().is_some()).collect()
 }

@@ -22,6 +22,7 @@ use super::ignore::Rules;
 use super::{Change, State};
 use crate::places::Places;
 use crate::store;
+use crate::view::HomeLayer;
 
 const VERSION: u64 = 1;
 const RECORD: &str = "review.json";
@@ -112,10 +113,35 @@ impl Layer {
         open().with_context(|| format!("cannot use {folder:?}"))
     }
 
+    /// The jail's changes to home, to be read. They have no saved bases, so each is compared with the host's
+    /// version of now. `None` if the jail has never run.
+    pub fn of_home(places: &Places) -> Result<Option<Self>> {
+        let Ok(folder) = places.jail_folder().join("home/0").canonicalize() else { return Ok(None) };
+        // This takes in what parallel runs have left.
+        drop(HomeLayer::open(places)?);
+        Ok(Some(Self {
+            host: Folder::open(places.home.clone())?,
+            upper: Folder::open(folder.join("upper"))?,
+            git_inside: None,
+            rules: Rules::new(places),
+            about: About { started: (i64::MAX, 0), split: true, ..About::default() }.into(),
+            bases: Bases::none(folder.join("bases")).into(),
+            modes: RefCell::default(),
+            unsaved: false.into(),
+            folder,
+            lock: None,
+        }))
+    }
+
     /// A named jail may be used in several projects, whose changes must not mix.
     fn folder_of(places: &Places) -> PathBuf {
         let project = places.jail_name.as_ref().map(|_| format!("-{}", places.project.id()));
         places.jail_folder().join(format!("review{}", project.unwrap_or_default()))
+    }
+
+    /// Where the objects of commits made under `--review` are.
+    pub fn git_objects(places: &Places) -> PathBuf {
+        Self::folder_of(places).join("git/upper/objects")
     }
 
     /// The record alone. `None` if there was no `--review` run since the last `discard`.

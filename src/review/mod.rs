@@ -2,11 +2,14 @@
 
 mod bases;
 mod changes;
+pub mod diff;
 mod folder;
 mod forget;
 mod ignore;
 mod layer;
 mod names;
+mod patch;
+mod screen;
 mod tracked;
 
 use std::fs;
@@ -83,6 +86,11 @@ pub fn discard(jail: &crate::jails::JailName) -> Result<u8> {
     Layer::open(places)?.discard()?;
     say("discarded the jail's changes to the project");
     Ok(0)
+}
+
+/// The policy of a run with no options.
+fn policy(places: &Places) -> Result<policy::Policy> {
+    crate::layers::load(places, &Default::default(), None)
 }
 
 pub fn counted(count: usize, noun: &str) -> String {

@@ -9,10 +9,19 @@ use super::Change;
 use crate::places::Places;
 
 /// The changes at or below `paths`, which start at the current folder. With no paths, all.
-pub fn select(places: &Places, mut changes: Vec<Change>, paths: &[PathBuf]) -> Result<Vec<Change>> {
+pub fn select(places: &Places, changes: Vec<Change>, paths: &[PathBuf]) -> Result<Vec<Change>> {
+    select_in(&places.project.root, places, changes, paths)
+}
+
+pub fn select_in(
+    root: &Path,
+    places: &Places,
+    mut changes: Vec<Change>,
+    paths: &[PathBuf],
+) -> Result<Vec<Change>> {
     let mut wanted = Vec::new();
     for path in paths {
-        let inside = in_project(places, path)?;
+        let inside = in_folder(root, places, path)?;
         ensure!(
             changes.iter().any(|change| change.path.starts_with(&inside)),
             "the jail has no change at {}; `egressjail diff --stat` lists them",
@@ -25,17 +34,17 @@ pub fn select(places: &Places, mut changes: Vec<Change>, paths: &[PathBuf]) -> R
 }
 
 /// The path need not exist on the host, and its symlinks are meant themselves.
-pub fn in_project(places: &Places, path: &Path) -> Result<PathBuf> {
+pub fn in_folder(root: &Path, places: &Places, path: &Path) -> Result<PathBuf> {
     let whole = absolute(places, path);
-    let root = &places.project.root;
-    let top = whole.ancestors().find(|above| above == root).or_else(|| {
+
+    let top = whole.ancestors().find(|above| *above == root).or_else(|| {
         whole.ancestors().filter(|above| above.canonicalize().is_ok_and(|real| real == *root)).last()
     });
     let inside = top.and_then(|top| whole.strip_prefix(top).ok());
-    Ok(inside.with_context(|| format!("{} is outside the project, {root:?}", quoted(path)))?.to_owned())
+    Ok(inside.with_context(|| format!("{} is outside {root:?}", quoted(path)))?.to_owned())
 }
 
-pub fn absolute(places: &Places, path: &Path) -> PathBuf {
+fn absolute(places: &Places, path: &Path) -> PathBuf {
     let mut whole = PathBuf::new();
     for part in places.current.join(path).components() {
         match part {

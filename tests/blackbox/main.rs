@@ -39,6 +39,7 @@ mod profiles;
 mod prompts;
 mod protocols;
 mod provider_fetch;
+mod review;
 mod rules;
 mod scrub;
 mod side_doors;

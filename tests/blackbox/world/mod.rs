@@ -20,7 +20,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-pub use command::{Cmd, Running};
+pub use command::{Cmd, Output, Running};
 pub use origin::{Reply, Request};
 pub use rustix::process::Signal;
 pub use terminal::Terminal;
