@@ -28,6 +28,10 @@ pub enum Subcommand {
     Diff(crate::review::diff::Options),
     /// Drop the changes of --review runs
     Discard(crate::jails::JailName),
+    /// Bring the changes of --review runs into the project; exits 1 if some conflict with yours
+    Apply(crate::review::apply::Options),
+    /// Reverse the last apply, and make its changes pending again
+    Undo(crate::jails::JailName),
     /// List the running jails
     Ps {
         /// Print one JSON object a jail

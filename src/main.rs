@@ -68,6 +68,8 @@ fn main() -> ExitCode {
         Subcommand::Trust => trust::command(),
         Subcommand::Diff(options) => review::diff::command(&options),
         Subcommand::Discard(jail) => review::discard(&jail),
+        Subcommand::Apply(options) => review::apply::command(&options),
+        Subcommand::Undo(jail) => review::apply::undo::command(&jail),
         Subcommand::Ps { json } => control::ps::command(json),
         Subcommand::Approve { id, watch } => control::approve::command(id, watch),
         Subcommand::Exec { command } => control::exec::command(&command),

@@ -72,7 +72,7 @@ impl Bases {
         Ok(())
     }
 
-    fn copy_of(&self, path: &Path) -> PathBuf {
+    pub fn copy_of(&self, path: &Path) -> PathBuf {
         self.folder.join(store::hex(&digest(&SHA256, path.as_os_str().as_encoded_bytes()).as_ref()[..20]))
     }
 

@@ -1,5 +1,6 @@
 //! `--review`: the project is an overlay, and its changes wait in a layer until the user applies or drops them.
 
+pub mod apply;
 mod bases;
 mod changes;
 pub mod diff;

@@ -4,6 +4,7 @@ mod watched;
 mod world;
 
 mod agent;
+mod apply;
 mod aws;
 mod budgets;
 mod claude;

@@ -1,0 +1,60 @@
+//! Every version of a file that an apply reads or writes, named by its digest.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::PathBuf;
+
+use tempfile::NamedTempFile;
+
+use super::flush::Flush;
+use super::node;
+use crate::store;
+
+pub struct Contents {
+    folder: PathBuf,
+    flush: Flush,
+}
+
+impl Contents {
+    pub fn open(folder: PathBuf) -> io::Result<Self> {
+        store::create_folders(&folder)?;
+        Ok(Self { folder, flush: Flush::default() })
+    }
+
+    pub fn path(&self, digest: &str) -> PathBuf {
+        self.folder.join(digest)
+    }
+
+    /// Stores a copy, and returns its digest.
+    pub fn keep(&self, from: impl Read) -> io::Result<String> {
+        let mut copy = NamedTempFile::new_in(&self.folder)?;
+        let digest = node::digest(from, copy.as_file_mut())?;
+        let size = copy.as_file().metadata()?.len();
+        if !self.path(&digest).metadata().is_ok_and(|known| known.len() == size) {
+            self.flush.file(copy.as_file())?;
+            copy.persist(self.path(&digest))?;
+        }
+        Ok(digest)
+    }
+
+    pub fn file(&self, digest: &str) -> io::Result<File> {
+        File::open(self.path(digest))
+    }
+
+    pub fn flush(&self) -> io::Result<()> {
+        let folder = File::open(&self.folder)?;
+        self.flush.file(&folder)?;
+        self.flush.finish(&folder)
+    }
+
+    pub fn retain(&self, digests: &HashSet<&str>) -> io::Result<()> {
+        for entry in fs::read_dir(&self.folder)? {
+            let entry = entry?;
+            if !entry.file_name().to_str().is_some_and(|name| digests.contains(name)) {
+                fs::remove_file(entry.path())?;
+            }
+        }
+        Ok(())
+    }
+}

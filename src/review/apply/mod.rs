@@ -1,0 +1,182 @@
+//! `egressjail apply`. It plans, writes a journal with backups, changes the project, and only then lets the layer
+//! forget. Whichever step is interrupted, each version of each file is still somewhere.
+
+mod choose;
+mod contents;
+mod flush;
+mod journal;
+mod merge;
+mod node;
+mod pending;
+mod plan;
+mod steps;
+mod summary;
+mod tree;
+pub mod undo;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::{Change, Layer};
+use crate::jails::JailName;
+use crate::notices::say;
+use crate::places::Places;
+use journal::{Archive, Journal};
+use node::Node;
+use pending::Taken;
+use plan::{Edit, OnConflict, Outcome, Plan, Planned, above};
+use tree::Tree;
+
+/// The exit status when some paths conflict.
+const CONFLICT: u8 = 1;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    jail: JailName,
+    /// Take ignored files too; protected and special ones still need naming
+    #[arg(long, short)]
+    all: bool,
+    /// Show each change, and ask whether to take it
+    #[arg(long, short)]
+    interactive: bool,
+    /// Settle a conflict with the jail's version
+    #[arg(long, group = "conflict")]
+    theirs: bool,
+    /// Settle a conflict with your version, and drop the jail's
+    #[arg(long, group = "conflict")]
+    ours: bool,
+    /// Write both sides of a conflict into the file, between markers
+    #[arg(long, group = "conflict")]
+    markers: bool,
+    /// Take only these files and folders
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+}
+
+impl Options {
+    fn on_conflict(&self) -> OnConflict {
+        match self {
+            Self { theirs: true, .. } => OnConflict::Theirs,
+            Self { ours: true, .. } => OnConflict::Ours,
+            Self { markers: true, .. } => OnConflict::Markers,
+            _ => OnConflict::Report,
+        }
+    }
+}
+
+/// What `apply` and `undo` work on. It holds the layer's lock.
+struct Site {
+    layer: Layer,
+    tree: Tree,
+    archive: Archive,
+}
+
+impl Site {
+    /// Clears away what an interruption left, and returns the last journal.
+    fn open(places: &Places) -> Result<(Self, Journal)> {
+        let layer = Layer::open(places)?;
+        let tree = Tree::open(layer.root()).with_context(|| format!("cannot open {:?}", layer.root()))?;
+        let archive = Archive::open(layer.folder())?;
+        let journal = archive.load()?;
+        if journal.unfinished {
+            steps::tidy(&tree, &journal.steps);
+            pending::tidy(&layer, &journal.taken)?;
+        }
+        Ok((Self { layer, tree, archive }, journal))
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        self.archive.sweep();
+    }
+}
+
+pub fn command(options: &Options) -> Result<u8> {
+    let places = &Places::find()?.named(&options.jail);
+    if Layer::peek(places)?.is_none() && options.paths.is_empty() {
+        say("there is nothing to apply; changes wait only after a run with --review");
+        return Ok(0);
+    }
+    let (site, last) = Site::open(places)?;
+    let (mut chosen, left_out) = choose::by_name(places, &site.layer, site.layer.changes()?, options)?;
+    if options.interactive {
+        chosen = choose::by_asking(&site.layer, chosen)?;
+    }
+    let outcomes = apply(&site, last.continued(), &chosen, options.on_conflict())
+        .context("the apply stopped, with nothing lost; mend the cause and run it again")?;
+    if outcomes.is_empty() {
+        say("nothing was applied");
+    }
+    summary::outcomes(&outcomes);
+    summary::left_out(&left_out);
+    let conflicts =
+        outcomes.values().any(|outcome| matches!(outcome, Outcome::Conflict(_) | Outcome::Marked));
+    Ok(if conflicts { CONFLICT } else { 0 })
+}
+
+fn apply(
+    site: &Site,
+    mut journal: Journal,
+    chosen: &[Change],
+    on_conflict: OnConflict,
+) -> Result<BTreeMap<PathBuf, Outcome>> {
+    let Site { layer, tree, archive } = site;
+    let copies = chosen.iter().map(|change| pending::copy(layer, change, &archive.contents));
+    let mut taken = copies.collect::<Result<Vec<_>>>()?;
+    let (steps, outcomes) = plan(site, &journal, &taken, on_conflict)?;
+    taken.iter_mut().for_each(|one| one.outcome = outcomes.get(&one.edit.path).cloned());
+    taken.retain(|one| !matches!(one.outcome, Some(Outcome::Conflict(_))));
+    if taken.is_empty() && steps.is_empty() && !journal.unfinished {
+        return Ok(outcomes);
+    }
+    let mut folders = Vec::new();
+    for path in BTreeSet::from_iter(taken.iter().flat_map(|one| above(&one.edit.path))) {
+        folders.extend(pending::folder(layer, path)?);
+    }
+    journal.extend(&steps, &taken);
+    journal.extend(&[], &folders);
+    journal.unfinished = true;
+    archive.save(&mut journal)?;
+    steps::carry_out(tree, &archive.contents, &steps)?;
+    taken.iter().rev().try_for_each(|one| layer.forget(&one.edit.path))?;
+    layer.changes()?;
+    journal.unfinished = false;
+    archive.save(&mut journal)?;
+    Ok(outcomes)
+}
+
+fn plan(site: &Site, journal: &Journal, wanted: &[Taken], on_conflict: OnConflict) -> Result<Planned> {
+    let (mut edits, mut decided) = (Vec::new(), BTreeMap::new());
+    for Taken { edit, note, .. } in wanted {
+        let overwrites_unseen = note.masked && edit.base != Some(Node::Absent);
+        let outcome = match (already_merged(site, journal, edit), on_conflict) {
+            (Some(outcome), _) => outcome,
+            (_, OnConflict::Ours) if overwrites_unseen => Outcome::Dropped,
+            (_, OnConflict::Report | OnConflict::Markers) if overwrites_unseen => {
+                Outcome::Conflict("the jail never saw your version, or saw it without its secrets".into())
+            }
+            _ => {
+                edits.push(Edit { new: edit.new.clone().plain(), ..edit.clone() });
+                continue;
+            }
+        };
+        decided.insert(edit.path.clone(), outcome);
+    }
+    let removed = journal.steps.iter().filter(|step| step.before.is_folder() && step.after == Node::Absent);
+    let in_jail = |path: &Path| pending::outline(&site.layer, path).map(Node::plain);
+    let (steps, mut outcomes) = Plan::new(&site.tree, &site.archive.contents, on_conflict, &in_jail)
+        .make(&edits, &Vec::from_iter(removed.map(|step| &*step.path)))?;
+    outcomes.extend(decided);
+    Ok((steps, outcomes))
+}
+
+/// An interrupted apply may have written a merge, which must not be merged once more.
+fn already_merged(site: &Site, journal: &Journal, edit: &Edit) -> Option<Outcome> {
+    let (earlier, step) = journal.taken(&edit.path).zip(journal.step(&edit.path))?;
+    let outcome = earlier.outcome.clone().filter(|it| matches!(it, Outcome::Merged | Outcome::Marked))?;
+    (earlier.edit.new == edit.new && site.tree.look(&edit.path).ok()? == step.after).then_some(outcome)
+}
