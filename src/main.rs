@@ -21,6 +21,7 @@ mod places;
 mod profiles;
 mod project;
 mod prompts;
+mod protect;
 mod proxy_thread;
 mod record;
 mod remotes;

@@ -21,6 +21,8 @@ use crate::logins::Logins;
 use crate::notices::{Notices, say};
 use crate::places::Places;
 use crate::prompts::{Desk, Settings};
+use crate::protect::cover::Cover;
+use crate::protect::git_config::GitConfigs;
 use crate::proxy_thread::ProxyThread;
 use crate::record::Record;
 use crate::secrets::{Secrets, Watch};
@@ -66,6 +68,10 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     view.name_sockets(&mut environment);
     view.provide_signer(&mut environment);
     let watched = crate::watched::read(&places, &policy, &view)?;
+    let git_configs = GitConfigs::open(&places, &notices)?;
+    if !options.review {
+        view.provide_git_configs(&git_configs)?;
+    }
     let local = logins.local.clone();
     let published = Published::bind(&local)?;
     let remotes = remotes::pin(&places, || Helpers::new(&places, &policy))?;
@@ -124,6 +130,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let (jail, sockets) = init.start(plan)?;
     let uncovered = watch.map(|watch| watch.guard(&jail)).transpose()?;
     let door = Arc::new(sockets.door);
+    git_configs.serve(Cover::new(door.clone()), jail.ender())?;
     control.serve(desk.clone(), door.clone())?;
     let maker = inside_sockets(door);
     logins.reach_jail_with(&maker);
@@ -140,6 +147,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let status = terminal::Relay::new(&jail, &signals, &notices, sockets.pty, place)
         .and_then(|relay| relay.with_desk(&desk).run(&proxy));
     drop(jail);
+    let status = git_configs.finish().and(status);
     logins.finish();
     let stopped = proxy.stop();
     notices.take().iter().for_each(say);

@@ -1,16 +1,17 @@
 //! What init does for the supervisor while the jail runs, since a process with threads cannot enter the jail's
-//! namespaces: it makes sockets there, and lets visitors in.
+//! namespaces: it makes sockets there, lets visitors in, and hands out the namespaces for a late mount.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::net::TcpStream;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use serde::{Deserialize, Serialize};
 
 use crate::channel::Channel;
-use crate::{Command, join};
+use crate::{Command, join, late_mount};
 
 #[derive(Serialize, Deserialize)]
 enum Request {
@@ -19,6 +20,7 @@ enum Request {
     },
     /// Comes with the visitor's connection.
     Admit,
+    Namespaces,
 }
 
 /// The supervisor's end. Init answers in microseconds.
@@ -36,6 +38,18 @@ impl Door {
         self.ask(&Request::Admit, &[visitor]).map(drop)
     }
 
+    /// Shows the jail's `source` at `at`, read-only. No symlink is followed, and a final one is mounted as itself.
+    /// Fails with `NotConnected` if the jail has ended.
+    pub fn mount(&self, source: &Path, at: &Path) -> io::Result<()> {
+        let namespaces = self.ask(&Request::Namespaces, &[]).map_err(|cause| match cause.kind() {
+            ErrorKind::BrokenPipe | ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof => {
+                ErrorKind::NotConnected.into()
+            }
+            _ => cause,
+        })?;
+        late_mount::mount(&namespaces, source, at)
+    }
+
     fn ask(&self, request: &Request, descriptors: &[BorrowedFd]) -> io::Result<Vec<OwnedFd>> {
         let channel = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         channel.send(request, descriptors)?;
@@ -49,6 +63,9 @@ pub(crate) fn answer(door: &Channel, first: &Command) -> io::Result<()> {
         (Request::Socket { ipv6 }, _) => {
             let family = if ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
             socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None).ok()
+        }
+        (Request::Namespaces, _) => {
+            return door.send(&(), &Vec::from_iter(late_mount::namespaces().iter().map(AsFd::as_fd)));
         }
         (Request::Admit, visitors) => {
             visitors.into_iter().for_each(|visitor| join::admit(&visitor.into(), first));

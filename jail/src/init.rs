@@ -44,7 +44,7 @@ fn run(channel: &Channel, identity: Identity) -> Result<(), Error> {
     let pty = Pty::replace_terminal().during(|| Step::Streams)?;
     namespaces::drop_privileges().during(|| Step::Privileges)?;
     landlock::restrict(grants, plan.nesting).during(|| Step::Landlock)?;
-    seccomp::restrict().during(|| Step::Seccomp)?;
+    seccomp::restrict(plan.nesting).during(|| Step::Seccomp)?;
 
     let children = watch_children().during(|| Step::Init)?;
     let (master, slave) = pty.map(|pty| (pty.master, pty.slave)).unzip();

@@ -44,6 +44,7 @@ pub fn build(mounts: &[Mount]) -> Result<Grants, Error> {
             Source::Private { writable: false, .. } => to_seal.push(placed),
             Source::Private { .. }
             | Source::Host { writable: true }
+            | Source::Elsewhere { writable: true, .. }
             | Source::Proc { writable: true }
             | Source::Layered { upper: Some(_), .. } => grants.writable.push(placed),
             Source::Socket => grants.sockets.push(placed),
@@ -90,6 +91,10 @@ impl Stage {
         let sealed_unless = |writable: &bool| if *writable { INERT } else { INERT | MOUNT_ATTR_RDONLY };
         let made = match source {
             Source::Host { writable } => from_host(sealed_unless(writable))?,
+            Source::Elsewhere { from, writable } => copy_tree(
+                beneath::open_on_host(from, OFlags::PATH | OFlags::NOFOLLOW)?,
+                sealed_unless(writable),
+            )?,
             // Read-only stops a change of the node's mode or times; the device itself can still be written.
             Source::Device => from_host(MOUNT_ATTR_NOSUID | MOUNT_ATTR_RDONLY)?,
             Source::Socket => from_host(INERT | MOUNT_ATTR_RDONLY)?,
@@ -188,7 +193,7 @@ fn new_file_system(kind: &str, options: &[(&str, &str)], flags: u64) -> io::Resu
 }
 
 /// A user namespace may not part a mount from those below it, so the copy and its flags are recursive.
-fn copy_tree(of: OwnedFd, flags: u64) -> io::Result<OwnedFd> {
+pub fn copy_tree(of: OwnedFd, flags: u64) -> io::Result<OwnedFd> {
     let how = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_RECURSIVE
@@ -198,7 +203,7 @@ fn copy_tree(of: OwnedFd, flags: u64) -> io::Result<OwnedFd> {
     Ok(copy)
 }
 
-fn attach(mount: impl AsFd, place: OwnedFd) -> io::Result<()> {
+pub fn attach(mount: impl AsFd, place: OwnedFd) -> io::Result<()> {
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
     Ok(mount::move_mount(mount, "", place, "", flags)?)
 }

@@ -49,6 +49,12 @@ pub enum Source {
     Host {
         writable: bool,
     },
+    /// What the host has at another path. A symlink is mounted as itself.
+    Elsewhere {
+        #[serde(with = "raw_path")]
+        from: PathBuf,
+        writable: bool,
+    },
     /// The host's device at the same path.
     Device,
     /// The host's unix socket at the same path, which the jail may connect to.

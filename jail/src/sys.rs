@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicI32, Ordering};
 
 use nix::errno::Errno;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
 fn checked(result: libc::c_long) -> io::Result<libc::c_long> {
@@ -38,6 +39,41 @@ pub fn fork_into(namespaces: libc::c_int) -> io::Result<Option<Pid>> {
         libc::clearenv();
     }
     Ok(None)
+}
+
+/// Runs `work` in a child that has one thread and takes no signal. `work` may only make system calls, since another
+/// thread may have held any lock.
+pub fn in_child(work: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    let mask = SigSet::all().thread_swap_mask(nix::sys::signal::SigmaskHow::SIG_SETMASK)?;
+    // SAFETY: with no stack given, clone returns twice as fork does. The child only runs `work` and exits. It sends no
+    // signal when it ends, so only the wait below can reap it.
+    let child = checked(unsafe { libc::syscall(libc::SYS_clone, 0, 0, 0, 0, 0) });
+    if matches!(child, Ok(0)) {
+        exit(work().map_or_else(|cause| cause.raw_os_error().unwrap_or(libc::EIO), |()| 0));
+    }
+    let (restored, child) = (mask.thread_set_mask(), Pid::from_raw(child? as libc::pid_t));
+    loop {
+        match waitpid(child, Some(WaitPidFlag::__WALL)) {
+            Err(Errno::EINTR) => {}
+            Ok(WaitStatus::Exited(_, 0)) => return Ok(restored?),
+            Ok(WaitStatus::Exited(_, errno)) => return Err(io::Error::from_raw_os_error(errno)),
+            other => return Err(io::Error::other(format!("a helper process ended with {:?}", other?))),
+        }
+    }
+}
+
+/// Whether any process has this file open for writing, which makes the kernel refuse a read lease. False where the
+/// file system has no leases. `file` must be open for reading only.
+pub fn has_writer(file: &std::fs::File) -> bool {
+    const F_SETSIG: libc::c_int = 10;
+    let set = |command, number: libc::c_int| {
+        // SAFETY: these commands take a number and touch no memory.
+        Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), command, number) })
+    };
+    // A broken lease would send SIGIO, which kills. SIGURG is ignored.
+    let lease = set(F_SETSIG, libc::SIGURG).and_then(|_| set(libc::F_SETLEASE, libc::F_RDLCK));
+    let _ = set(libc::F_SETLEASE, libc::F_UNLCK);
+    lease == Err(Errno::EAGAIN)
 }
 
 /// Closes every descriptor above 2 but `keep`. Only for a forked child that never returns to its caller.

@@ -2,6 +2,7 @@
 
 mod credentials;
 mod exports;
+mod git_config;
 mod history;
 mod home_layer;
 mod host_mounts;

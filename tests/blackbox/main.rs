@@ -22,6 +22,7 @@ mod fixtures;
 mod foreign_keys;
 mod gemini;
 mod git;
+mod git_config;
 mod git_http;
 mod git_ssh;
 mod homes;
