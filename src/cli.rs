@@ -32,6 +32,10 @@ pub enum Subcommand {
     Apply(crate::review::apply::Options),
     /// Reverse the last apply, and make its changes pending again
     Undo(crate::jails::JailName),
+    /// Drop a jail's changes to home
+    Reset(crate::jails::reset::Options),
+    /// List the saved jails with their disk use, or prune them
+    Jails(crate::jails::list::Options),
     /// List the running jails
     Ps {
         /// Print one JSON object a jail
@@ -63,6 +67,9 @@ pub struct RunOptions {
     /// Keep changes to the project in the jail until `egressjail apply`
     #[arg(long)]
     pub review: bool,
+    /// A copy-on-write view of your home, or an empty one with your toolchains [default: cow]
+    #[arg(long, value_name = "KIND", value_parser = ["cow", "empty"])]
+    pub home: Option<String>,
     /// Pass a variable that would be stripped, or set one
     #[arg(long, value_name = "NAME[=VALUE]")]
     pub env: Vec<OsString>,

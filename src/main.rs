@@ -71,6 +71,8 @@ fn main() -> ExitCode {
         Subcommand::Discard(jail) => review::discard(&jail),
         Subcommand::Apply(options) => review::apply::command(&options),
         Subcommand::Undo(jail) => review::apply::undo::command(&jail),
+        Subcommand::Reset(options) => jails::reset::command(&options),
+        Subcommand::Jails(options) => jails::list::command(&options),
         Subcommand::Ps { json } => control::ps::command(json),
         Subcommand::Approve { id, watch } => control::approve::command(id, watch),
         Subcommand::Exec { command } => control::exec::command(&command),

@@ -39,8 +39,10 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     places.project.check(&places.home)?;
     let argv = or_shell(&options.command);
     let policy = Arc::new(layers::load(&places, &options.policy, Some(&argv[0]))?);
-    let home_layer = HomeLayer::open(&places)?;
+    let empty_home = options.home.as_ref().map_or(policy.empty_home(), |home| home == "empty");
+    let home_layer = if empty_home { HomeLayer::open_empty(&places) } else { HomeLayer::open(&places) }?;
     let review = options.review.then(|| review::before_run(&places)).transpose()?;
+
     let notices = Arc::new(Notices::new()?);
     let vault = Vault::new(home_layer.salt());
     let (secrets, for_proxy, source_files) = Secrets::read(&places, &policy, &vault)?;
@@ -48,6 +50,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let authority = Arc::new(Authority::new()?);
 
     let mut view = View::new(&places, &policy, &home_layer)?;
+    view.fill_empty_home(&policy, &environment, &argv[0]);
     options.policy.files.iter().try_for_each(|file| view.protect(file))?;
     let log = options.log.as_ref().map(|file| view.open_log(file)).transpose()?;
     let prompting = Settings::new(&places, &policy, &notices, &mut view)?;
@@ -126,6 +129,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let started = std::time::SystemTime::now();
     let (proxy, listeners) = ProxyThread::start(proxy).context("cannot start the proxy")?;
     let signals = Signals::catch()?;
+    let stale = crate::jails::stale::Search::start(&home_layer, &places);
     let place = plan.command.terminal;
     let (jail, sockets) = init.start(plan)?;
     let uncovered = watch.map(|watch| watch.guard(&jail)).transpose()?;
@@ -152,6 +156,9 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let stopped = proxy.stop();
     notices.take().iter().for_each(say);
     review.iter().for_each(review::after_run);
+    if let Some(stale) = stale {
+        stale.report(&home_layer, &places);
+    }
     if log.stripped.load(std::sync::atomic::Ordering::Relaxed) {
         crate::marked_files::report(&places.project.root, started);
     }

@@ -34,6 +34,7 @@ pub struct Policy {
     env: Env,
     prompting: crate::Prompting,
     nesting: bool,
+    empty_home: bool,
     presets: crate::preset::Presets,
     local: crate::Local,
     exfil: crate::Exfil,
@@ -147,6 +148,7 @@ impl Policy {
             profile,
             prompt,
             nesting,
+            empty_home,
             local,
             exfil,
             provider_fetch,
@@ -160,6 +162,7 @@ impl Policy {
             policy.exfil.extend(exfil);
             policy.provider_fetch.extend(provider_fetch);
             policy.nesting = nesting.unwrap_or(policy.nesting);
+            policy.empty_home = empty_home.unwrap_or(policy.empty_home);
             policy.allow.extend(network.allow);
             policy.read_only.extend(network.read_only);
             policy.private.extend(network.private);
@@ -236,6 +239,11 @@ impl Policy {
     /// Whether sandboxes may nest, at the price of Landlock's file rules.
     pub fn nesting(&self) -> bool {
         self.nesting
+    }
+
+    /// Whether `jail.home` is "empty".
+    pub fn empty_home(&self) -> bool {
+        self.empty_home
     }
 
     /// What puts `preset` in force, if anything does.

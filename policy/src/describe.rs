@@ -22,6 +22,7 @@ impl Layer {
             profile,
             prompt,
             nesting,
+            empty_home,
             local,
             exfil,
             provider_fetch,
@@ -40,6 +41,10 @@ impl Layer {
         lines.extend(local.describe());
         lines.extend(exfil.describe());
         lines.extend(provider_fetch.describe());
+        lines.extend(empty_home.map(|empty| match empty {
+            true => "give the jail an empty home".into(),
+            false => "show the jail your home".into(),
+        }));
         lines.extend(nesting.map(|nesting| match nesting {
             true => "drop Landlock's file rules, so that sandboxes can nest".into(),
             false => "keep Landlock's file rules".into(),

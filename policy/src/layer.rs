@@ -15,6 +15,7 @@ pub struct Layer {
     pub(crate) profile: crate::Profile,
     pub(crate) prompt: crate::Prompting,
     pub(crate) nesting: Option<bool>,
+    pub(crate) empty_home: Option<bool>,
     pub(crate) local: crate::Local,
     pub(crate) exfil: crate::Exfil,
     pub(crate) provider_fetch: crate::provider_fetch::ProviderFetch,
@@ -150,6 +151,7 @@ impl Layer {
         tight.presets.defaults = self.presets.defaults.filter(|on| !on);
         tight.provider_fetch = self.provider_fetch.tightening();
         tight.exfil = self.exfil.tightening();
+        tight.empty_home = self.empty_home.filter(|empty| *empty);
         tight.nesting = self.nesting.filter(|nesting| !nesting);
         tight
     }
@@ -168,6 +170,7 @@ impl Layer {
             profile,
             prompt,
             nesting,
+            empty_home,
             local: doors,
             exfil,
             provider_fetch,
@@ -186,6 +189,7 @@ impl Layer {
             || !presets.included.is_empty()
             || presets.defaults == Some(true)
             || *nesting == Some(true)
+            || *empty_home == Some(false)
             || exfil.widens()
             || provider_fetch.anywhere == Some(true)
             || !doors.describe().is_empty()

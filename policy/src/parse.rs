@@ -83,7 +83,12 @@ fn layer(root: Node) -> Result<Layer, Error> {
         "exfil",
         "provider_fetch",
     ])?;
-    let [nesting] = jail.fields(["nesting"])?;
+    let [nesting, home] = jail.fields(["nesting", "home"])?;
+    let empty_home = home.optional(|text| match &*text.trim().to_ascii_lowercase() {
+        "cow" => Ok(false),
+        "empty" => Ok(true),
+        _ => Err(r#"`home` is "cow" or "empty""#.into()),
+    })?;
 
     let (network, defaults) = network(net)?;
     Ok(Layer {
@@ -97,6 +102,7 @@ fn layer(root: Node) -> Result<Layer, Error> {
         env: env(variables)?,
         prompt: crate::Prompting::parse(prompt)?,
         nesting: boolean(&nesting)?,
+        empty_home: empty_home.map(|entry| entry.value),
         local: crate::Local::parse(local)?,
         exfil: crate::Exfil::parse(exfil)?,
         provider_fetch: crate::provider_fetch::ProviderFetch::parse(provider_fetch)?,

@@ -162,7 +162,8 @@ impl View<'_> {
         let (places, redactor, mut seen) =
             (self.places, Redactor::new(secrets, environment), BTreeSet::new());
         while let Some(path) = files.pop() {
-            if self.shown.contains(&path) || !self.tree.shows_host(&path) || !seen.insert(path.clone()) {
+            let matters = self.tree.shows_host(&path) || self.tree.is_bare(&path);
+            if self.shown.contains(&path) || !matters || !seen.insert(path.clone()) {
                 continue;
             }
             let mut included = Vec::new();
@@ -173,9 +174,9 @@ impl View<'_> {
                 }
                 without_own_route(&redactor.config(&secrets.conceal(real.to_vec())))
             });
-            files.extend(
-                included.into_iter().filter(|file| file.is_file() && self.tree.shows_unchanged(file)),
-            );
+            files.extend(included.into_iter().filter(|file| {
+                file.is_file() && (self.tree.shows_unchanged(file) || self.tree.is_bare(file))
+            }));
         }
     }
 }
@@ -191,6 +192,11 @@ pub fn moved(path: &str, places: &crate::places::Places) -> PathBuf {
         }
     });
     elsewhere.unwrap_or_else(|| places.expand(path, &places.home))
+}
+
+/// Whether a path, relative to home, is hidden by default.
+pub fn is_credential(path: &Path) -> bool {
+    HIDDEN.iter().any(|hidden| path.starts_with(hidden))
 }
 
 pub(super) fn is_redacted(path: &Path, places: &crate::places::Places) -> bool {

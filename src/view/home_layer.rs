@@ -1,4 +1,5 @@
-//! Where a jail's writes to home are kept: `jails/ID/home/N/upper` in the state folder.
+//! Where a jail's writes to home are kept: `jails/ID/home/N/upper` in the state folder. An empty home has
+//! layers of its own, since those of the other kind hold copies of real files.
 //!
 //! Two overlays must never share an upper folder. So a run takes the first layer that is not locked. Layer 0 is
 //! the lasting one; a run that finds it taken writes to a layer stacked on it, which is merged down later.
@@ -16,11 +17,16 @@ use serde::{Deserialize, Serialize};
 
 use super::MAX_EDITED_BYTES;
 use super::resolve::resolve_from;
+
+use crate::jails::InUse;
 use crate::layers::name_of;
 use crate::notices::say;
 use crate::places::Places;
 use crate::store;
 
+/// In a jail's folder.
+pub const COW_LAYERS: &str = "home";
+pub const EMPTY_LAYERS: &str = "empty-home";
 const VERSION: u64 = 1;
 /// In one project.
 const MAX_RUNS_AT_ONCE: usize = 256;
@@ -42,17 +48,27 @@ pub struct HomeLayer {
     number: usize,
     salt: String,
     _lock: File,
+    _in_use: InUse,
 }
 
 impl HomeLayer {
     pub fn open(places: &Places) -> Result<Self> {
+        Self::open_in(places, COW_LAYERS)
+    }
+
+    pub fn open_empty(places: &Places) -> Result<Self> {
+        Self::open_in(places, EMPTY_LAYERS)
+    }
+
+    fn open_in(places: &Places, kind: &str) -> Result<Self> {
         let folder = places.jail_folder();
         let cannot = || format!("cannot use {folder:?}; XDG_STATE_HOME chooses another place");
+        let _in_use = InUse::take(&folder).with_context(cannot)?;
         let salt = about(&folder.join("jail.json"), places).with_context(cannot)?.salt;
-        let layers = folder.canonicalize().with_context(cannot)?.join("home");
+        let layers = folder.canonicalize().with_context(cannot)?.join(kind);
         for number in 0..MAX_RUNS_AT_ONCE {
             let Some(lock) = lock(&layers.join(number.to_string())).with_context(cannot)? else { continue };
-            let layer = Self { home: places.home.clone(), layers, number, salt, _lock: lock };
+            let layer = Self { home: places.home.clone(), layers, number, salt, _lock: lock, _in_use };
             if number == 0
                 && let Err(cause) = layer.merge_finished()
             {
@@ -76,6 +92,11 @@ impl HomeLayer {
         let name = store::hex(&ring::digest::digest(&ring::digest::SHA256, notice.as_bytes()).as_ref()[..16]);
         let made = store::create_folders(&folder).and_then(|()| File::create_new(folder.join(name)));
         !made.is_err_and(|cause| cause.kind() == io::ErrorKind::AlreadyExists)
+    }
+
+    /// The lasting layer, unless this home is an empty one.
+    pub fn over_real_home(&self) -> Option<PathBuf> {
+        self.layers.ends_with(COW_LAYERS).then(|| self.files(0))
     }
 
     pub(super) fn upper(&self) -> Upper {
@@ -157,6 +178,16 @@ impl HomeLayer {
     }
 }
 
+/// Where the jail in `folder` first ran.
+pub fn project_of(folder: &Path) -> Option<String> {
+    Some(store::read_record::<About>(&folder.join("jail.json"), VERSION).ok()??.project)
+}
+
+/// Whether a folder of a layer hides all that is below it.
+pub fn is_opaque(folder: &Path) -> bool {
+    lgetxattr(folder, "user.overlay.opaque", &mut [0u8; 1][..]).is_ok()
+}
+
 fn about(path: &Path, places: &Places) -> Result<About> {
     if let Some(about) = store::read_record(path, VERSION)? {
         return Ok(about);
@@ -182,7 +213,6 @@ fn lock(layer: &Path) -> io::Result<Option<File>> {
 /// Moves one upper folder's contents into another. Where both have a path, the later change wins. It follows no
 /// symlink, and can be run again after a crash.
 fn merge(from: &Path, into: &Path, depth: usize) -> io::Result<()> {
-    let opaque = |folder: &Path| lgetxattr(folder, "user.overlay.opaque", &mut [0u8; 1][..]).is_ok();
     for entry in from.read_dir()? {
         let entry = entry?;
         let (source, target, new) = (entry.path(), into.join(entry.file_name()), entry.metadata()?);
@@ -195,7 +225,7 @@ fn merge(from: &Path, into: &Path, depth: usize) -> io::Result<()> {
             }
         }
         match target.symlink_metadata() {
-            Ok(old) if old.is_dir() && new.is_dir() && !opaque(&source) && depth < MAX_MERGE_DEPTH => {
+            Ok(old) if old.is_dir() && new.is_dir() && !is_opaque(&source) && depth < MAX_MERGE_DEPTH => {
                 merge(&source, &target, depth + 1)?;
                 fs::remove_dir(&source)?;
             }

@@ -1,6 +1,7 @@
 //! Decides what the jail sees of the file system. The result is a list of mounts, which `jail` carries out.
 
 mod credentials;
+mod empty_home;
 mod exports;
 mod git_config;
 mod history;
@@ -17,6 +18,7 @@ mod shell_files;
 mod source_files;
 mod ssh;
 mod system;
+mod toolchains;
 mod tree;
 mod trust_stores;
 
@@ -33,8 +35,8 @@ use rustix::fs::OFlags;
 use crate::notices::say;
 use crate::places::{Places, SYSTEM_POLICY, absolute_variable};
 use crate::{layers, store, trust};
-pub use credentials::moved;
-pub use home_layer::HomeLayer;
+pub use credentials::{is_credential, moved};
+pub use home_layer::{COW_LAYERS, EMPTY_LAYERS, HomeLayer, is_opaque, project_of};
 use host_mounts::HostMounts;
 use resolve::{Resolved, resolve};
 use tree::{Region, Tree};
@@ -60,7 +62,11 @@ impl<'a> View<'a> {
         );
         let mut view = Self { places, home_layer, tree, writable: Vec::new(), shown: BTreeSet::new() };
         view.lay_system(policy)?;
-        view.tree.set(&places.home, Region::Layered(Some(home_layer.upper())));
+        let home = match home_layer.over_real_home() {
+            Some(_) => Region::Layered(Some(home_layer.upper())),
+            None => Region::Bare(home_layer.upper()),
+        };
+        view.tree.set(&places.home, home);
         view.lay_project();
         view.lay_policy(policy)?;
         view.guard_own_files()?;
@@ -262,16 +268,17 @@ impl<'a> View<'a> {
     }
 
     /// Shows the jail an edited version of a host file, if `edit` changes it. A file that cannot be read to be
-    /// edited is hidden.
+    /// edited is hidden. One that an empty home lacks is only read, for the files that it names.
     fn show_edited(&mut self, path: &Path, edit: impl FnOnce(&[u8]) -> Vec<u8>) {
         match store::read_no_follow(path, MAX_EDITED_BYTES) {
             Ok(Some(real)) => {
                 let contents = edit(&real);
-                if contents != real {
+                if contents != real && !self.tree.is_bare(path) {
                     let mode = path.metadata().map_or(0o600, |about| about.mode());
                     self.tree.put(path, Node::File { mode, contents });
                 }
             }
+            _ if self.tree.is_bare(path) => {}
             _ => self.tree.mask(path),
         }
     }

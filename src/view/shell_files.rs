@@ -50,8 +50,9 @@ impl View<'_> {
         let mut seen = BTreeSet::new();
         for _ in 0..MAX_DEPTH {
             for path in std::mem::take(&mut waiting) {
-                if seen.len() >= MAX_FILES || !seen.insert(path.clone()) || !self.tree.shows_unchanged(&path)
-                {
+                // A file that an empty home lacks may name one that the jail does see.
+                let matters = self.tree.shows_unchanged(&path) || self.tree.is_bare(&path);
+                if seen.len() >= MAX_FILES || !seen.insert(path.clone()) || !matters {
                     continue;
                 }
                 let Ok(Some(real)) = store::read_no_follow(&path, MAX_FILE_BYTES) else { continue };

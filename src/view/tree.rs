@@ -26,6 +26,8 @@ pub enum Region {
     Layered(Option<Upper>),
     /// As `Layered`, put together child by child because the host has mounts below it.
     Skeleton(Option<Upper>),
+    /// A folder with nothing of the host's in it, whose writes last.
+    Bare(Upper),
     Fixed(Source),
 }
 
@@ -38,6 +40,8 @@ pub struct Tree {
     hidden: BTreeSet<PathBuf>,
     /// Made read-only at the end, when all that is hidden is known.
     sealed: BTreeSet<PathBuf>,
+    /// Shown in a bare folder without the user having named them.
+    lent: BTreeSet<PathBuf>,
 }
 
 impl Tree {
@@ -49,6 +53,7 @@ impl Tree {
             nodes: BTreeMap::new(),
             hidden: BTreeSet::new(),
             sealed: BTreeSet::new(),
+            lent: BTreeSet::new(),
         }
     }
 
@@ -89,9 +94,22 @@ impl Tree {
 
     /// Shows the host's `path`, read-only, if it lies in a folder that the jail gets empty.
     pub fn reveal(&mut self, path: &Path) {
-        if self.is_private(path) {
+        if self.is_bare(path) && path.is_dir() {
+            // An overlay, whose mask also holds against credentials that appear later.
+            self.regions.entry(path.to_owned()).or_insert(Region::Layered(None));
+        } else if self.is_private(path) {
             self.show_through(path);
         }
+    }
+
+    /// As `reveal`, unless it turns out to lie in something hidden.
+    pub fn lend(&mut self, path: &Path) {
+        self.reveal(path);
+        self.lent.insert(path.to_owned());
+    }
+
+    pub fn is_bare(&self, path: &Path) -> bool {
+        matches!(self.region_of(path).1, Region::Bare(_))
     }
 
     /// Shows the host's `path` whatever is masked above it; read-only, unless it is writable already.
@@ -129,12 +147,15 @@ impl Tree {
     }
 
     pub fn is_private(&self, path: &Path) -> bool {
-        matches!(self.region_of(path).1, Region::Private(_))
+        matches!(self.region_of(path).1, Region::Private(_) | Region::Bare(_))
     }
 
     pub fn is_writable(&self, path: &Path) -> bool {
         self.changes_host(path)
-            || matches!(self.region_of(path).1, Region::Private(_) | Region::Layered(Some(_)))
+            || matches!(
+                self.region_of(path).1,
+                Region::Private(_) | Region::Layered(Some(_)) | Region::Bare(_)
+            )
     }
 
     /// Whether the jail would see the host's own file at `path`.
@@ -143,7 +164,7 @@ impl Tree {
     }
 
     pub fn shows_host(&self, path: &Path) -> bool {
-        !matches!(self.region_of(path).1, Region::Private(_) | Region::Fixed(_))
+        !matches!(self.region_of(path).1, Region::Private(_) | Region::Fixed(_) | Region::Bare(_))
     }
 
     /// Whether a whiteout within `path`'s own region covers it.
@@ -191,6 +212,7 @@ impl Tree {
     }
 
     pub fn into_mounts(mut self) -> Result<Vec<Mount>> {
+        self.take_back_hidden_loans();
         self.apply_seals();
         self.open_hidden_folders();
         for overlay in self.paths_where(|region| matches!(region, Region::Layered(_))) {
@@ -214,6 +236,9 @@ impl Tree {
                 Region::Skeleton(upper) => {
                     Source::Layered { upper, mask: entries, host: false, or_read_only: false }
                 }
+                Region::Bare(upper) => {
+                    Source::Layered { upper: Some(upper), mask: entries, host: false, or_read_only: false }
+                }
                 Region::Fixed(source) => source,
             };
             mounts.push(Mount { at, source });
@@ -227,13 +252,25 @@ impl Tree {
         self.regions.iter().filter(|(_, region)| wanted(region)).map(|(path, _)| path.clone()).collect()
     }
 
+    fn take_back_hidden_loans(&mut self) {
+        let home = self.paths_where(|region| matches!(region, Region::Bare(_))).pop();
+        for path in std::mem::take(&mut self.lent) {
+            let mut in_home =
+                path.ancestors().filter(|above| home.iter().all(|home| above.starts_with(home)));
+            if in_home.any(|above| self.nodes.get(above) == Some(&Node::Whiteout)) {
+                self.regions.remove(&path);
+                self.nodes.retain(|at, node| !at.starts_with(&path) || *node == Node::Whiteout);
+            }
+        }
+    }
+
     /// Leaves in `sealed` only what an overlay shows. A mount inside a hidden folder would bring that part back.
     fn apply_seals(&mut self) {
         for path in std::mem::take(&mut self.sealed) {
             match self.region_of(&path).1 {
                 _ if self.is_masked(&path) => {}
                 Region::Host { writable: true } => self.set(&path, Region::Host { writable: false }),
-                Region::Layered(Some(_)) => drop(self.sealed.insert(path)),
+                Region::Layered(Some(_)) | Region::Bare(_) => drop(self.sealed.insert(path)),
                 _ => {}
             }
         }
@@ -245,7 +282,7 @@ impl Tree {
         for folder in whiteouts.map(|(path, _)| path.clone()).collect::<Vec<_>>() {
             let shows_something = below(&self.regions, &folder).next().is_some()
                 || below(&self.nodes, &folder).any(|node| *node != Node::Whiteout);
-            if shows_something && self.shows_host(&folder) {
+            if shows_something && (self.shows_host(&folder) || self.is_bare(&folder)) {
                 self.nodes.remove(&folder);
                 self.set(&folder, Region::Private(0o700));
             }
@@ -318,13 +355,13 @@ impl Tree {
                 Region::Private(_) if node == Node::Whiteout => None,
                 Region::Host { .. } => cover(&path, node),
                 _ if path == root => cover(&path, node),
-                Region::Layered(Some(upper)) | Region::Skeleton(Some(upper))
+                Region::Layered(Some(upper)) | Region::Skeleton(Some(upper)) | Region::Bare(upper)
                     if self.hidden.contains(&path)
                         && let Some(cover) = cover_left_copy(upper, relative) =>
                 {
                     Some(cover)
                 }
-                Region::Skeleton(_) if node == Node::Whiteout => None,
+                Region::Skeleton(_) | Region::Bare(_) if node == Node::Whiteout => None,
                 _ => {
                     add(contents.entry(root.to_owned()).or_default(), root, relative, node);
                     None
@@ -340,6 +377,17 @@ impl Tree {
                 let point =
                     if path.exists() && !path.is_dir() { EMPTY_FILE } else { Node::Folder { mode: 0o755 } };
                 contents.entry(parent.to_owned()).or_default().entry(name.into()).or_insert(point);
+            } else if let Some((root, Region::Bare(_))) = path.parent().map(|parent| self.region_of(parent)) {
+                // Made later, the mount point would stay in the upper folder.
+                let is_file = matches!(self.regions.get(path), Some(Region::Fixed(Source::File(_))))
+                    || path.exists() && !path.is_dir();
+                let point = if is_file { EMPTY_FILE } else { Node::Folder { mode: 0o755 } };
+                add(
+                    contents.entry(root.to_owned()).or_default(),
+                    root,
+                    path.strip_prefix(root).unwrap_or(path),
+                    point,
+                );
             }
         }
         contents

@@ -27,6 +27,7 @@ mod git_http;
 mod git_ssh;
 mod homes;
 mod http;
+mod jails;
 mod localhost;
 mod logins;
 mod network;
