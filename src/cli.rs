@@ -70,6 +70,8 @@ pub struct RunOptions {
     /// A copy-on-write view of your home, or an empty one with your toolchains [default: cow]
     #[arg(long, value_name = "KIND", value_parser = ["cow", "empty"])]
     pub home: Option<String>,
+    #[command(flatten)]
+    pub report: crate::report::ReportOptions,
     /// Pass a variable that would be stripped, or set one
     #[arg(long, value_name = "NAME[=VALUE]")]
     pub env: Vec<OsString>,

@@ -126,7 +126,7 @@ fn judge(
             file: None,
             notices: notices.clone(),
             policy: policy.clone(),
-            stripped: false.into(),
+            tally: Default::default(),
         }),
     });
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -25,6 +25,7 @@ mod protect;
 mod proxy_thread;
 mod record;
 mod remotes;
+mod report;
 mod review;
 mod run;
 mod secrets;

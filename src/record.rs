@@ -2,14 +2,14 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
 use proxy::{Event, Outcome};
 use serde::Serialize;
 
 use crate::notices::Notices;
+use crate::report::Tally;
 
 const VERSION: u32 = 1;
 
@@ -17,8 +17,7 @@ pub struct Record {
     pub file: Option<File>,
     pub notices: Arc<Notices>,
     pub policy: Arc<policy::Policy>,
-    /// Whether any secret has been stripped.
-    pub stripped: AtomicBool,
+    pub tally: Mutex<Tally>,
 }
 
 #[derive(Serialize)]
@@ -30,6 +29,10 @@ struct Line<'a, T> {
 }
 
 impl Record {
+    pub fn tally(&self) -> MutexGuard<'_, Tally> {
+        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub fn write(&self, event: &impl Serialize) {
         if let Some(file) = &self.file
             && let Err(cause) = append(file, event)
@@ -43,6 +46,7 @@ impl Record {
 impl proxy::Log for Record {
     fn record(&self, event: &Event) {
         self.write(event);
+        self.tally().count(event);
         if let (Some("secret"), Some(detail)) = (event.reason, event.detail) {
             self.notices.once(detail.into(), || detail.into());
         }
@@ -59,7 +63,6 @@ impl proxy::Log for Record {
         if let (Outcome::Strip, Some(detail), Some(fingerprint)) =
             (event.verdict, event.detail, event.fingerprint)
         {
-            self.stripped.store(true, Ordering::Relaxed);
             let place = proxy::place(event.host, event.port);
             self.notices.once(format!("{place} {fingerprint}"), || {
                 format!("stripped from what was sent to {place}: {detail}")

@@ -25,6 +25,7 @@ use crate::protect::cover::Cover;
 use crate::protect::git_config::GitConfigs;
 use crate::proxy_thread::ProxyThread;
 use crate::record::Record;
+use crate::report::Report;
 use crate::secrets::{Secrets, Watch};
 use crate::signing::Signer;
 use crate::ssh::UserSsh;
@@ -43,6 +44,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let home_layer = if empty_home { HomeLayer::open_empty(&places) } else { HomeLayer::open(&places) }?;
     let review = options.review.then(|| review::before_run(&places)).transpose()?;
 
+    let report = Report::begin(&options.report, &places, review.as_ref())?;
     let notices = Arc::new(Notices::new()?);
     let vault = Vault::new(home_layer.salt());
     let (secrets, for_proxy, source_files) = Secrets::read(&places, &policy, &vault)?;
@@ -104,7 +106,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         file: log,
         notices: notices.clone(),
         policy: policy.clone(),
-        stripped: false.into(),
+        tally: Default::default(),
     });
     let company = Company::new(|name| Some(std::env::var_os(name)?.to_string_lossy().into()));
     let defaults = Arc::new(Defaults::new(&places, &policy, &remotes, &notices));
@@ -131,6 +133,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let signals = Signals::catch()?;
     let stale = crate::jails::stale::Search::start(&home_layer, &places);
     let place = plan.command.terminal;
+    report.iter().for_each(Report::ready);
     let (jail, sockets) = init.start(plan)?;
     let uncovered = watch.map(|watch| watch.guard(&jail)).transpose()?;
     let door = Arc::new(sockets.door);
@@ -159,7 +162,8 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     if let Some(stale) = stale {
         stale.report(&home_layer, &places);
     }
-    if log.stripped.load(std::sync::atomic::Ordering::Relaxed) {
+    report.into_iter().for_each(|report| report.print(&log.tally()));
+    if log.tally().has_stripped() {
         crate::marked_files::report(&places.project.root, started);
     }
     uncovered.and_then(|why| why.try_recv().ok()).map_or(stopped.and(status), Err)

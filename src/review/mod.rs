@@ -77,6 +77,12 @@ pub fn mention_pending(places: &Places, home_layer: &HomeLayer) {
     }
 }
 
+/// Says of the project's files whether git would ignore them, by the rules that the host has now.
+pub fn ignorer(places: &Places) -> impl Fn(&std::path::Path) -> bool {
+    let (rules, host) = (ignore::Rules::new(places), folder::Folder::open(places.project.root.clone()));
+    move |path| host.as_ref().is_ok_and(|host| rules.ignores(host, path, false))
+}
+
 /// `egressjail discard`.
 pub fn discard(jail: &crate::jails::JailName) -> Result<u8> {
     let places = &Places::find()?.named(jail);

@@ -42,6 +42,7 @@ mod profiles;
 mod prompts;
 mod protocols;
 mod provider_fetch;
+mod report;
 mod review;
 mod rules;
 mod scrub;
