@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use ring::digest;
 
+use super::commits::{self, Commits};
 use super::names::{in_folder, select_in};
 use super::patch::{self, Side};
 use super::screen::{Screen, Style};
@@ -55,10 +56,17 @@ pub fn command(options: &Options) -> Result<u8> {
         return Ok(0);
     };
     let changes = select_in(layer.root(), &places, layer.changes()?, &options.paths)?;
+    let mut commits = commits::Plan::default();
+    if !options.home && options.paths.is_empty() {
+        commits = Commits::new(&places, &super::policy(&places)?, &layer).plan()?;
+    }
+    commits.lines().iter().for_each(say);
+    let nothing = if commits.is_empty() { "there are no changes" } else { "no file has changed" };
+    drop(commits);
     // A pager may stay open for hours.
     layer.unlock();
     if changes.is_empty() {
-        say("there are no changes");
+        say(nothing);
         return Ok(0);
     }
     let mut named = Vec::new();

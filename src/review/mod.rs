@@ -3,6 +3,7 @@
 pub mod apply;
 mod bases;
 mod changes;
+mod commits;
 pub mod diff;
 mod folder;
 mod forget;

@@ -44,6 +44,7 @@ mod protocols;
 mod provider_fetch;
 mod report;
 mod review;
+mod review_commits;
 mod rules;
 mod scrub;
 mod side_doors;

@@ -12,6 +12,7 @@ use super::contents::Contents;
 use super::node::Node;
 use super::pending::Taken;
 use super::steps::{Step, passes_through_absent};
+use crate::review::commits::Record;
 use crate::store;
 
 const VERSION: u64 = 1;
@@ -29,6 +30,9 @@ pub struct Journal {
     pub steps: Vec<Step>,
     /// What left the layer, sorted by path.
     pub taken: Vec<Taken>,
+    /// What was done to git's refs and index.
+    #[serde(default)]
+    pub commits: Record,
 }
 
 /// The folder with the journal and its backups.
@@ -44,7 +48,7 @@ impl Journal {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.steps.is_empty() && self.taken.is_empty()
+        self.steps.is_empty() && self.taken.is_empty() && self.commits.is_empty()
     }
 
     pub fn step(&self, path: &Path) -> Option<&Step> {

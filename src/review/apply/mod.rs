@@ -19,6 +19,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use super::commits::{self, Commits};
 use super::{Change, Layer};
 use crate::jails::JailName;
 use crate::notices::say;
@@ -102,26 +103,40 @@ pub fn command(options: &Options) -> Result<u8> {
         return Ok(0);
     }
     let (site, last) = Site::open(places)?;
-    let (mut chosen, left_out) = choose::by_name(places, &site.layer, site.layer.changes()?, options)?;
+    let (mut chosen, mut left_out) = choose::by_name(places, &site.layer, site.layer.changes()?, options)?;
     if options.interactive {
         chosen = choose::by_asking(&site.layer, chosen)?;
     }
-    let outcomes = apply(&site, last.continued(), &chosen, options.on_conflict())
+    let mut commits = commits::Plan::default();
+    if options.paths.is_empty() {
+        commits = Commits::new(places, &super::policy(places)?, &site.layer).plan()?;
+    }
+    if options.interactive && !commits.is_empty() {
+        commits.lines().iter().for_each(say);
+        if !matches!(choose::ask("Take these commits?")?, choose::Answer::Yes | choose::Answer::All) {
+            commits = commits::Plan::default();
+        }
+    }
+    let outcomes = apply(&site, last.continued(), &chosen, &commits, options.on_conflict())
         .context("the apply stopped, with nothing lost; mend the cause and run it again")?;
-    if outcomes.is_empty() {
+    commits.lines().iter().for_each(say);
+    if outcomes.is_empty() && commits.is_empty() {
         say("nothing was applied");
     }
     summary::outcomes(&outcomes);
+    // The plan of the commits has said what became of each git folder.
+    left_out.retain(|change| !commits.covers(&site.layer.root().join(&change.path)));
     summary::left_out(&left_out);
     let conflicts =
         outcomes.values().any(|outcome| matches!(outcome, Outcome::Conflict(_) | Outcome::Marked));
-    Ok(if conflicts { CONFLICT } else { 0 })
+    Ok(if conflicts || !commits.is_complete() { CONFLICT } else { 0 })
 }
 
 fn apply(
     site: &Site,
     mut journal: Journal,
     chosen: &[Change],
+    commits: &commits::Plan,
     on_conflict: OnConflict,
 ) -> Result<BTreeMap<PathBuf, Outcome>> {
     let Site { layer, tree, archive } = site;
@@ -130,7 +145,7 @@ fn apply(
     let (steps, outcomes) = plan(site, &journal, &taken, on_conflict)?;
     taken.iter_mut().for_each(|one| one.outcome = outcomes.get(&one.edit.path).cloned());
     taken.retain(|one| !matches!(one.outcome, Some(Outcome::Conflict(_))));
-    if taken.is_empty() && steps.is_empty() && !journal.unfinished {
+    if taken.is_empty() && steps.is_empty() && commits.is_empty() && !journal.unfinished {
         return Ok(outcomes);
     }
     let mut folders = Vec::new();
@@ -139,9 +154,12 @@ fn apply(
     }
     journal.extend(&steps, &taken);
     journal.extend(&[], &folders);
+    journal.commits.extend(commits.record());
     journal.unfinished = true;
     archive.save(&mut journal)?;
     steps::carry_out(tree, &archive.contents, &steps)?;
+    commits.carry_out()?;
+    commits.settle(&archive.attic(&journal))?;
     taken.iter().rev().try_for_each(|one| layer.forget(&one.edit.path))?;
     layer.changes()?;
     journal.unfinished = false;

@@ -12,6 +12,7 @@ use super::{CONFLICT, Site, pending, steps};
 use crate::jails::JailName;
 use crate::notices::say;
 use crate::places::Places;
+use crate::review::commits::Commits;
 use crate::review::{counted, quoted};
 
 pub fn command(jail: &JailName) -> Result<u8> {
@@ -20,10 +21,12 @@ pub fn command(jail: &JailName) -> Result<u8> {
     ensure!(places.jail_folder().exists(), nothing);
     let (site, journal) = Site::open(places)?;
     ensure!(!journal.is_empty(), nothing);
-    undo(&site, journal).context("the undo stopped, with nothing lost; mend the cause and run it again")
+    let policy = crate::review::policy(places)?;
+    undo(&site, &Commits::new(places, &policy, &site.layer), journal)
+        .context("the undo stopped, with nothing lost; mend the cause and run it again")
 }
 
-fn undo(Site { layer, tree, archive }: &Site, mut journal: Journal) -> Result<u8> {
+fn undo(Site { layer, tree, archive }: &Site, commits: &Commits, mut journal: Journal) -> Result<u8> {
     layer.changes()?;
     let edits = Vec::from_iter(journal.steps.iter().filter(|step| step.before != step.after).map(|step| {
         Edit { path: step.path.clone(), base: Some(step.after.clone()), new: step.before.clone() }
@@ -40,6 +43,7 @@ fn undo(Site { layer, tree, archive }: &Site, mut journal: Journal) -> Result<u8
     pending::restore(layer, &back, &archive.contents).context("cannot make the changes pending again")?;
     let count = back.iter().filter(|one| one.outcome.is_some()).count();
     steps::carry_out(tree, &archive.contents, &steps)?;
+    commits.undo(&std::mem::take(&mut journal.commits), &archive.attic(&journal))?.iter().for_each(say);
 
     // What could not be undone stays in the journal, for another try.
     let left = outcomes.keys().filter(|path| stays(path));

@@ -1,0 +1,55 @@
+//! Says whether the host's HEAD may follow the agent's.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::git::Git;
+use super::refs;
+use super::repository::{Repository, entries, exists, setting};
+
+const UNFINISHED: [&str; 5] =
+    ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply"];
+
+/// Whether a merge, a rebase or their like is under way in a folder that holds a HEAD.
+pub fn is_busy(own: &Path) -> bool {
+    UNFINISHED.iter().any(|name| own.join(name).metadata().is_ok_and(|it| it.is_dir() || it.is_file()))
+}
+
+/// The branches that cannot move without upsetting a work tree whose index we do not move.
+pub fn pinned(repository: &Repository) -> BTreeSet<String> {
+    let Repository { host, own, .. } = repository;
+    let linked = entries(&host.join("worktrees")).unwrap_or_default().into_iter().map(|entry| entry.path());
+    let main = (setting(host, "core", "bare").as_deref() != Some("true")).then(|| host.clone());
+    let mut pinned = BTreeSet::new();
+    for folder in linked.chain(main).filter(|folder| *folder != host.join(own) || is_busy(folder)) {
+        pinned.extend(refs::branch(&refs::value(&folder.join("HEAD"))).map(String::from));
+        let rebased = ["rebase-merge/head-name", "rebase-apply/head-name"].map(|name| folder.join(name));
+        pinned.extend(rebased.iter().filter(|path| exists(path)).map(|path| refs::value(path)));
+    }
+    pinned
+}
+
+/// Why the host cannot switch from commit `old` to `new`, if it cannot.
+pub fn obstacle(
+    git: &Git,
+    repository: &Repository,
+    old: Option<&str>,
+    new: Option<&str>,
+) -> Option<&'static str> {
+    let [host, layer] = [repository.on_host("HEAD"), repository.in_layer("HEAD")]
+        .map(|path| path.symlink_metadata().and_then(|about| about.modified()).ok());
+    // The work tree has the files of `old`, so they must be where the agent started.
+    let was_seen = |old: &str| {
+        new.is_some_and(|new| git.contains(new, old))
+            || refs::log(&repository.in_layer("logs/HEAD")).iter().any(|(id, _)| id == old)
+    };
+    if is_busy(&repository.host.join(&repository.own)) {
+        Some("you are in a merge or rebase")
+    } else if host > layer && old != new && old.is_some() {
+        Some("you have switched since")
+    } else if !old.is_none_or(was_seen) {
+        Some("it is at a commit that the agent has not seen")
+    } else {
+        None
+    }
+}

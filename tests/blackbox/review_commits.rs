@@ -1,0 +1,210 @@
+//! Under `--review`, the agent's commits reach the host as commits, and nothing else of its git folder does.
+
+use crate::world::{World, assert_has, assert_lacks, world};
+
+/// `add NAME` commits a new file.
+const ADD: &str = "set -e; add() { echo $1 > $1; git add -f $1; git commit -qm $1; }";
+const STATE: &str = "git status -sb; git for-each-ref; git ls-files -s";
+
+fn agent(w: &World, script: &str) -> String {
+    w.jail(&["--review"], &format!("{ADD}\n{script}")).success()
+}
+
+fn user(w: &World, script: &str) -> String {
+    w.outside(&format!("{ADD}\n{script}"))
+}
+
+fn apply(w: &World) -> String {
+    w.outside("egressjail apply 2>&1 && git fsck --strict --no-dangling")
+}
+
+fn subjects(w: &World, name: &str) -> String {
+    w.outside(&format!("git log --format=%s {name} -- | xargs")).trim().into()
+}
+
+#[test]
+fn commits_branches_and_tags_come_across_and_undo_takes_them_back() {
+    world(|w| {
+        let before = w.outside(STATE);
+        agent(
+            w,
+            "add a; git tag -am one v1; git switch -qc topic/x; add b; git gc -q; add c; echo more >> a",
+        );
+        assert_eq!(w.outside(STATE), before);
+        assert_has(&w.outside("egressjail diff 2>&1"), "new branch topic/x");
+        for _ in 0..2 {
+            assert_has(&apply(w), "branch main gains 1 commit");
+            assert_eq!(w.outside("git status -sb"), "## topic/x\n M a\n");
+            assert_eq!(subjects(w, "HEAD"), "c b a first");
+            assert_eq!(subjects(w, "v1"), "a first");
+            w.outside("git gc -q; egressjail undo");
+            assert_eq!(w.outside(STATE), before);
+        }
+        apply(w);
+        user(w, "add later");
+        assert_eq!(agent(w, "git status -sb; git log -1 --format=%s"), "## topic/x\n M a\nlater\n");
+    });
+}
+
+#[test]
+fn the_users_staged_work_survives() {
+    world(|w| {
+        user(w, "add shared; git update-index --split-index");
+        agent(w, "add a; echo agent > shared; git commit -qam edit");
+        user(w, "echo mine > mine; echo staged > shared; git add .; echo shared > shared");
+        assert_has(&apply(w), "what you staged for shared stays staged");
+        assert_eq!(w.outside("git status -s; git show :shared"), "A  mine\nMM shared\nstaged\n");
+    });
+}
+
+#[test]
+fn nothing_is_lost_when_histories_differ() {
+    world(|w| {
+        user(w, "git branch doomed; git switch -qc old; add o; git switch -q main; git tag v1");
+        agent(
+            w,
+            "git switch -q old; git commit -q --amend -m amended; git switch -q main; git branch -qD doomed
+             add a; git tag -f v1; echo wip >> a; git stash -q; git switch -q --detach; add d",
+        );
+        user(w, "add mine");
+        let said = apply(w);
+        assert_has(&said, "is kept as egressjail/main");
+        assert_has(&said, "HEAD stays");
+        for (name, history) in [
+            ("HEAD", "mine first"),
+            ("egressjail/main", "a first"),
+            ("old", "o first"),
+            ("egressjail/old", "amended first"),
+            ("doomed", "first"),
+            ("v1", "first"),
+            ("egressjail/v1", "a first"),
+            ("egressjail/detached", "d a first"),
+        ] {
+            assert_eq!(subjects(w, name), history, "{name}");
+        }
+        let stash = "git stash show -p $(git for-each-ref --format='%(refname)' refs/egressjail)";
+        assert_has(&w.outside(stash), "+wip");
+    });
+}
+
+#[test]
+fn hooks_config_and_replace_refs_stay_behind_and_committed_ignored_files_are_named() {
+    world(|w| {
+        user(w, "echo built > .gitignore; git add .; git commit -qm rules");
+        let config = w.read(".git/config");
+        agent(
+            w,
+            "add built; git replace HEAD~ HEAD~2; git config core.fsmonitor 'touch ~/ran' || true
+             printf '#!/bin/sh\\ntouch ~/ran' > /tmp/hook
+             install /tmp/hook .git/hooks/reference-transaction || true",
+        );
+        let said = apply(w);
+        assert_has(&said, "a commit holds built");
+        assert_has(&said, "stays in the layer: ");
+        assert_eq!(subjects(w, "HEAD"), "built rules first");
+        assert_eq!(w.outside("git status -s; git replace -l"), " D built\n");
+        assert_eq!(w.read(".git/config"), config);
+        assert!(!w.exists(".git/hooks/reference-transaction") && !w.exists("~/ran"));
+    });
+}
+
+#[test]
+fn damaged_objects_and_refs_are_named_and_the_sound_ones_still_come() {
+    world(|w| {
+        w.write("~/outside", w.outside("git rev-parse HEAD"));
+        agent(
+            w,
+            r#"file() { git rev-parse $1 | sed 's|..|.git/objects/&/|'; }
+               git switch -qc forged; add f; git switch -q main; add a
+               tree=$(printf '040000 tree %s\t.git\n' $(git rev-parse HEAD^{tree}) | git mktree)
+               git branch malformed $(git commit-tree -m bad $tree)
+               cp -f $(file main:a) $(file forged:f); cp -f $(file main:a) $(file main:file.txt)
+               cd .git/refs/heads; ln -s ~/outside link; mkfifo pipe; cp main $'\e[2Jname'"#,
+        );
+        let out = w.egressjail(&["apply"]).run();
+        assert_ne!(out.code, 0);
+        let said = out.stdout + &out.stderr;
+        for name in ["forged", "malformed", "link", "pipe", "[2Jname"] {
+            assert_has(&said, &format!("{name} stays in the layer"));
+        }
+        assert_lacks(&said, "\x1b");
+        assert_eq!(w.outside("git fsck --strict; git branch; git status -s"), "* main\n");
+        assert_eq!(subjects(w, "HEAD"), "a first");
+        assert_eq!(w.outside("git show HEAD:file.txt"), w.read("file.txt"));
+        assert_eq!(agent(w, "git log -1 --format=%s forged"), "f\n");
+    });
+}
+
+#[test]
+fn an_apply_that_git_holds_up_can_be_run_again() {
+    world(|w| {
+        let before = w.outside(STATE);
+        agent(w, "add a; git switch -qc topic; add b");
+        w.write(".git/refs/heads/topic.lock", "");
+        w.egressjail(&["apply"]).run().assert_refused(&["topic.lock"]);
+        w.outside("rm .git/refs/heads/topic.lock");
+        apply(w);
+        assert_eq!(w.outside("git status -sb"), "## topic\n");
+        w.outside("egressjail undo");
+        assert_eq!(w.outside(STATE), before);
+    });
+}
+
+#[test]
+fn a_linked_work_tree_moves_its_own_head_and_no_other() {
+    world(|w| {
+        w.outside("git worktree add -q ~/linked -b side");
+        w.cd("/home/dev/linked");
+        agent(w, "add a; git update-ref refs/heads/main HEAD; git switch -qc next; add b");
+        assert_has(&apply(w), "another work tree");
+        assert_eq!(w.outside("git status -sb; git -C ~/project status -sb"), "## next\n## main\n");
+        assert_eq!(subjects(w, "side"), "a first");
+        assert_eq!(subjects(w, "main"), "first");
+    });
+}
+
+#[test]
+fn a_first_commit_comes_across_in_a_new_or_unborn_repository() {
+    world(|w| {
+        let init = "git init -qb main --object-format=sha256";
+        for (folder, by_user, by_agent) in [("new", "true", init), ("unborn", init, "true")] {
+            w.mkdir(format!("~/{folder}"));
+            w.cd(format!("/home/dev/{folder}"));
+            user(w, by_user);
+            agent(w, &format!("{by_agent}; add a"));
+            apply(w);
+            assert_eq!(w.outside("git status -sb; git log --format=%s"), "## main\na\n");
+            assert_eq!(agent(w, "git status -sb"), "## main\n");
+        }
+        assert!(!w.exists("~/new/.git/hooks"));
+    });
+}
+
+#[test]
+fn a_reftable_is_refused_and_kept() {
+    world(|w| {
+        // git before 2.45 cannot make one, and the folder is all that is looked at.
+        agent(w, "add a; mkdir .git/reftable");
+        let out = w.egressjail(&["apply"]).run();
+        assert_ne!(out.code, 0);
+        assert_has(&(out.stdout + &out.stderr), "reftable");
+        assert_eq!(agent(w, "git log -1 --format=%s"), "a\n");
+    });
+}
+
+#[test]
+fn submodules_nested_repositories_and_large_files_come_across() {
+    world(|w| {
+        user(
+            w,
+            "git clone -q . ~/library; git -c protocol.file.allow=always submodule -q add ~/library lib
+             git lfs install >&2; git lfs track big >&2; git add .; git commit -qm lib
+             git clone -q ~/library nested; echo nested >> .git/info/exclude",
+        );
+        agent(w, "(cd lib; add a); (cd nested; git commit -q --allow-empty -m n); git add lib; add big");
+        apply(w);
+        assert_eq!(w.outside("git status -s; git -C lib log --format=%s"), "a\nfirst\n");
+        assert_eq!(w.outside("git -C nested log --format=%s"), "n\nfirst\n");
+        assert_eq!(w.outside("rm big; git checkout -q big; cat big"), "big\n");
+    });
+}
