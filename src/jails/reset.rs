@@ -103,7 +103,7 @@ fn drop_copy(jail: &Path, upper: &Path, path: &Path) -> Result<bool> {
         let replaced = || format!("the jail removed or replaced all of {}; reset that", stale::shown(&above));
         ensure!(about.is_dir(), replaced());
         fs::set_permissions(&folder, Permissions::from_mode(about.mode() | 0o700)).with_context(cannot)?;
-        // The kernel also marks folders that the host never had; under those, dropping is all there is to do.
+        // In a folder that the jail made anew, its own files can go, but none of the host's can come back.
         ensure!(!is_opaque(&folder) || upper.join(path).symlink_metadata().is_ok(), replaced());
     }
     let had = upper.join(path).symlink_metadata().is_ok();

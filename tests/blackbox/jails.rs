@@ -137,7 +137,8 @@ fn a_newer_file_on_the_host_is_told_of_once_and_can_be_taken() {
         assert_eq!(w.jail(&[], "cd; cat .vimrc gone kept").stdout, "new\njail\n");
         w.egressjail(&["reset", "--stale"]).run().success();
         assert_eq!(w.jail(&[], "cd; cat .vimrc gone kept").stdout, "new\nnew\njail\n");
-        w.jail(&[], "mkdir ~/both; echo work > ~/both/jails").success();
+        w.mkdir("~/both");
+        w.jail(&[], "rmdir ~/both; mkdir ~/both; echo work > ~/both/jails").success();
         w.write("~/both/yours", "yours\n");
         assert_has(&w.egressjail(&["reset", "--stale"]).run().stderr, "kept ~/both");
         assert_eq!(w.jail(&[], "cat ~/both/*").stdout, "work\n");
