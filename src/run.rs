@@ -42,7 +42,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let policy = Arc::new(layers::load(&places, &options.policy, Some(&argv[0]))?);
     let empty_home = options.home.as_ref().map_or(policy.empty_home(), |home| home == "empty");
     let home_layer = if empty_home { HomeLayer::open_empty(&places) } else { HomeLayer::open(&places) }?;
-    let review = options.review.then(|| review::before_run(&places)).transpose()?;
+    let review = options.review.then(|| review::before_run(&places, &policy)).transpose()?;
 
     let report = Report::begin(&options.report, &places, review.as_ref())?;
     let notices = Arc::new(Notices::new()?);

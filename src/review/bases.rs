@@ -36,6 +36,9 @@ pub struct Base {
     pub saved: bool,
     /// Judged once, so that applying the jail's own .gitignore changes no verdict.
     pub ignored: bool,
+    pub protected: bool,
+    /// Protected if the jail puts a symlink there.
+    pub on_the_way: bool,
     /// The jail was shown nothing there, or a version without its secrets.
     pub masked: bool,
     /// The jail removed or replaced this folder, and all that the host had in it has a base. What the host has put

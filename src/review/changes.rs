@@ -80,9 +80,9 @@ impl Layer {
         }
         let entries = self.entries()?;
         for (path, (state, hides)) in &entries {
-            self.note_base(path, state);
+            self.note_base(path, state)?;
             if *hides {
-                self.note_bases_below(path);
+                self.note_bases_below(path)?;
             }
         }
         let hidden =
@@ -102,7 +102,7 @@ impl Layer {
                 }
             };
             let filled = self.bases.borrow().below(&path).next().is_some();
-            let class = self.class(&path, &base, &new);
+            let class = class(&base, &new);
             let mut change = Change { path, base: base.state, new, class };
             if matches!(change.base, Some(State::File { .. })) && self.open_base(&change).is_err() {
                 change.base = None;
@@ -173,10 +173,10 @@ impl Layer {
         Ok(entries)
     }
 
-    fn note_base(&self, path: &Path, new: &State) {
+    fn note_base(&self, path: &Path, new: &State) -> Result<()> {
         let (mut bases, about) = (self.bases.borrow_mut(), self.about.borrow());
         if bases.by_path.contains_key(path) {
-            return;
+            return Ok(());
         }
         let mut base = Base::default();
         base.state = match self.host.look(path) {
@@ -191,6 +191,10 @@ impl Layer {
         let is_folder =
             new.is_folder() || *new == State::Absent && base.state.as_ref().is_some_and(State::is_folder);
         base.ignored = self.rules.ignores(&self.host, path, is_folder);
+        if let Some(guarded) = &self.guarded {
+            base.protected = guarded.protects(&self.rules.home, self.root(), path)?;
+            base.on_the_way = guarded.is_on_the_way(self.root(), path);
+        }
         base.masked = about.masked.iter().any(|masked| path.starts_with(masked));
         // A deleted `node_modules` is not worth a copy, and a secret is better without one.
         let wanted = !(base.masked || base.ignored && *new == State::Absent);
@@ -199,6 +203,7 @@ impl Layer {
         }
         bases.by_path.insert(path.to_owned(), base);
         self.unsaved.set(true);
+        Ok(())
     }
 
     /// Whether a file that the host lacks came from the host, where its folder has changed during the run.
@@ -209,14 +214,14 @@ impl Layer {
             && nearest().is_some_and(|(_, folder)| changed_at(&folder) >= self.about.borrow().started)
     }
 
-    fn note_bases_below(&self, top: &Path) {
+    fn note_bases_below(&self, top: &Path) -> Result<()> {
         let mut folders = vec![top.to_owned()];
         while let Some(folder) = folders.pop() {
             if self.bases.borrow().is_listed(&folder) {
                 continue;
             }
             for child in self.host.children(&folder).unwrap_or_default() {
-                self.note_base(&child, &State::Absent);
+                self.note_base(&child, &State::Absent)?;
                 if self.host.state(&child).is_ok_and(|state| state.is_some_and(|state| state.is_folder())) {
                     folders.push(child);
                 }
@@ -226,6 +231,7 @@ impl Layer {
             base.listed = true;
             self.unsaved.set(true);
         }
+        Ok(())
     }
 
     pub(super) fn drop_base(&self, path: &Path) {
@@ -235,17 +241,6 @@ impl Layer {
             self.bases.borrow_mut().by_path.remove(path);
         }
         self.unsaved.set(true);
-    }
-
-    fn class(&self, path: &Path, base: &Base, new: &State) -> Class {
-        match new {
-            _ if base.masked || path.iter().any(|name| name.eq_ignore_ascii_case(".git")) => Class::Protected,
-            State::Special => Class::Special,
-            State::File { mode, .. } if mode & SET_ID != 0 => Class::Special,
-            _ if base.state == Some(State::Special) => Class::Special,
-            _ if base.ignored => Class::Ignored,
-            _ => Class::Ordinary,
-        }
     }
 
     fn is_no_change(&self, change: &Change) -> bool {
@@ -260,6 +255,18 @@ impl Layer {
             }
             _ => true,
         }
+    }
+}
+
+fn class(base: &Base, new: &State) -> Class {
+    match new {
+        _ if base.masked || base.protected => Class::Protected,
+        State::Symlink(_) if base.on_the_way => Class::Protected,
+        State::Special => Class::Special,
+        State::File { mode, .. } if mode & SET_ID != 0 => Class::Special,
+        _ if base.state == Some(State::Special) => Class::Special,
+        _ if base.ignored => Class::Ignored,
+        _ => Class::Ordinary,
     }
 }
 

@@ -11,17 +11,14 @@ use gix_ignore::glob::pattern::Case;
 use gix_ignore::glob::{Pattern, wildmatch};
 
 use super::folder::Folder;
+use super::git_settings::{GitSettings, MAX_RULES_BYTES, read_regular};
 use super::tracked;
-use crate::places::{Places, absolute_variable};
+use crate::places::Places;
 use crate::project::Project;
-use crate::{git_config, store};
-
-/// Of one ignore file or git config.
-const MAX_RULES_BYTES: usize = 8 << 20;
-const MAX_INCLUDE_DEPTH: usize = 4;
+use crate::store;
 
 pub struct Rules {
-    home: PathBuf,
+    pub home: PathBuf,
     folders: RefCell<HashMap<PathBuf, Rc<Level>>>,
 }
 
@@ -83,30 +80,8 @@ impl Rules {
 
     /// `core.excludesFile`, or its default.
     fn global_file(&self, git: Option<&Path>) -> PathBuf {
-        let own =
-            absolute_variable("XDG_CONFIG_HOME").unwrap_or_else(|| self.home.join(".config")).join("git");
-        let mut configs = vec![PathBuf::from("/etc/gitconfig")];
-        match absolute_variable("GIT_CONFIG_GLOBAL") {
-            Some(named) => configs.push(named),
-            None => configs.extend([own.join("config"), self.home.join(".gitconfig")]),
-        }
-        configs.extend(git.map(|git| git.join("config")));
-        configs.iter().rev().find_map(|config| self.named_in(config, 0)).unwrap_or_else(|| own.join("ignore"))
-    }
-
-    fn named_in(&self, config: &Path, depth: usize) -> Option<PathBuf> {
-        let settings = git_config::parse(&String::from_utf8_lossy(&read_regular(config)));
-        settings.iter().rev().find_map(|setting| {
-            let value = &setting.value;
-            let path = value.strip_prefix("~/").map_or_else(|| value.into(), |rest| self.home.join(rest));
-            match (&*setting.section, &*setting.key) {
-                ("core", "excludesfile") => Some(path),
-                ("include", "path") if depth < MAX_INCLUDE_DEPTH => {
-                    self.named_in(&config.parent()?.join(path), depth + 1)
-                }
-                _ => None,
-            }
-        })
+        let settings = GitSettings::read(&self.home, git);
+        settings.core_paths("excludesfile").pop().unwrap_or_else(|| settings.user_folder().join("ignore"))
     }
 }
 
@@ -132,10 +107,4 @@ fn matches(levels: &[(&Path, Rc<Level>)], path: &Path, is_folder: bool) -> bool 
         }
     }
     false
-}
-
-/// The user's dotfiles are often symlinks. Empty if it is missing or no regular file.
-fn read_regular(path: &Path) -> Vec<u8> {
-    let read = path.canonicalize().and_then(|real| store::read_no_follow(&real, MAX_RULES_BYTES));
-    read.ok().flatten().unwrap_or_default()
 }

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::bases::{Bases, Time};
 use super::folder::{Folder, remove_tree, set_mode};
+use super::guarded::Guarded;
 use super::ignore::Rules;
 use super::{Change, State};
 use crate::places::Places;
@@ -52,6 +53,8 @@ pub struct Layer {
     /// Relative, if git's folder lies in the project.
     pub(super) git_inside: Option<PathBuf>,
     pub(super) rules: Rules,
+    /// `None` for home, which is never applied.
+    pub(super) guarded: Option<Guarded>,
     pub(super) about: RefCell<About>,
     pub(super) bases: RefCell<Bases>,
     /// The modes that the jail gave to what had to be opened up in order to be read. The next run gets them back.
@@ -99,6 +102,7 @@ impl Layer {
             anyhow::Ok(Self {
                 host: Folder::open(root.clone())?,
                 upper: Folder::open(upper)?,
+                guarded: Some(Guarded::default()),
                 git_inside: git.and_then(|git| Some(git.strip_prefix(root).ok()?.to_owned())),
                 rules: Rules::new(places),
                 about: store::read_record(&folder.join(RECORD), VERSION)?
@@ -123,6 +127,7 @@ impl Layer {
             host: Folder::open(places.home.clone())?,
             upper: Folder::open(folder.join("upper"))?,
             git_inside: None,
+            guarded: None,
             rules: Rules::new(places),
             about: About { started: (i64::MAX, 0), split: true, ..About::default() }.into(),
             bases: Bases::none(folder.join("bases")).into(),

@@ -7,6 +7,8 @@ mod commits;
 pub mod diff;
 mod folder;
 mod forget;
+mod git_settings;
+mod guarded;
 mod ignore;
 mod layer;
 mod names;
@@ -26,8 +28,9 @@ pub use layer::Layer;
 pub use names::{quoted, select};
 
 /// Takes the layer for a `--review` run.
-pub fn before_run(places: &Places) -> Result<Layer> {
-    let layer = Layer::open(places)?;
+pub fn before_run(places: &Places, policy: &std::sync::Arc<policy::Policy>) -> Result<Layer> {
+    let mut layer = Layer::open(places)?;
+    layer.guarded = Some(guarded::Guarded::by(policy));
     drop_stale_index(places, &layer);
     Ok(layer)
 }

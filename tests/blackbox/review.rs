@@ -85,6 +85,21 @@ fn what_apply_leaves_out_is_judged_by_the_hosts_rules() {
 }
 
 #[test]
+fn protected_paths_and_what_they_lead_to_are_left_out() {
+    world(|w| {
+        w.outside("mkdir ci; touch ci/env; ln -s ci/env .envrc; git config core.hooksPath ci/hooks");
+        let script = "mkdir .vscode ci/hooks; ln -s ci .claude
+            for f in .vscode/tasks.json ci/hooks/pre-commit ci/env ci/plain; do echo 2 > $f; done";
+        w.jail(REVIEW, script).success();
+        let out = diff(w, &["--stat"]);
+        for name in [".claude", ".vscode/tasks.json", "ci/hooks/pre-commit", "ci/env"] {
+            assert_has(&out.stderr, &format!("protected  {name}"));
+        }
+        assert_has(&out.stdout, "ci/plain | 1 +\n 1 file changed");
+    });
+}
+
+#[test]
 fn the_base_outlives_the_users_edit_and_untouched_files_follow_the_host() {
     world(|w| {
         w.write("touched", "old\n");
