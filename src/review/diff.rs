@@ -32,9 +32,9 @@ pub struct Options {
     /// Include ignored, protected and special files
     #[arg(long)]
     all: bool,
-    /// Show the jail's changes to your home folder instead
-    #[arg(long)]
-    home: bool,
+    /// Show the jail's changes to your home folder instead; =empty for runs with --home empty
+    #[arg(long, value_name = "KIND", value_parser = ["cow", "empty"], num_args = 0..=1, require_equals = true)]
+    home: Option<Option<String>>,
     /// Write straight to the terminal
     #[arg(long)]
     no_pager: bool,
@@ -47,17 +47,22 @@ pub struct Options {
 
 pub fn command(options: &Options) -> Result<u8> {
     let places = Places::find()?.named(&options.jail);
-    let layer = match options.home {
-        true => Layer::of_home(&places)?,
-        false => Layer::peek(&places)?.map(|_| Layer::open_to_read(&places)).transpose()?,
+    let layer = match options.home.as_ref().map(Option::as_deref) {
+        Some(Some(kind)) => Layer::of_home(&places, kind == "empty")?,
+        Some(None) => match Layer::of_home(&places, false)? {
+            None => Layer::of_home(&places, true)?,
+            found => found,
+        },
+        None => Layer::peek(&places)?.map(|_| Layer::open_to_read(&places)).transpose()?,
     };
+    let root = if options.home.is_some() { &places.home } else { &places.project.root };
     let Some(mut layer) = layer else {
         say("there are no changes");
         return Ok(0);
     };
-    let changes = select_in(layer.root(), &places, layer.changes()?, &options.paths)?;
+    let changes = select_in(root, &places, layer.changes()?, &options.paths)?;
     let mut commits = commits::Plan::default();
-    if !options.home && options.paths.is_empty() {
+    if options.home.is_none() && options.paths.is_empty() {
         commits = Commits::new(&places, &super::policy(&places)?, &layer).plan()?;
     }
     commits.lines().iter().for_each(say);
@@ -71,10 +76,10 @@ pub fn command(options: &Options) -> Result<u8> {
     }
     let mut named = Vec::new();
     for path in &options.paths {
-        let path = in_folder(layer.root(), &places, path)?;
+        let path = in_folder(root, &places, path)?;
         // `diff src` does not ask for the ignored files in src, but `diff .venv` does for those in .venv.
         let ordinary = |change: &Change| change.class == Class::Ordinary && change.path.starts_with(&path);
-        if path.file_name().is_some() && (options.home || !changes.iter().any(ordinary)) {
+        if path.file_name().is_some() && (options.home.is_some() || !changes.iter().any(ordinary)) {
             named.push(path);
         }
     }
@@ -99,17 +104,18 @@ struct Diff<'a> {
 impl Diff<'_> {
     fn write(&self, out: &mut Screen, changes: &[Change]) -> io::Result<()> {
         let (mut rows, mut notes) = (Vec::new(), Vec::new());
-        let left_out = changes.iter().filter(|change| change.class != Class::Ordinary && !self.options.home);
+        let left_out =
+            changes.iter().filter(|change| change.class != Class::Ordinary && self.options.home.is_none());
         // First, since a long patch would bury it in a pager.
         list_left_out(out, &Vec::from_iter(left_out))?;
         for change in changes {
             let asked = self.options.all || self.named.iter().any(|path| change.path.starts_with(path));
-            if !(asked || self.options.home || change.class == Class::Ordinary) {
+            if !(asked || self.options.home.is_some() || change.class == Class::Ordinary) {
                 continue;
             }
             let mut note = |text: &str| notes.push(format!("  {}: {text}", quoted(&change.path)));
             let is_private = matches!(change.base, Some(State::File { mode, .. }) if mode & 0o044 == 0);
-            if self.options.home && is_private && !asked && !self.options.stat {
+            if self.options.home.is_some() && is_private && !asked && !self.options.stat {
                 note(&format!(
                     "{}; yours is private and may hold a secret, so name it to see how",
                     verb(change)

@@ -119,12 +119,15 @@ impl Layer {
 
     /// The jail's changes to home, to be read. They have no saved bases, so each is compared with the host's
     /// version of now. `None` if the jail has never run.
-    pub fn of_home(places: &Places) -> Result<Option<Self>> {
-        let Ok(folder) = places.jail_folder().join("home/0").canonicalize() else { return Ok(None) };
+    pub fn of_home(places: &Places, empty: bool) -> Result<Option<Self>> {
+        let layers = places.jail_folder().join(if empty { "empty-home" } else { "home" });
+        let Ok(folder) = layers.join("0").canonicalize() else { return Ok(None) };
+        let host = if empty { folder.join("nothing") } else { places.home.clone() };
+        store::create_folders(&host)?;
         // This takes in what parallel runs have left.
         drop(HomeLayer::open(places)?);
         Ok(Some(Self {
-            host: Folder::open(places.home.clone())?,
+            host: Folder::open(host)?,
             upper: Folder::open(folder.join("upper"))?,
             git_inside: None,
             guarded: None,
