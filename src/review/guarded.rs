@@ -76,7 +76,9 @@ impl Guarded {
                 self.hooks_at_top.borrow_mut().insert(resolve(&hooks).path);
                 continue;
             }
-            symlinks(&hooks).for_each(|hook| drop(self.name(&folder, &hook)));
+            for hook in symlinks(&hooks) {
+                self.name(&folder, &hook);
+            }
         }
         let monitors = settings.core_paths("fsmonitor").into_iter().filter(|path| path.iter().count() > 1);
         let protected = |link: &PathBuf| link.strip_prefix(root).is_ok_and(|link| policy.is_protected(link));

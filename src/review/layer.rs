@@ -23,7 +23,7 @@ use super::ignore::Rules;
 use super::{Change, State};
 use crate::places::Places;
 use crate::store;
-use crate::view::HomeLayer;
+use crate::view::{COW_LAYERS, EMPTY_LAYERS, HomeLayer};
 
 const VERSION: u64 = 1;
 const RECORD: &str = "review.json";
@@ -120,12 +120,12 @@ impl Layer {
     /// The jail's changes to home, to be read. They have no saved bases, so each is compared with the host's
     /// version of now. `None` if the jail has never run.
     pub fn of_home(places: &Places, empty: bool) -> Result<Option<Self>> {
-        let layers = places.jail_folder().join(if empty { "empty-home" } else { "home" });
+        let layers = places.jail_folder().join(if empty { EMPTY_LAYERS } else { COW_LAYERS });
         let Ok(folder) = layers.join("0").canonicalize() else { return Ok(None) };
         let host = if empty { folder.join("nothing") } else { places.home.clone() };
         store::create_folders(&host)?;
         // This takes in what parallel runs have left.
-        drop(HomeLayer::open(places)?);
+        drop(if empty { HomeLayer::open_empty(places) } else { HomeLayer::open(places) }?);
         Ok(Some(Self {
             host: Folder::open(host)?,
             upper: Folder::open(folder.join("upper"))?,

@@ -192,5 +192,7 @@ fn changes_to_home_are_shown_without_its_private_files() {
         assert_has(&out.stderr, "private: changed");
         assert_lacks(&out.stdout, "sesame");
         assert_has(&diff(w, &["--home", "/home/dev/private"]).stdout, "-sesame");
+        w.jail(&["--home", "empty"], "echo bare > ~/notes").success();
+        assert_has(&diff(w, &["--home=empty"]).stdout, "--- /dev/null\n+++ b/notes\n@@ -0,0 +1 @@\n+bare\n");
     });
 }
