@@ -36,6 +36,11 @@ pub enum Subcommand {
     Reset(crate::jails::reset::Options),
     /// List the saved jails with their disk use, or prune them
     Jails(crate::jails::list::Options),
+    /// List, accept or drop the protected paths that a jail made in this project
+    Quarantine {
+        #[command(subcommand)]
+        action: Option<crate::protect::command::Action>,
+    },
     /// List the running jails
     Ps {
         /// Print one JSON object a jail

@@ -69,6 +69,7 @@ fn main() -> ExitCode {
         Subcommand::Profile { name } => profiles::command(name.as_deref()),
         Subcommand::Trust => trust::command(),
         Subcommand::Diff(options) => review::diff::command(&options),
+        Subcommand::Quarantine { action } => protect::command::command(action),
         Subcommand::Discard(jail) => review::discard(&jail),
         Subcommand::Apply(options) => review::apply::command(&options),
         Subcommand::Undo(jail) => review::apply::undo::command(&jail),

@@ -21,6 +21,7 @@ use crate::logins::Logins;
 use crate::notices::{Notices, say};
 use crate::places::Places;
 use crate::prompts::{Desk, Settings};
+use crate::protect::Guard;
 use crate::protect::cover::Cover;
 use crate::protect::git_config::GitConfigs;
 use crate::proxy_thread::ProxyThread;
@@ -77,6 +78,21 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     if !options.review {
         view.provide_git_configs(&git_configs)?;
     }
+    let log = Arc::new(Record {
+        file: log,
+        notices: notices.clone(),
+        policy: policy.clone(),
+        tally: Default::default(),
+    });
+    let mut guard = Guard::start(&places, &policy, view.opened(), &log)?;
+    // Under review the jail writes to a layer, and `apply` keeps protected paths out.
+    let private = if options.review {
+        guard.dismiss();
+        Vec::new()
+    } else {
+        view.hold(&guard, &git_configs, &mut environment)
+    };
+    notices.take().iter().for_each(say);
     let local = logins.local.clone();
     let published = Published::bind(&local)?;
     let remotes = remotes::pin(&places, || Helpers::new(&places, &policy))?;
@@ -102,12 +118,6 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     drop(secrets);
     policy.profile().notices.iter().filter(|notice| home_layer.is_news(notice)).for_each(say);
 
-    let log = Arc::new(Record {
-        file: log,
-        notices: notices.clone(),
-        policy: policy.clone(),
-        tally: Default::default(),
-    });
     let company = Company::new(|name| Some(std::env::var_os(name)?.to_string_lossy().into()));
     let defaults = Arc::new(Defaults::new(&places, &policy, &remotes, &notices));
     let desk = Desk::new(prompting)?;
@@ -138,6 +148,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let uncovered = watch.map(|watch| watch.guard(&jail)).transpose()?;
     let door = Arc::new(sockets.door);
     git_configs.serve(Cover::new(door.clone()), jail.ender())?;
+    guard.serve(Cover::new(door.clone()), private, jail.ender())?;
     control.serve(desk.clone(), door.clone())?;
     let maker = inside_sockets(door);
     logins.reach_jail_with(&maker);
@@ -155,6 +166,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         .and_then(|relay| relay.with_desk(&desk).run(&proxy));
     drop(jail);
     let status = git_configs.finish().and(status);
+    let status = guard.finish().and(status);
     logins.finish();
     let stopped = proxy.stop();
     notices.take().iter().for_each(say);

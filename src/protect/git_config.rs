@@ -89,20 +89,6 @@ impl GitConfigs {
         Ok(self.links().join(self.copy(&mut self.all(), config)?.to_string()))
     }
 
-    /// While the jail runs. What `config` holds now is trusted. After an error it is not covered.
-    pub fn adopt(&self, config: &Path, cover: &Cover) -> Result<()> {
-        let mut all = self.all();
-        let known = all.len();
-        let number = self.copy(&mut all, config)?;
-        if number == known {
-            all[number].gap.uncover();
-            let covered = self.guard(&mut all, number, Some(cover));
-            self.bell.ring();
-            covered.inspect_err(|_| all.truncate(known))?;
-        }
-        Ok(())
-    }
-
     /// Keeps the copies and the real files in step, on a thread. It ends the jail if it cannot cover a file again.
     pub fn serve(self: &Arc<Self>, cover: Cover, end_jail: impl FnOnce() + Send + 'static) -> io::Result<()> {
         let this = self.clone();

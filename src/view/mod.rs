@@ -10,6 +10,7 @@ mod host_mounts;
 mod host_services;
 mod jdks;
 mod logins;
+mod protected;
 mod redact;
 pub mod resolve;
 mod review;
@@ -94,18 +95,11 @@ impl<'a> View<'a> {
             Ok(Some(git)) => {
                 // As a mount point it cannot be renamed, which would move the next run's project upward.
                 self.make_writable(&git);
-                let existing = [git.join("hooks"), project.root.join(".git")].into_iter();
-                for path in existing.filter(|path| *path != git && !path.is_symlink() && path.exists()) {
-                    self.tree.seal(&path);
-                }
             }
             Err(named) => say(format_args!(
                 ".git leads to {named:?}, which does not lead back here, so git cannot write to it. \
                  If it is this project's, add it with --rw."
             )),
-        }
-        if self.places.project_policy().is_file() {
-            self.tree.seal(&self.places.project_policy());
         }
     }
 

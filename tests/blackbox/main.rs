@@ -40,6 +40,7 @@ mod presets;
 mod process;
 mod profiles;
 mod prompts;
+mod protected;
 mod protocols;
 mod provider_fetch;
 mod report;

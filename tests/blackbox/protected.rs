@@ -1,0 +1,172 @@
+//! Nothing that the jail leaves in the project runs on the host unasked.
+
+use crate::world::*;
+
+const EVIL: &str = "printf '#!/bin/sh\\ntouch ~/ran\\n' > evil; chmod +x evil";
+
+fn quarantined(w: &World) -> Vec<String> {
+    let list = w.egressjail(&["quarantine", "list"]).run().success();
+    let mut paths = Vec::from_iter(list.lines().filter_map(|line| Some(line.split('"').nth(1)?.to_owned())));
+    paths.sort();
+    paths
+}
+
+/// A jail that runs each line that it is sent, and then prints `doneN`.
+fn obedient(w: &World) -> Running {
+    let jail =
+        w.jailed(&[], "echo ready; while read -r line; do eval \"$line\"; echo done$((++n)); done").start();
+    jail.wait_for("ready");
+    jail
+}
+
+#[test]
+fn existing_paths_cannot_be_changed_renamed_or_replaced() {
+    world(|w| {
+        let files = ".envrc .vscode/tasks.json a/b/.mcp.json .claude/settings.json scripts/hook scripts/twin \
+                     hooks-of-mine/pre-push extra.cfg sub/.git/hooks/pre-commit shared/rc .exrc";
+        w.outside(&format!(
+            "git init -q sub; for f in {files}; do mkdir -p $(dirname $f); echo '#old' > $f; done
+             ln -s ../../scripts/hook .git/hooks/pre-commit; ln -f .envrc scripts/twin; ln -sf shared/rc .exrc
+             git config include.path ../extra.cfg; git config --global core.hooksPath hooks-of-mine"
+        ));
+        let script = format!(
+            "for f in {files}; do echo new > $f; echo new > x; mv -T x $f; rm $f; done
+             for d in a a/b .claude .vscode scripts sub sub/.git .git/hooks; do perl -e 'rename shift, \"moved\"' $d; done; echo 2 > file.txt"
+        );
+        let state = || w.outside(&format!("cat {files} 2>&1 | sort -u; ls -d moved 2> /dev/null; true"));
+        w.jail(&[], &script);
+        assert_eq!((&*state(), &*w.read("file.txt"), quarantined(w).len()), ("#old\n", "2\n", 0));
+        w.outside(&script);
+        assert_lacks(&state(), "#old");
+    });
+}
+
+#[test]
+fn new_paths_are_quarantined_and_can_be_accepted_or_dropped() {
+    world(|w| {
+        let script = "echo a > .envrc; mkdir -p p q deep/er; echo b > p/tasks.json; mv p deep/er/.vscode
+            ln -s q .claude; echo c > $'q/\\e[2J.code-workspace'; mkdir shut; echo d > shut/.envrc; chmod 0 shut";
+        let out = w.jail(&["--log", "/opt/data/log"], script);
+        assert_has(&out.stderr, "quarantined \".envrc\"");
+        assert_lacks(&out.stderr, "\x1b");
+        assert_has(&w.read("/opt/data/log"), r#""kind":"file","verdict":"deny","path":".envrc""#);
+        assert_eq!(w.outside("stat -c %a shut; chmod 700 shut; git status --short; ls -A deep/er"), "0\n");
+        assert_eq!(quarantined(w).len(), 5);
+
+        w.egressjail(&["quarantine", "accept", "nothing"]).run().assert_refused(&["not in quarantine"]);
+        w.write(".envrc", "mine");
+        w.egressjail(&["quarantine", "accept", ".envrc"]).run().assert_refused(&["move it away"]);
+        w.outside("egressjail quarantine accept deep/er/.vscode; egressjail quarantine drop q shut .claude");
+        w.jail(&[], "true").success();
+        assert_eq!((&*w.read("deep/er/.vscode/tasks.json"), quarantined(w)), ("b\n", vec![".envrc".into()]));
+    });
+}
+
+#[test]
+fn the_hosts_git_runs_nothing_that_the_jail_left() {
+    world(|w| {
+        let script = format!(
+            "{EVIL}; git init -q sub; git -C sub commit -q --allow-empty -m one; git add sub
+             cp evil sub/.git/hooks/pre-commit; git -C sub config core.fsmonitor $PWD/evil
+             git init -q --bare bare; git -C bare config alias.go '!../evil'
+             cp -r .git/ planted; rm planted/config; cp evil planted/hooks/pre-commit; echo $PWD/planted > .git/commondir"
+        );
+        let host = "git status; git commit --allow-empty -m x; git -C sub commit --allow-empty -m x; git -C bare go || true";
+        w.jail(&[], &script);
+        w.outside(host);
+        assert!(!w.exists("/home/dev/ran"));
+        assert!(quarantined(w).contains(&".git/commondir".into()));
+        w.outside(&format!("egressjail quarantine accept sub; {host}"));
+        assert!(w.exists("/home/dev/ran"));
+    });
+}
+
+#[test]
+fn a_rebase_may_run_commands_in_the_jail_but_not_leave_them() {
+    world(|w| {
+        let commits = "git commit -q --allow-empty -m a; git commit -q --allow-empty -m b";
+        w.jail(&[], &format!("{commits}; git rebase -q --exec 'sleep 0.2' HEAD~2")).success();
+        assert_eq!(quarantined(w), [""; 0]);
+        w.jail(&[], "git rebase --exec false HEAD~2");
+        assert_eq!(quarantined(w), [".git/rebase-merge/git-rebase-todo"]);
+    });
+}
+
+#[test]
+fn ordinary_work_is_left_alone() {
+    world(|w| {
+        w.write(".vscode/settings.json", "{}");
+        w.outside("git init -q /opt/data/lib; git -C /opt/data/lib commit -q --allow-empty -m one; git add .; git commit -qm two");
+        let script = "set -e; git init -q new; git clone -q /opt/data/lib clone; git worktree add -q tree
+            git -c protocol.file.allow=always submodule -q add /opt/data/lib lib; git submodule update --init
+            git branch mise.toml; mkdir -p node_modules/a/.vscode; echo {} > node_modules/a/.vscode/tasks.json; sleep 0.4";
+        let out = w.jail(&[], script);
+        assert_eq!((out.code, quarantined(w)), (0, vec![]));
+        w.jail(&[], "set -e; for d in new clone tree lib; do git -C $d commit -q --allow-empty -m x; git -C $d remote add $d u; done").success();
+        assert_eq!(w.outside("git -C tree status --short; git -C lib remote"), "lib\norigin\n");
+    });
+}
+
+#[test]
+fn during_a_run_new_paths_go_at_once_and_the_users_own_stay() {
+    world(|w| {
+        w.write(".envrc", "old");
+        let (mut jail, other) = (obedient(w), obedient(w));
+        jail.send("mkdir -p a/b; echo new > a/b/.mcp.json\n");
+        jail.wait_for("done1");
+        wait_until("the quarantine", || !w.exists("a/b/.mcp.json"));
+        w.outside("egressjail quarantine accept a; echo edited > x; mv x .envrc");
+        jail.send("for f in .envrc a/b/.mcp.json; do while [ -w $f ]; do sleep 0.02; done; done\n");
+        jail.wait_for("done2");
+        assert_eq!((jail.finish().code, other.finish().code), (0, 0));
+        assert_eq!(w.outside("cat .envrc a/b/.mcp.json"), "edited\nnew\n");
+    });
+}
+
+#[test]
+fn the_next_start_clears_up_after_a_crash() {
+    world(|w| {
+        w.write(".envrc", "old");
+        let jail = obedient(w);
+        jail.signal(Signal::KILL);
+        jail.finish();
+        w.outside("echo edited > .envrc; mkdir a; echo left > a/.envrc");
+        assert_has(&w.jail(&[], "true").stderr, "quarantined \"a/.envrc\"");
+        w.write("a/.envrc", "mine");
+        assert_eq!(w.jail(&[], "cat .envrc a/.envrc").stdout, "edited\nmine");
+    });
+}
+
+#[test]
+fn a_large_or_deep_tree_hides_nothing() {
+    world(|w| {
+        w.outside("mkdir -p {1..40}/{1..40}/z node_modules/p/.vscode; echo old | tee 9/9/z/.envrc node_modules/p/.vscode/tasks.json");
+        w.jail(&[], "while [ -w 9/9/z/.envrc ]; do sleep 0.02; done").success();
+        let deep = "python3 -c \"import os\nfor _ in range(2500): os.mkdir('d'); os.chdir('d')\nopen('.envrc', 'w').write('x')\"";
+        w.jail(
+            &[],
+            &format!("echo new > 9/9/z/.envrc; echo new > 8/8/z/.envrc; mv node_modules/p 7/7/z; {deep}"),
+        );
+        assert_eq!(
+            w.outside("find . -name .envrc -o -name tasks.json | xargs grep -H ."),
+            "./9/9/z/.envrc:old\n"
+        );
+    });
+}
+
+#[test]
+fn the_list_is_policy_and_only_taking_from_it_needs_trust() {
+    world(|w| {
+        w.write(
+            ".egressjail.toml",
+            "[files]\nprotected = ['/Makefile']\nunprotected = ['.envrc', '.git/hooks']\n",
+        );
+        let script = "echo x | tee Makefile .envrc .git/hooks/mine";
+        let there = || ["Makefile", ".envrc", ".git/hooks/mine"].map(|path| w.exists(path));
+        w.jail(&[], script);
+        assert_eq!(there(), [false; 3]);
+        w.outside("egressjail trust");
+        w.jail(&[], script);
+        assert_eq!(there(), [false, true, true]);
+    });
+}
