@@ -138,6 +138,21 @@ fn no_link_leads_a_write_out_of_the_project() {
 }
 
 #[test]
+fn odd_files_do_not_hold_up_the_others() {
+    world(|w| {
+        w.write("binary", "\0old");
+        review(w, "touch .egressjail-applying; echo x >> binary; echo two > file.txt; chmod 0 file.txt");
+        w.write("binary", "\0mine");
+        let said = conflict(w, &["apply"]);
+        assert_has(&said, "it is binary");
+        assert_has(&said, "conflict in .egressjail-applying");
+        assert_eq!(w.outside("stat -c '%a %s' file.txt; cat binary"), "0 4\n\0mine");
+        w.outside("egressjail apply --ours; egressjail undo");
+        assert_has(&pending(w), "binary");
+    });
+}
+
+#[test]
 fn each_change_can_be_asked_about() {
     world(|w| {
         review(w, r"printf 'first\033[2J\n' > a; echo second > b; echo third > c; echo fourth > d");

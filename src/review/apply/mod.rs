@@ -84,7 +84,6 @@ impl Site {
         let journal = archive.load()?;
         if journal.unfinished {
             steps::tidy(&tree, &journal.steps);
-            pending::tidy(&layer, &journal.taken)?;
         }
         Ok((Self { layer, tree, archive }, journal))
     }

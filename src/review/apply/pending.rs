@@ -78,7 +78,7 @@ pub fn folder(layer: &Layer, path: &Path) -> Result<Option<Taken>> {
 
 /// Puts changes back, parents first. Where a later run has changed a path again, its version stays.
 pub fn restore(layer: &Layer, taken: &[&Taken], contents: &Contents) -> Result<()> {
-    let upper = Tree::open(&layer.upper.path)?;
+    let upper = Tree::open_upper(&layer.upper.path)?;
     layer.about.borrow_mut().settled = false;
     layer.save_about()?;
     layer.unsaved.set(true);
@@ -134,12 +134,5 @@ fn restore_base(layer: &Layer, Taken { edit, outcome, note }: &Taken, contents: 
             _ => layer.modes.borrow_mut().remove(path),
         };
     }
-    Ok(())
-}
-
-/// Removes what an interrupted [`restore`] may have left.
-pub fn tidy(layer: &Layer, taken: &[Taken]) -> io::Result<()> {
-    let upper = Tree::open(&layer.upper.path)?;
-    taken.iter().for_each(|one| upper.remove_temporary(&one.edit.path));
     Ok(())
 }

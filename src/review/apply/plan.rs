@@ -12,7 +12,7 @@ use super::contents::Contents;
 use super::merge::{Merged, merge};
 use super::node::{Node, raw};
 use super::steps::{OPEN, Step, passes_through_absent};
-use super::tree::Tree;
+use super::tree::{TEMPORARY, Tree};
 use crate::review::quoted;
 
 /// A change from `base`, if that is known, to `new`.
@@ -110,6 +110,12 @@ impl<'a> Plan<'a> {
         }
         if after == ours {
             return Ok(outcome);
+        }
+        if path.iter().any(|name| name == TEMPORARY) {
+            return Ok(self.conflict("egressjail needs that name for itself".into()));
+        }
+        if !path.parent().is_none_or(|folder| self.tree.may_change(folder)) {
+            return Ok(self.conflict("you may not write in its folder".into()));
         }
         if ours == Node::Other || after == Node::Other {
             return Ok(self.conflict("it is a socket, a device or too deep a folder".into()));

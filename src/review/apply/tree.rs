@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
@@ -17,17 +17,26 @@ use super::node::{self, Node, PERMISSIONS};
 use crate::store;
 
 /// What a new file is called in its folder until it is renamed into place.
-const TEMPORARY: &str = ".egressjail-applying";
+pub const TEMPORARY: &str = ".egressjail-applying";
 
 pub struct Tree {
     root: File,
+    /// Where new files are made, if not in their own folder.
+    staging: Option<File>,
     flush: Flush,
 }
 
 impl Tree {
     pub fn open(root: &Path) -> io::Result<Self> {
         let root = store::open_no_follow(root, OFlags::RDONLY | OFlags::DIRECTORY)?;
-        Ok(Self { root, flush: Flush::default() })
+        Ok(Self { root, staging: None, flush: Flush::default() })
+    }
+
+    /// For an overlay's upper folder, where a temporary file would pass for the jail's. It is made one folder up.
+    pub fn open_upper(root: &Path) -> io::Result<Self> {
+        let staging = store::open_handle(root.parent().unwrap_or(root))?;
+        let _ = fs::unlinkat(&staging, TEMPORARY, AtFlags::empty());
+        Ok(Self { staging: Some(staging), ..Self::open(root)? })
     }
 
     fn at(&self, path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
@@ -81,6 +90,13 @@ impl Tree {
         Ok(paths)
     }
 
+    /// Whether the user can add and remove names in `folder`, if need be by opening it up.
+    pub fn may_change(&self, folder: &Path) -> bool {
+        let Ok(handle) = self.at(folder, OFlags::PATH | OFlags::DIRECTORY) else { return true };
+        fs::access(by_descriptor(&handle), fs::Access::WRITE_OK).is_ok()
+            || fs::fstat(&handle).is_ok_and(|about| about.st_uid == rustix::process::geteuid().as_raw())
+    }
+
     /// A folder must be empty.
     pub fn remove(&self, path: &Path, what: &Node) -> io::Result<()> {
         let (folder, name) = self.parent(path)?;
@@ -108,31 +124,27 @@ impl Tree {
         check: impl FnOnce() -> io::Result<()>,
     ) -> io::Result<()> {
         let (folder, name) = self.parent(path)?;
+        let staging = self.staging.as_ref().map_or(folder.as_fd(), File::as_fd);
         let made = match node {
             Node::Folder { mode } => {
                 fs::mkdirat(&folder, name, Mode::from(mode | 0o700))?;
                 return self.flush.folder(&folder);
             }
-            Node::File { mode, digest } => self.write(&folder, name, *mode, contents.file(digest)?),
-            Node::Symlink(target) => fs::symlinkat(target, &folder, TEMPORARY).map_err(Into::into),
-            Node::Fifo { mode } => self.make_fifo(&folder, &path.with_file_name(TEMPORARY), *mode),
+            Node::File { mode, digest } => self.write(staging, name, *mode, contents.file(digest)?),
+            Node::Symlink(target) => fs::symlinkat(target, staging, TEMPORARY).map_err(Into::into),
+            Node::Fifo { mode } => make_fifo(staging, *mode),
             Node::Absent | Node::Other => return Err(Errno::INVAL.into()),
         };
         let placed = made.and_then(|()| check());
-        let placed = placed.and_then(|()| Ok(fs::renameat(&folder, TEMPORARY, &folder, name)?));
+        let placed = placed.and_then(|()| Ok(fs::renameat(staging, TEMPORARY, &folder, name)?));
         if placed.as_ref().is_err_and(|cause| cause.kind() != io::ErrorKind::AlreadyExists) {
-            self.remove_temporary(path);
+            let _ = fs::unlinkat(staging, TEMPORARY, AtFlags::empty());
         }
         placed?;
         self.flush.folder(&folder)
     }
 
-    fn make_fifo(&self, folder: &OwnedFd, temporary: &Path, mode: u32) -> io::Result<()> {
-        fs::mknodat(folder, TEMPORARY, FileType::Fifo, Mode::from(0o600), 0)?;
-        Ok(fs::chmod(by_descriptor(&self.at(temporary, OFlags::PATH)?), Mode::from(mode))?)
-    }
-
-    fn write(&self, folder: &OwnedFd, name: &OsStr, mode: u32, mut from: File) -> io::Result<()> {
+    fn write(&self, folder: BorrowedFd, name: &OsStr, mode: u32, mut from: File) -> io::Result<()> {
         let create = |name, flags| {
             fs::openat(folder, name, flags | OFlags::WRONLY | OFlags::CLOEXEC, Mode::from(0o600))
                 .map(File::from)
@@ -176,6 +188,12 @@ impl Tree {
     pub fn flush(&self) -> io::Result<()> {
         self.flush.finish(&self.root)
     }
+}
+
+fn make_fifo(folder: BorrowedFd, mode: u32) -> io::Result<()> {
+    fs::mknodat(folder, TEMPORARY, FileType::Fifo, Mode::from(0o600), 0)?;
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    Ok(fs::chmod(by_descriptor(&fs::openat(folder, TEMPORARY, flags, Mode::empty())?), Mode::from(mode))?)
 }
 
 fn by_descriptor(handle: &impl AsRawFd) -> String {
