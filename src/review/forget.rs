@@ -51,7 +51,13 @@ impl Layer {
             folders_above(path).iter().rev().try_for_each(|folder| self.unfold(folder))?;
         }
         if is_folder {
-            remove_tree(&own)?;
+            // Emptying it in place changes its mode and its names, which after a kill would pass for the jail's work.
+            if fs::remove_dir(&own).is_err() {
+                let aside = self.folder().join("dropped");
+                remove_tree(&aside)?;
+                fs::rename(&own, &aside)?;
+                remove_tree(&aside)?;
+            }
         } else if found.is_some() {
             fs::remove_file(&own)?;
         }

@@ -176,7 +176,7 @@ fn each_change_can_be_asked_about() {
 fn interrupt(w: &World, command: &str, call: &str, fault: &str, recover: impl Fn(usize)) {
     w.need("strace");
     for nth in 1.. {
-        let inject = format!("-e trace={call} -e inject={call}:{fault}:when={nth}");
+        let inject = format!("-e 'trace={call}' -e 'inject={call}:{fault}:when={nth}'");
         w.shell(&format!("strace -o /tmp/trace {inject} egressjail {command}; true")).run();
         let trace = w.read("/tmp/trace");
         recover(nth);
@@ -192,7 +192,7 @@ fn an_interrupted_apply_can_be_finished_or_undone() {
         let (before, after) = prepare(w);
         let patch = pending(w);
         for (call, fault) in
-            [("/^rename", "signal=KILL"), ("/^unlink", "signal=KILL"), ("/^mkdir", "error=ENOSPC")]
+            [("/^rename", "signal=KILL"), ("/^(unlink|rmdir)", "signal=KILL"), ("/^mkdir", "error=ENOSPC")]
         {
             interrupt(w, "apply", call, fault, |nth| {
                 if nth % 3 != 0 {
