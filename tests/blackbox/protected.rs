@@ -33,10 +33,10 @@ fn existing_paths_cannot_be_changed_renamed_or_replaced() {
             "for f in {files}; do echo new > $f; echo new > x; mv -T x $f; rm $f; done
              for d in a a/b .claude .vscode scripts sub sub/.git .git/hooks; do perl -e 'rename shift, \"moved\"' $d; done; echo 2 > file.txt"
         );
-        let state = || w.outside(&format!("cat {files} 2>&1 | sort -u; ls -d moved 2> /dev/null; true"));
+        let state = || w.outside(&format!("cat {files} 2>&1 | sort -u; ls -d moved 2> /dev/null || true"));
         w.jail(&[], &script);
         assert_eq!((&*state(), &*w.read("file.txt"), quarantined(w).len()), ("#old\n", "2\n", 0));
-        w.outside(&script);
+        w.shell(&format!("set +e; {script}")).run();
         assert_lacks(&state(), "#old");
     });
 }
