@@ -38,6 +38,7 @@ pub struct Policy {
     presets: crate::preset::Presets,
     local: crate::Local,
     exfil: crate::Exfil,
+    shell: crate::Shell,
     pub(crate) provider_fetch: crate::provider_fetch::ProviderFetch,
     profile: crate::Profile,
 }
@@ -151,6 +152,7 @@ impl Policy {
             empty_home,
             local,
             exfil,
+            shell,
             provider_fetch,
             presets,
         } in layers
@@ -160,6 +162,7 @@ impl Policy {
             policy.prompting.extend(prompt);
             policy.local.extend(local)?;
             policy.exfil.extend(exfil);
+            policy.shell.extend(shell);
             policy.provider_fetch.extend(provider_fetch);
             policy.nesting = nesting.unwrap_or(policy.nesting);
             policy.empty_home = empty_home.unwrap_or(policy.empty_home);
@@ -226,6 +229,10 @@ impl Policy {
             secret.gateways.push((gateway.clone(), usual.clone()));
         }
         Ok(())
+    }
+
+    pub fn shell(&self) -> &crate::Shell {
+        &self.shell
     }
 
     pub fn profile(&self) -> &crate::Profile {

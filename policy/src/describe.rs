@@ -25,6 +25,7 @@ impl Layer {
             empty_home,
             local,
             exfil,
+            shell,
             provider_fetch,
             presets,
         } = self;
@@ -40,6 +41,7 @@ impl Layer {
         lines.extend(ssh.iter().map(ToString::to_string));
         lines.extend(local.describe());
         lines.extend(exfil.describe());
+        lines.extend(shell.describe());
         lines.extend(provider_fetch.describe());
         lines.extend(empty_home.map(|empty| match empty {
             true => "give the jail an empty home".into(),

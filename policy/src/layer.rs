@@ -18,6 +18,7 @@ pub struct Layer {
     pub(crate) empty_home: Option<bool>,
     pub(crate) local: crate::Local,
     pub(crate) exfil: crate::Exfil,
+    pub(crate) shell: crate::Shell,
     pub(crate) provider_fetch: crate::provider_fetch::ProviderFetch,
     pub(crate) presets: crate::preset::Presets,
 }
@@ -151,6 +152,7 @@ impl Layer {
         tight.presets.defaults = self.presets.defaults.filter(|on| !on);
         tight.provider_fetch = self.provider_fetch.tightening();
         tight.exfil = self.exfil.tightening();
+        tight.shell = self.shell.tightening();
         tight.empty_home = self.empty_home.filter(|empty| *empty);
         tight.nesting = self.nesting.filter(|nesting| !nesting);
         tight
@@ -173,6 +175,7 @@ impl Layer {
             empty_home,
             local: doors,
             exfil,
+            shell,
             provider_fetch,
             presets,
         } = self;
@@ -191,6 +194,7 @@ impl Layer {
             || *nesting == Some(true)
             || *empty_home == Some(false)
             || exfil.widens()
+            || shell.widens()
             || provider_fetch.anywhere == Some(true)
             || !doors.describe().is_empty()
             || !profile.describe().is_empty()

@@ -33,6 +33,7 @@ mod repository;
 mod request;
 mod rule;
 mod secret;
+mod shell;
 mod source;
 mod ssh;
 
@@ -60,5 +61,6 @@ pub use question::Question;
 pub use repository::Repository;
 pub use request::{GIT_FETCH_TYPE, Request};
 pub use secret::{SecretPermit, SecretRule};
+pub use shell::{SHELL_CHECKS, Severity, Shell, ShellMode};
 pub use source::{Part, Source};
 pub use ssh::{SSH_PORT, SshQuestion, SshTarget, SshVerdict};

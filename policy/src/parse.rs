@@ -65,6 +65,7 @@ fn layer(root: Node) -> Result<Layer, Error> {
         jail,
         local,
         exfil,
+        shell,
         provider_fetch,
     ] = root.fields([
         "version",
@@ -81,6 +82,7 @@ fn layer(root: Node) -> Result<Layer, Error> {
         "jail",
         "local",
         "exfil",
+        "shell",
         "provider_fetch",
     ])?;
     let [nesting, home] = jail.fields(["nesting", "home"])?;
@@ -105,6 +107,7 @@ fn layer(root: Node) -> Result<Layer, Error> {
         empty_home: empty_home.map(|entry| entry.value),
         local: crate::Local::parse(local)?,
         exfil: crate::Exfil::parse(exfil)?,
+        shell: crate::Shell::parse(shell)?,
         provider_fetch: crate::provider_fetch::ProviderFetch::parse(provider_fetch)?,
         profile: crate::Profile::parse(profile)?,
     })

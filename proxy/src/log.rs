@@ -22,6 +22,7 @@ pub enum Kind {
     Tcp,
     Ssh,
     Sign,
+    Exec,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -1,0 +1,19 @@
+//! Judges shell commands, as text or as the arguments of a real process. No I/O and no async.
+//!
+//! The text is parsed once into a [`tree::Script`], and every check reads all of that.
+
+mod finding;
+pub mod tree;
+
+use std::path::Path;
+
+pub use finding::Finding;
+
+/// Where a command would run.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub home: &'a Path,
+    pub project: &'a Path,
+    pub folder: &'a Path,
+    pub policy: &'a policy::Shell,
+}
