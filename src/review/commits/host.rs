@@ -46,7 +46,7 @@ impl Lock {
     pub fn take(path: &Path, mut content: impl Read, modified: Option<SystemTime>) -> Result<Self> {
         let (parent, name) = path.parent().zip(path.file_name()).context("a file has no name")?;
         let folder = folder(parent).with_context(|| format!("cannot open {parent:?} without a symlink"))?;
-        let draft = format!(".egressjail-{}", store::hex(&digest(&SHA256, name.as_bytes()).as_ref()[..8]));
+        let draft = draft_of(name);
         let lock = OsString::from_iter([name, OsStr::new(".lock")]);
         let inode = |name: &OsStr| statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW).ok().map(|it| it.st_ino);
         if let Some(left) = inode(draft.as_ref()) {
@@ -80,7 +80,10 @@ impl Lock {
             renameat(&self.folder, lock, &self.folder, &self.name)?;
         }
         self.held = None;
-        Ok(self.folder.sync_all()?)
+        // The draft goes before the slow part, so that a kill seldom leaves it.
+        let folder = self.folder.try_clone()?;
+        drop(self);
+        Ok(folder.sync_all()?)
     }
 }
 
@@ -93,9 +96,18 @@ impl Drop for Lock {
     }
 }
 
+fn draft_of(name: &OsStr) -> String {
+    format!(".egressjail-{}", store::hex(&digest(&SHA256, name.as_bytes()).as_ref()[..8]))
+}
+
 /// Adds a file that is named for its content. One that is there is never replaced.
 pub fn add(path: &Path, content: impl Read) -> Result<()> {
-    if exists(path) { Ok(()) } else { Lock::take(path, content, None)?.commit() }
+    let Some((parent, name)) = path.parent().zip(path.file_name()).filter(|_| exists(path)) else {
+        return Lock::take(path, content, None)?.commit();
+    };
+    // Only a killed run leaves one.
+    let _ = unlinkat(folder(parent)?, draft_of(name), AtFlags::empty());
+    Ok(())
 }
 
 /// Moves a ref or HEAD, unless it is no longer at `from`. `None` is a ref that does not exist.
