@@ -5,6 +5,7 @@ pub mod command;
 pub mod cover;
 pub mod git_config;
 mod held;
+mod inotify;
 mod judge;
 mod ledger;
 mod named;

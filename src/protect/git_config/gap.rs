@@ -5,14 +5,15 @@
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 
-use rustix::fs::inotify::{self, CreateFlags, ReadFlags, Reader, WatchFlags};
+use rustix::fs::inotify::{self, ReadFlags, Reader, WatchFlags};
 use rustix::io::Errno;
 
 use super::file::ConfigFile;
 use super::private::Private;
+use crate::protect::inotify::Inotify;
 
 /// In one go, so that a jail which floods the queue cannot keep a gap open.
 const MAX_EVENTS: usize = 20_000;
@@ -64,11 +65,11 @@ impl Gap {
     }
 }
 
-pub struct Events(OwnedFd);
+pub struct Events(Inotify);
 
 impl Events {
     pub fn new() -> io::Result<Self> {
-        Ok(Self(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?))
+        Inotify::new().map(Self)
     }
 
     /// Watches the file's folder, and returns the number that its events carry.

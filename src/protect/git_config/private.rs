@@ -175,7 +175,11 @@ impl Private {
             self.gap.uncover();
         }
         if !is_sound {
-            self.undone_at = Some(Instant::now());
+            // git locks before it reads, so with no lock and no new version, none has what was undone.
+            let unlocked =
+                self.real.open(".lock", OFlags::RDONLY).is_err_and(|it| it.kind() == ErrorKind::NotFound);
+            let settled = unlocked && self.real.read().is_ok_and(|now| now == self.trusted);
+            self.undone_at = (!settled).then(Instant::now);
             self.report_undone(text, &undone);
         }
         Ok(())
