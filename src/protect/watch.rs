@@ -3,7 +3,6 @@
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -12,8 +11,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::fs::inotify::{self, ReadFlags, WatchFlags};
 
+use super::inotify::Inotify;
 use super::survey::{Phase, Survey, Turn};
 use super::{Covers, Keeper};
 use crate::notices::Bell;
@@ -82,8 +82,7 @@ fn serve(keeper: &mut Keeper, covers: &Covers, stop: &Bell) -> Result<()> {
             survey.check_held(true);
         }
         if is_due {
-            events.source =
-                events.source.or_else(|| inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok());
+            events.source = events.source.or_else(|| Inotify::new().ok());
             survey.recheck(|folder| !folder.watched);
             recheck_at = Instant::now() + RECHECK;
         }
@@ -106,7 +105,7 @@ fn serve(keeper: &mut Keeper, covers: &Covers, stop: &Bell) -> Result<()> {
 
 #[derive(Default)]
 struct Events {
-    source: Option<OwnedFd>,
+    source: Option<Inotify>,
     folders: HashMap<i32, PathBuf>,
     /// To be read again.
     stirred: BTreeSet<PathBuf>,
