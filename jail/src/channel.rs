@@ -23,7 +23,11 @@ const MAX_MESSAGE_BYTES: usize = 256 << 20;
 /// From the supervisor.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
+    /// Comes before `Start`, if the supervisor is to judge each `execve`.
+    ReportExecs,
     Start(Plan),
+    /// The supervisor is listening for them, or can do without.
+    Proceed,
     /// From a visitor. Comes with its three standard streams.
     Join(crate::Command),
     Signal {
@@ -40,6 +44,8 @@ pub enum Order {
 #[derive(Serialize, Deserialize)]
 pub enum Report {
     Failed(Error),
+    /// Comes with the listener, or holds the errno that stood in its way.
+    Execs(i32),
     /// Comes with the door, the resolver's UDP and TCP sockets, the pty if there is one, this
     /// many listeners for host ports, and then the proxy's listeners.
     Started {

@@ -9,7 +9,7 @@ use nix::unistd::Pid;
 
 use crate::channel::{Channel, Order, Report};
 use crate::error::{During, Step};
-use crate::{Door, Error, Plan, init, namespaces, sys};
+use crate::{Door, Error, Execs, Plan, init, namespaces, sys};
 
 /// An init that waits for its plan. Dropping it kills it, and with it everything in the jail.
 pub struct Init {
@@ -56,13 +56,40 @@ impl Init {
     }
 
     pub fn start(self, plan: Plan) -> Result<(Jail, Sockets), Error> {
-        // If init has failed already the order cannot be sent, and its report says why.
         let sent = self.channel.send(&Order::Start(plan), &[]);
-        let (report, descriptors) =
-            self.channel.receive().or_else(|error| sent.and(Err(error))).during(|| Step::Init)?;
+        self.started(sent)
+    }
+
+    /// As [`Self::start`], but each `execve` waits for an answer. `listen` must see to that, from another thread,
+    /// and the command starts only if it succeeds.
+    pub fn start_watched<E: From<Error>>(
+        self,
+        plan: Plan,
+        listen: impl FnOnce(io::Result<Execs>) -> Result<(), E>,
+    ) -> Result<(Jail, Sockets), E> {
+        let sent = [Order::ReportExecs, Order::Start(plan)]
+            .iter()
+            .try_for_each(|order| self.channel.send(order, &[]));
+        let (Report::Execs(errno), mut listener) = self.report(sent)? else {
+            return Ok(Err(io::Error::other("its listener did not arrive")).during(|| Step::Init)?);
+        };
+        listen(listener.pop().map(Execs::new).ok_or_else(|| io::Error::from_raw_os_error(errno)))?;
+        let sent = self.channel.send(&Order::Proceed, &[]);
+        Ok(self.started(sent)?)
+    }
+
+    /// If init has failed already an order cannot be sent, and its report says why.
+    fn report(&self, sent: io::Result<()>) -> Result<(Report, Vec<OwnedFd>), Error> {
+        match self.channel.receive().or_else(|error| sent.and(Err(error))).during(|| Step::Init)? {
+            (Report::Failed(error), _) => Err(error),
+            other => Ok(other),
+        }
+    }
+
+    fn started(self, sent: io::Result<()>) -> Result<(Jail, Sockets), Error> {
+        let (report, descriptors) = self.report(sent)?;
         let mut descriptors = descriptors.into_iter();
         match (report, std::array::from_fn(|_| descriptors.next())) {
-            (Report::Failed(error), _) => Err(error),
             (Report::Started { pty, host_ports }, [Some(door), Some(udp), Some(tcp)]) => {
                 let sockets = Sockets {
                     door: Door(Channel::from(door).into()),
@@ -128,7 +155,9 @@ impl Jail {
             }
             Report::Exited(status) => Ok(Change::Exited(status)),
             Report::Failed(error) => Err(error),
-            Report::Started { .. } => Err(io::Error::other("it started twice")).during(|| Step::Init),
+            Report::Started { .. } | Report::Execs(_) => {
+                Err(io::Error::other("it started twice")).during(|| Step::Init)
+            }
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::command::{Child, Pty};
 use crate::error::{During, Step};
 use crate::namespaces::{self, Identity};
 use crate::network::{self, Network};
-use crate::{Command, Error, door, landlock, mounts, seccomp, sys};
+use crate::{Command, Error, door, execs, landlock, mounts, seccomp, sys};
 
 pub fn main(channel: &Channel, identity: Identity) -> i32 {
     reporting_to(channel, || run(channel, identity))
@@ -35,7 +35,10 @@ fn run(channel: &Channel, identity: Identity) -> Result<(), Error> {
     namespaces::enter(identity)?;
     let (network, _nftables) = Network::build()?;
 
-    let (Order::Start(plan), _) = channel.receive().during(|| Step::Init)? else {
+    let next = || channel.receive().during(|| Step::Init).map(|(order, _)| order);
+    let first = next()?;
+    let reports_execs = matches!(first, Order::ReportExecs);
+    let Order::Start(plan) = (if reports_execs { next()? } else { first }) else {
         return Err(io::Error::other("the first order was no plan")).during(|| Step::Init);
     };
     let sockets = network.listen(&plan.ports)?;
@@ -45,6 +48,15 @@ fn run(channel: &Channel, identity: Identity) -> Result<(), Error> {
     namespaces::drop_privileges().during(|| Step::Privileges)?;
     landlock::restrict(grants, plan.nesting).during(|| Step::Landlock)?;
     seccomp::restrict(plan.nesting).during(|| Step::Seccomp)?;
+    nix::sys::prctl::set_name(execs::INIT_NAME).during(|| Step::Init)?;
+    if reports_execs {
+        match seccomp::report_execs() {
+            Ok(listener) => channel.send(&Report::Execs(0), &[listener.as_fd()]),
+            Err(cause) => channel.send(&Report::Execs(cause.raw_os_error().unwrap_or(libc::ENOSYS)), &[]),
+        }
+        .during(|| Step::Init)?;
+        next()?;
+    }
 
     let children = watch_children().during(|| Step::Init)?;
     let (master, slave) = pty.map(|pty| (pty.master, pty.slave)).unzip();
@@ -90,7 +102,9 @@ pub fn supervise(
             match channel.receive()?.0 {
                 Order::Signal { number, group } => child.signal(Signal::try_from(number)?, group),
                 Order::Resume { foreground } => child.resume(foreground),
-                Order::Start(_) | Order::Join(_) => return Err(io::Error::other("a second plan arrived")),
+                Order::ReportExecs | Order::Start(_) | Order::Proceed | Order::Join(_) => {
+                    return Err(io::Error::other("a second plan arrived"));
+                }
             }
         }
         if let Some((door, first)) = door

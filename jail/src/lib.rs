@@ -8,6 +8,7 @@ mod channel;
 mod command;
 mod door;
 mod error;
+mod execs;
 mod handle;
 mod init;
 mod join;
@@ -26,6 +27,7 @@ mod sys;
 
 pub use door::Door;
 pub use error::Error;
+pub use execs::{Exec, Execs};
 pub use handle::{Change, Init, Jail, Sockets};
 pub use landlock::guards_unix_sockets;
 pub use network::OWN_ADDRESS;

@@ -1,6 +1,7 @@
 //! Shuts the system calls that namespaces do not confine.
 
 use std::io;
+use std::os::fd::OwnedFd;
 
 use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter};
 
@@ -81,7 +82,21 @@ pub fn restrict(nesting: bool) -> io::Result<()> {
     let mut program = vec![load(ARCHITECTURE)];
     program.extend(when(BPF_JEQ, NATIVE_ARCHITECTURE, native));
     program.push(answer(libc::SECCOMP_RET_KILL_PROCESS));
-    sys::install_filter(&program)
+    sys::install_filter(&program, 0).map(drop)
+}
+
+/// Makes each `execve` wait for an answer on the returned listener. [`restrict`] deals with other architectures.
+pub fn report_execs() -> io::Result<OwnedFd> {
+    let mut program = vec![load(NUMBER)];
+    for call in [libc::SYS_execve, libc::SYS_execveat] {
+        program.extend(when(BPF_JEQ, call as u32, vec![answer(libc::SECCOMP_RET_USER_NOTIF)]));
+    }
+    program.push(answer(libc::SECCOMP_RET_ALLOW));
+    // No program expects a signal to interrupt `execve`. Kernels before 5.19 lack the flag that prevents it.
+    let listen = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+    sys::install_filter(&program, listen | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
+        .or_else(|_| sys::install_filter(&program, listen))?
+        .ok_or_else(|| io::ErrorKind::Unsupported.into())
 }
 
 fn load(offset: u32) -> sock_filter {

@@ -1,7 +1,7 @@
 //! Every `unsafe` block of the project: the calls that no library offers in a safe form.
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::sync::atomic::{AtomicI32, Ordering};
 
@@ -112,13 +112,51 @@ pub fn restrict_mount(mount: BorrowedFd, flags: u64, recursive: bool) -> io::Res
     .map(drop)
 }
 
-/// Installs a seccomp filter on this process and all that it starts.
-pub fn install_filter(program: &[libc::sock_filter]) -> io::Result<()> {
+/// Installs a seccomp filter on this process and all that it starts. Returns its listener, if `flags` ask for one.
+pub fn install_filter(program: &[libc::sock_filter], flags: libc::c_ulong) -> io::Result<Option<OwnedFd>> {
     let len = u16::try_from(program.len()).map_err(io::Error::other)?;
     let program = libc::sock_fprog { len, filter: program.as_ptr().cast_mut() };
     // SAFETY: the kernel copies `len` instructions from a slice of that length, and writes to none.
-    checked(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &raw const program) })
-        .map(drop)
+    let result =
+        unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program) };
+    let (result, listens) = (checked(result)?, flags & libc::SECCOMP_FILTER_FLAG_NEW_LISTENER != 0);
+    // SAFETY: with that flag the result is a new descriptor, which nothing else owns.
+    Ok(listens.then(|| unsafe { OwnedFd::from_raw_fd(result as libc::c_int) }))
+}
+
+/// Waits for a system call that a filter reports.
+pub fn receive_call(listener: BorrowedFd) -> io::Result<libc::seccomp_notif> {
+    // SAFETY: the struct is all integers, and the kernel wants it zeroed. It writes that struct and no more, since
+    // the request's number holds the size.
+    unsafe {
+        let mut call: libc::seccomp_notif = std::mem::zeroed();
+        Errno::result(libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut call))?;
+        Ok(call)
+    }
+}
+
+/// Lets the call go on, or fails it with `errno`. Its caller may have died, which changes nothing.
+pub fn answer_call(listener: BorrowedFd, id: u64, errno: Option<i32>) {
+    let flags = if errno.is_none() { libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32 } else { 0 };
+    let mut answer = libc::seccomp_notif_resp { id, val: 0, error: -errno.unwrap_or(0), flags };
+    // SAFETY: the kernel reads one such struct, which outlives the call.
+    let mut send =
+        || unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw mut answer) };
+    while Errno::result(send()) == Err(Errno::EINTR) {}
+}
+
+pub fn call_is_waiting(listener: BorrowedFd, id: u64) -> bool {
+    // SAFETY: the kernel reads one u64, which outlives the call.
+    let valid =
+        unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &raw const id) };
+    Errno::result(valid) != Err(Errno::ENOENT)
+}
+
+/// Has caller and listener hand one CPU back and forth, which is quicker. Kernels before 6.6 refuse.
+pub fn wake_on_this_cpu(listener: BorrowedFd) {
+    const SYNC_WAKE_UP: u64 = 1;
+    // SAFETY: this request takes a number and touches no memory.
+    unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
 }
 
 /// The version of Landlock that the kernel offers.
