@@ -188,14 +188,16 @@ impl Memory {
     fn strings(&mut self, address: usize) -> io::Result<Vec<OsString>> {
         const WORD: usize = size_of::<usize>();
         let mut strings = Vec::new();
-        while address != 0 {
+        if address == 0 {
+            return Ok(strings);
+        }
+        loop {
             let at = address.wrapping_add(strings.len() * WORD);
             let pointer = self.until(at, |more, had| Some(WORD - had).filter(|rest| *rest <= more.len()))?;
             match pointer.try_into().map_or(0, usize::from_ne_bytes) {
-                0 => break,
+                0 => return Ok(strings),
                 pointer => strings.push(self.string(pointer)?),
             }
         }
-        Ok(strings)
     }
 }
