@@ -41,6 +41,8 @@ pub enum Subcommand {
         #[command(subcommand)]
         action: Option<crate::protect::command::Action>,
     },
+    /// Prove each wall on this machine, and name the fix for what fails; exits 1 if a wall fails
+    Doctor(Box<DoctorOptions>),
     /// List the running jails
     Ps {
         /// Print one JSON object a jail
@@ -83,9 +85,29 @@ pub struct RunOptions {
     /// Write this run's decisions to FILE, as JSON Lines
     #[arg(long, value_name = "FILE")]
     pub log: Option<PathBuf>,
+    /// Print the mounts, masks, ports, command and variables' names, and run nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Use a new jail and save nothing of it, as doctor does
+    #[arg(long, hide = true)]
+    pub throwaway: bool,
     /// The program and its arguments [default: $SHELL]
     #[arg(trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+pub struct DoctorOptions {
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub policy: PolicyOptions,
+    /// Be one of doctor's own child processes
+    #[arg(long, hide = true)]
+    pub probe: Option<crate::doctor::Task>,
+    #[arg(last = true, hide = true, requires = "probe")]
+    pub arguments: Vec<OsString>,
 }
 
 #[derive(clap::Args)]

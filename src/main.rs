@@ -4,6 +4,8 @@ mod base_url;
 mod cli;
 mod control;
 mod defaults;
+mod doctor;
+mod dry_run;
 mod environment;
 mod explain;
 mod git_config;
@@ -34,6 +36,7 @@ mod signing;
 mod ssh;
 mod store;
 mod terminal;
+mod throwaway;
 mod trust;
 mod view;
 mod walk;
@@ -67,6 +70,7 @@ fn main() -> ExitCode {
         Subcommand::Run(options) => run::run(&options),
         Subcommand::Explain(options) => explain::command(&options),
         Subcommand::Profile { name } => profiles::command(name.as_deref()),
+        Subcommand::Doctor(options) => doctor::command(&options),
         Subcommand::Trust => trust::command(),
         Subcommand::Diff(options) => review::diff::command(&options),
         Subcommand::Quarantine { action } => protect::command::command(action),

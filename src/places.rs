@@ -23,6 +23,8 @@ pub struct Places {
     pub project: Project,
     pub config: PathBuf,
     pub state: PathBuf,
+    /// The same, unless `state` is a throwaway folder in it.
+    pub lasting_state: PathBuf,
     /// From `--name`.
     pub jail_name: Option<String>,
 }
@@ -39,10 +41,12 @@ impl Places {
         ensure!(home.parent().is_some(), "your home folder is /; set HOME to a folder of your own");
         let current = env::current_dir().context("cannot find the current folder; cd to the project")?;
         let base = |variable, default| absolute_variable(variable).unwrap_or_else(|| home.join(default));
+        let state = base("XDG_STATE_HOME", ".local/state").join("egressjail");
         Ok(Self {
             project: Project::around(&current, &home),
             config: base("XDG_CONFIG_HOME", ".config").join("egressjail"),
-            state: base("XDG_STATE_HOME", ".local/state").join("egressjail"),
+            lasting_state: state.clone(),
+            state,
             jail_name: None,
             account,
             home_as_named,

@@ -30,17 +30,22 @@ use crate::report::Report;
 use crate::secrets::{Secrets, Watch};
 use crate::signing::Signer;
 use crate::ssh::UserSsh;
+use crate::throwaway::Throwaway;
 use crate::view::{HomeLayer, View};
 use crate::{layers, remotes, review, terminal};
 
 pub fn run(options: &RunOptions) -> Result<u8> {
     // First of all, so that init is a copy of a process that has read nothing.
-    let init = Init::fork()?;
+    let init = (!options.dry_run).then(Init::fork).transpose()?;
 
-    let places = Arc::new(Places::find()?.named(&options.jail));
+    let mut places = Places::find()?.named(&options.jail);
     places.project.check(&places.home)?;
     let argv = or_shell(&options.command);
     let policy = Arc::new(layers::load(&places, &options.policy, Some(&argv[0]))?);
+    // After the policy, which needs the lasting trust records.
+    let _throwaway =
+        (options.dry_run || options.throwaway).then(|| Throwaway::adopt(&mut places)).transpose()?;
+    let places = Arc::new(places);
     let empty_home = options.home.as_ref().map_or(policy.empty_home(), |home| home == "empty");
     let home_layer = if empty_home { HomeLayer::open_empty(&places) } else { HomeLayer::open(&places) }?;
     let review = options.review.then(|| review::before_run(&places, &policy)).transpose()?;
@@ -55,7 +60,10 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let mut view = View::new(&places, &policy, &home_layer)?;
     view.fill_empty_home(&policy, &environment, &argv[0]);
     options.policy.files.iter().try_for_each(|file| view.protect(file))?;
-    let log = options.log.as_ref().map(|file| view.open_log(file)).transpose()?;
+    let log = match &options.log {
+        Some(file) if options.dry_run => view.protect(file).map(|()| None)?,
+        file => file.as_ref().map(|file| view.open_log(file)).transpose()?,
+    };
     let prompting = Settings::new(&places, &policy, &notices, &mut view)?;
     view.trust(&authority, &policy, &mut environment);
     view.keep_out_credentials(&secrets, &environment)?;
@@ -116,6 +124,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         nesting: policy.nesting(),
     };
     drop(secrets);
+    let Some(init) = init else { return crate::dry_run::print(&plan, &local, &places) };
     policy.profile().notices.iter().filter(|notice| home_layer.is_news(notice)).for_each(say);
 
     let company = Company::new(|name| Some(std::env::var_os(name)?.to_string_lossy().into()));

@@ -89,6 +89,11 @@ impl Machine {
 const CONTAINER: &str = "A container's default seccomp and AppArmor profiles forbid namespaces and mounts. \
     Docker needs --security-opt seccomp=unconfined --security-opt apparmor=unconfined; --privileged is not needed.";
 
+/// The fix for a machine that refuses user namespaces.
+pub fn user_namespace_advice() -> String {
+    advice(&Step::Namespace("user"), libc::EPERM, &Machine::probe())
+}
+
 fn advice(step: &Step, errno: i32, machine: &Machine) -> String {
     let refused = matches!(errno, libc::EPERM | libc::EACCES);
     let needs_capabilities =

@@ -14,7 +14,7 @@ use crate::command::standard_streams;
 use crate::sys;
 
 /// The first version that lets a file move between folders at all.
-const OLDEST_USABLE: i32 = 2;
+pub const OLDEST_USABLE: i32 = 2;
 const FIRST_WITH_SCOPES: i32 = 6;
 const FIRST_WITH_UNIX_SOCKETS: i32 = 9;
 

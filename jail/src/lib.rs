@@ -26,12 +26,13 @@ mod signals;
 mod sys;
 
 pub use door::Door;
-pub use error::Error;
 pub use execs::{Exec, Execs};
+pub use error::{Error, user_namespace_advice};
 pub use handle::{Change, Init, Jail, Sockets};
-pub use landlock::guards_unix_sockets;
+pub use landlock::{OLDEST_USABLE as OLDEST_USABLE_LANDLOCK, guards_unix_sockets};
 pub use network::OWN_ADDRESS;
 pub use nix::sys::signal::Signal;
 pub use plan::{Command, Entry, Mount, Node, Plan, Source, Terminal, Upper};
 pub use signals::Signals;
 pub use sys::has_writer;
+pub use sys::landlock_abi;

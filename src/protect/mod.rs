@@ -257,6 +257,6 @@ fn scope(places: &Places, policy: &Arc<Policy>, opened: Vec<PathBuf>) -> Scope {
         opened,
         git_configs: usual.into_iter().chain(chosen).collect(),
         home: places.home.clone(),
-        state: crate::view::resolve::resolve(&places.state).path,
+        state: crate::view::resolve::resolve(&places.lasting_state).path,
     }
 }

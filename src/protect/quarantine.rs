@@ -47,7 +47,8 @@ pub struct Item {
 impl Quarantine {
     pub fn of(places: &Places) -> Self {
         Self {
-            folder: places.state.join("quarantine").join(places.project.id()),
+            // Never a throwaway folder: what is moved here may be the only copy.
+            folder: places.lasting_state.join("quarantine").join(places.project.id()),
             root: places.project.root.clone(),
         }
     }

@@ -188,7 +188,7 @@ impl<'a> View<'a> {
 
     /// The jail must not read egressjail's state, nor change it or the policy of the next run.
     fn guard_own_files(&mut self) -> Result<()> {
-        let state = self.resolve_own(&self.places.state)?;
+        let state = self.resolve_own(&self.places.lasting_state)?;
         if let Some(inside) = self.writable.iter().chain(&self.shown).find(|path| path.starts_with(&state)) {
             bail!("{inside:?} is in egressjail's own state folder, which no jail may see");
         }

@@ -13,6 +13,7 @@ mod codex;
 mod company;
 mod control;
 mod credentials;
+mod doctor;
 mod dotfiles;
 mod exfil;
 mod exfil_push;
