@@ -3,11 +3,13 @@
 //! The text is parsed once into a [`tree::Script`], and every check reads all of that.
 
 mod finding;
+mod parse;
 pub mod tree;
 
 use std::path::Path;
 
 pub use finding::Finding;
+pub use parse::{parse, parse_arguments};
 
 /// Where a command would run.
 #[derive(Clone, Copy)]

@@ -9,9 +9,9 @@ pub struct Span {
 
 #[derive(Debug, Default)]
 pub struct Script {
-    /// In the order in which they would start. A wrapper is a command, and so is what it runs.
+    /// In the order in which they are reached, each after its `parent`. A wrapper is a command, and so is what it runs.
     pub commands: Vec<Command>,
-    /// Words of no command: `for` lists, `case` subjects and patterns, `[[ ]]` operands.
+    /// Words of no command: `for` lists, `case` subjects and patterns, `[[ ]]` operands, `(( ))`, array elements.
     pub other_words: Vec<Word>,
     pub marks: Vec<Mark>,
     /// Whether bash would accept the outermost text.
@@ -29,7 +29,7 @@ pub struct Command {
     pub span: Span,
     /// The command that runs this one, or in whose word, redirection or string it stands.
     pub parent: Option<(usize, Via)>,
-    /// It is a wrapper, and what it runs is in the list too.
+    /// It is a wrapper, and all that it runs is in the list too.
     pub wraps: bool,
     /// The commands of the pipeline's previous stage.
     pub piped_from: Vec<usize>,
