@@ -2,12 +2,14 @@
 //!
 //! The text is parsed once into a [`tree::Script`], and every check reads all of that.
 
+pub mod destructive;
 mod finding;
 mod parse;
 pub mod tree;
 
 use std::path::Path;
 
+pub use destructive::Process;
 pub use finding::Finding;
 pub use parse::{parse, parse_arguments};
 

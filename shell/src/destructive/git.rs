@@ -1,0 +1,265 @@
+//! Reads git's arguments, and says what they could lose.
+
+use super::options::Options;
+
+/// Aliases that name other aliases.
+const MAX_ALIAS_DEPTH: usize = 16;
+/// Options before the subcommand whose value may be the next argument.
+const VALUED: [&str; 9] = [
+    "-C",
+    "-c",
+    "--git-dir",
+    "--work-tree",
+    "--namespace",
+    "--config-env",
+    "--attr-source",
+    "--super-prefix",
+    "--shallow-file",
+];
+/// In text, these tell `git checkout FILE` from `git checkout BRANCH`.
+const FILE_ENDINGS: &str = "c cc cfg conf cpp cs css csv ex go gradle h hpp html ini java js json jsx kt lock lua md \
+    mjs mod php pl py rb rs rst scss sh sql sum svg swift tex tf toml ts tsx txt vue xml yaml yml \
+    Makefile Dockerfile Gemfile README LICENSE";
+
+#[derive(Default)]
+pub struct Git {
+    /// Of each `-C`.
+    pub folders: Vec<String>,
+    pub git_folder: Option<String>,
+    pub work_tree: Option<String>,
+    settings: Vec<(String, String)>,
+    pub subcommand: String,
+    pub arguments: Vec<String>,
+}
+
+pub struct Risk {
+    pub loss: Loss,
+    /// Follows "git SUBCOMMAND".
+    pub what: &'static str,
+    /// The words alone show it. Otherwise only a look at the repository can.
+    pub is_plain: bool,
+}
+
+pub enum Loss {
+    /// Changes to tracked files. No path stands for the whole work tree.
+    Changes {
+        paths: Vec<String>,
+        staged: bool,
+    },
+    /// `git checkout` of these, where the first may be a commit.
+    Checkout(Vec<String>),
+    Untracked {
+        paths: Vec<String>,
+        shown: bool,
+        ignored: bool,
+    },
+    /// `reset --hard` to another commit.
+    ChangesAndCommits,
+    Stash,
+    History,
+    WorkTree(String),
+    Remote(Option<String>),
+}
+
+impl Git {
+    /// `None` unless `program` is `git` or `git-SUBCOMMAND`.
+    pub fn parse(program: &str, arguments: &[String]) -> Option<Self> {
+        if let Some(subcommand) = program.strip_prefix("git-") {
+            return Some(Self {
+                subcommand: subcommand.into(),
+                arguments: arguments.into(),
+                ..Self::default()
+            });
+        }
+        (program == "git").then(Self::default)?.read(arguments)
+    }
+
+    fn read(mut self, arguments: &[String]) -> Option<Self> {
+        let mut rest = arguments.iter();
+        self.subcommand = loop {
+            let argument = rest.next()?;
+            let (name, value) = match argument.split_once('=') {
+                _ if !argument.starts_with('-') => break argument.clone(),
+                _ if matches!(&**argument, "-h" | "--help" | "-v" | "--version") => return None,
+                _ if VALUED.contains(&&**argument) => (&**argument, &**rest.next()?),
+                Some(pair) => pair,
+                None => continue,
+            };
+            match name {
+                "-C" => self.folders.push(value.into()),
+                "--git-dir" => self.git_folder = Some(value.into()),
+                "--work-tree" => self.work_tree = Some(value.into()),
+                "-c" => {
+                    let (key, value) = value.split_once('=').unwrap_or((value, "true"));
+                    self.settings.push((key.to_ascii_lowercase(), value.into()));
+                }
+                _ => {}
+            }
+        };
+        self.arguments = rest.cloned().collect();
+        Some(self)
+    }
+
+    fn alias(&self) -> Option<&str> {
+        let key = format!("alias.{}", self.subcommand.to_ascii_lowercase());
+        self.settings.iter().rev().find(|(name, _)| *name == key).map(|(_, value)| &**value)
+    }
+
+    /// Follows the aliases that `-c` defines. One that hides a risky subcommand is ignored, as git does.
+    pub fn expanded(mut self) -> Option<Self> {
+        for _ in 0..MAX_ALIAS_DEPTH {
+            let alias = self.alias().filter(|alias| !alias.starts_with('!') && self.risk().is_none());
+            let Some(alias) = alias else { break };
+            let mut words =
+                Vec::from_iter(alias.split_whitespace().map(|word| word.replace(['"', '\'', '\\'], "")));
+            words.append(&mut self.arguments);
+            self = self.read(&words)?;
+        }
+        Some(self)
+    }
+
+    /// The text that an alias with `!` gives to a shell.
+    pub fn shell_alias(&self) -> Option<String> {
+        let quoted = self.arguments.iter().map(|word| format!(" '{}'", word.replace('\'', r"'\''")));
+        Some(self.alias()?.strip_prefix('!')?.to_owned() + &String::from_iter(quoted))
+    }
+
+    pub fn risk(&self) -> Option<Risk> {
+        let (shorts, longs): (_, &[_]) = match &*self.subcommand {
+            "checkout" => ("bB", &["orphan", "conflict", "pathspec-from-file"]),
+            "switch" => ("cC", &["create", "orphan", "conflict"]),
+            "restore" => ("s", &["source", "conflict", "pathspec-from-file"]),
+            "clean" => ("e", &["exclude"]),
+            "push" => ("o", &["push-option", "repo", "receive-pack", "exec", "recurse-submodules"]),
+            "update-ref" | "stash" => ("m", &[]),
+            _ => ("", &[]),
+        };
+        let options = Options::parse(&self.arguments, shorts, longs);
+        if options.wants_help() {
+            return None;
+        }
+        let has = |letters, long| options.has(letters, long);
+        let (forced, dry) = (has("f", "force"), has("n", "dry-run"));
+        let (first, paths) = (options.operands.first().copied(), || owned(&options.operands));
+        let everything = || Loss::Changes { paths: Vec::new(), staged: true };
+        let mut is_plain = true;
+        let (loss, what) = match &*self.subcommand {
+            "reset" if has("", "hard") => match first {
+                None | Some("HEAD" | "@") => (everything(), "--hard discards uncommitted changes"),
+                _ => (Loss::ChangesAndCommits, "--hard discards uncommitted changes, and may drop commits"),
+            },
+            "checkout" => return checkout(&options),
+            "switch" if forced || has("", "discard-changes") => {
+                (everything(), "discards uncommitted changes")
+            }
+            "restore" if has("W", "worktree") || !has("S", "staged") => {
+                is_plain = first.is_some() || has("p", "patch") || has("", "pathspec-from-file");
+                (Loss::Changes { paths: paths(), staged: has("S", "staged") }, "discards changes to files")
+            }
+            "read-tree" if has("", "reset") && has("u", "") && !dry => {
+                (everything(), "--reset -u discards uncommitted changes")
+            }
+            "checkout-index" if forced && !has("", "prefix") && !has("", "temp") => {
+                (Loss::Changes { paths: paths(), staged: false }, "--force discards changes to files")
+            }
+            "rm" if forced && !dry && !has("", "cached") => {
+                is_plain = has("r", "");
+                (Loss::Changes { paths: paths(), staged: false }, "--force deletes files that have changes")
+            }
+            "clean" if !dry => {
+                // The config can make --force needless.
+                is_plain = forced || self.settings.iter().any(|(key, _)| key == "clean.requireforce");
+                let loss = Loss::Untracked { paths: paths(), shown: !has("X", ""), ignored: has("xX", "") };
+                (loss, "deletes untracked files")
+            }
+            "stash" if first == Some("drop") => (Loss::Stash, "drop deletes stashed changes"),
+            "stash" if first == Some("clear") => (Loss::History, "clear deletes all stashed changes"),
+            "branch" if (has("D", "") || (forced && has("d", "delete"))) && !has("r", "remotes") => {
+                (Loss::History, "-D deletes a branch even if it is not merged")
+            }
+            "update-ref" if has("d", "") && first.is_some_and(holds_work) => {
+                (Loss::History, "-d deletes a branch or the stash")
+            }
+            "reflog" if matches!(first, Some("expire" | "delete" | "drop")) && !dry => {
+                (Loss::History, "forgets the way back to earlier commits")
+            }
+            "gc" if matches!(options.value("prune"), Some("now" | "all")) => {
+                (Loss::History, "--prune deletes unreachable commits at once")
+            }
+            "prune" if !dry => (Loss::History, "deletes unreachable commits at once"),
+            "filter-branch" | "filter-repo" if forced => (Loss::History, "--force rewrites history for good"),
+            "worktree" if first == Some("remove") && forced => {
+                let path = options.operands.get(1).copied().unwrap_or_default();
+                (Loss::WorkTree(path.into()), "remove --force deletes a work tree with its changes")
+            }
+            "submodule" if first == Some("deinit") && forced => {
+                (Loss::History, "deinit --force deletes a submodule's files with their changes")
+            }
+            "push" | "send-pack" if !dry => {
+                (Loss::Remote(first.or(options.value("repo")).map(String::from)), self.push(&options)?)
+            }
+            _ => return None,
+        };
+        Some(Risk { loss, what, is_plain })
+    }
+
+    fn push(&self, options: &Options) -> Option<&'static str> {
+        let set = |ending: &'static str| {
+            let settings = self.settings.iter();
+            let settings =
+                settings.filter(move |(key, _)| key.starts_with("remote.") && key.ends_with(ending));
+            settings.map(|(_, value)| &**value)
+        };
+        let refspecs = Vec::from_iter(options.operands.iter().copied().chain(set(".push")));
+        if options.has("f", "force")
+            || options.has("", "force-with-lease")
+            || refspecs.iter().any(|refspec| refspec.starts_with('+'))
+        {
+            Some("with force overwrites commits on the remote")
+        } else if options.has("", "mirror") || set(".mirror").any(|value| value != "false") {
+            Some("--mirror overwrites and deletes branches on the remote")
+        } else {
+            let deletes = refspecs.iter().any(|refspec| refspec.len() > 1 && refspec.starts_with(':'));
+            (deletes || options.has("d", "delete") || options.has("", "prune"))
+                .then_some("deletes branches or tags on the remote")
+        }
+    }
+}
+
+fn checkout(options: &Options) -> Option<Risk> {
+    let what = "of paths discards changes to files";
+    let (before, after) = options.operands.split_at(options.dashes.unwrap_or(options.operands.len()));
+    let picks = options.has("p", "patch") || options.has("", "pathspec-from-file");
+    if !after.is_empty() || (picks && before.is_empty()) {
+        let loss = Loss::Changes { paths: owned(after), staged: !before.is_empty() };
+        return Some(Risk { loss, what, is_plain: true });
+    }
+    if options.has("f", "force") || picks {
+        let loss = Loss::Changes { paths: Vec::new(), staged: true };
+        return Some(Risk { loss, what: "discards uncommitted changes", is_plain: true });
+    }
+    let switches = options.has("bB", "orphan") || options.has("t", "track") || options.has("d", "detach");
+    let first = before.first().filter(|_| !switches && options.dashes.is_none())?;
+    let is_plain =
+        before.len() > 1 || options.has("2", "ours") || options.has("3", "theirs") || is_path(first);
+    Some(Risk { loss: Loss::Checkout(owned(before)), what, is_plain })
+}
+
+/// Whether it cannot be a ref's name, or is very likely a file's.
+fn is_path(word: &str) -> bool {
+    let ending = word.rsplit(['.', '/']).next().unwrap_or(word);
+    let is_known = FILE_ENDINGS.split_whitespace().any(|known| known == ending);
+    word.starts_with(['.', '/', ':'])
+        || word.ends_with('/')
+        || word.contains("/.")
+        || word.contains(['*', '?', '['])
+        || (is_known && (word.ends_with(&format!(".{ending}")) || ending.starts_with(char::is_uppercase)))
+}
+
+fn holds_work(name: &str) -> bool {
+    name.starts_with("refs/heads/") || matches!(name, "HEAD" | "refs/stash")
+}
+
+fn owned(words: &[&str]) -> Vec<String> {
+    words.iter().map(|word| String::from(*word)).collect()
+}

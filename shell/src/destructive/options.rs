@@ -1,0 +1,73 @@
+//! Splits arguments as getopt and git do: options in any order, clustered, abbreviated or negated.
+
+enum Name<'a> {
+    Short(char),
+    Long(&'a str),
+}
+
+pub struct Options<'a> {
+    given: Vec<(Name<'a>, Option<&'a str>)>,
+    pub operands: Vec<&'a str>,
+    /// How many operands come before `--`, if it is there.
+    pub dashes: Option<usize>,
+}
+
+impl<'a> Options<'a> {
+    /// `shorts` and `longs` are the options that take a value.
+    pub fn parse(arguments: &'a [String], shorts: &str, longs: &[&str]) -> Self {
+        let mut found = Self { given: Vec::new(), operands: Vec::new(), dashes: None };
+        let mut rest = arguments.iter().map(String::as_str);
+        while let Some(argument) = rest.next() {
+            if argument == "--" {
+                found.dashes = Some(found.operands.len());
+                found.operands.extend(&mut rest);
+            } else if let Some(long) = argument.strip_prefix("--") {
+                found.given.push(match long.split_once('=') {
+                    Some((name, value)) => (Name::Long(name), Some(value)),
+                    None if longs.iter().any(|full| full.starts_with(long)) => {
+                        (Name::Long(long), rest.next())
+                    }
+                    None => (Name::Long(long), None),
+                });
+            } else if let Some(cluster) = argument.strip_prefix('-').filter(|cluster| !cluster.is_empty()) {
+                for (at, letter) in cluster.char_indices() {
+                    if shorts.contains(letter) {
+                        let attached = Some(&cluster[at + letter.len_utf8()..]).filter(|it| !it.is_empty());
+                        found.given.push((Name::Short(letter), attached.or_else(|| rest.next())));
+                        break;
+                    }
+                    found.given.push((Name::Short(letter), None));
+                }
+            } else {
+                found.operands.push(argument);
+            }
+        }
+        found
+    }
+
+    /// Whether one of the letters or the long option is given, and not taken back by a later `--no-`.
+    pub fn has(&self, letters: &str, long: &str) -> bool {
+        let last = self.given.iter().rev().find_map(|(name, _)| match name {
+            Name::Short(letter) => letters.contains(*letter).then_some(true),
+            Name::Long(name) if abbreviates(name, long) => Some(true),
+            Name::Long(name) => abbreviates(name.strip_prefix("no-")?, long).then_some(false),
+        });
+        last == Some(true)
+    }
+
+    pub fn value(&self, long: &str) -> Option<&'a str> {
+        self.given
+            .iter()
+            .rev()
+            .find(|(name, _)| matches!(name, Name::Long(name) if abbreviates(name, long)))?
+            .1
+    }
+
+    pub fn wants_help(&self) -> bool {
+        self.given.iter().any(|(name, _)| matches!(name, Name::Long("help")))
+    }
+}
+
+fn abbreviates(name: &str, long: &str) -> bool {
+    !name.is_empty() && long.starts_with(name)
+}

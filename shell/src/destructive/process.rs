@@ -1,0 +1,46 @@
+//! What can be learnt about a process that is starting a program. All paths are absolute, and as it sees them.
+
+use std::path::{Path, PathBuf};
+
+pub trait Process {
+    /// With every symlink and `..` resolved. `None` if nothing is there.
+    fn resolve(&self, path: &Path) -> Option<PathBuf>;
+    /// What is in a folder. `None` for anything else, a symlink to a folder included.
+    fn children(&self, path: &Path) -> Option<Vec<PathBuf>>;
+    /// In the new program's environment.
+    fn variable(&self, name: &str) -> Option<String>;
+    /// The file and the arguments of the program that it has run so far, which after a fork are its parent's.
+    fn starter(&self) -> Option<(PathBuf, Vec<String>)>;
+    /// The one that git would find from `folder`, or the one in `git_folder`.
+    fn repository(&self, folder: &Path, git_folder: Option<&Path>) -> Option<Repository>;
+    /// Whether it has a branch or tag of this name.
+    fn has_ref(&self, repository: &Repository, name: &str) -> bool;
+    /// The URLs of one remote, or of all.
+    fn remote_urls(&self, repository: &Repository, remote: Option<&str>) -> Vec<String>;
+    /// Whether a path in the project is ignored, in a build folder, or was made during this run.
+    fn is_disposable(&self, path: &Path) -> bool;
+    /// Names some work at or below one of `paths` that exists nowhere else, or says why it cannot tell.
+    fn unsaved(&self, repository: Option<&Repository>, paths: &[PathBuf], work: Work) -> Option<String>;
+}
+
+#[derive(Clone, Debug)]
+pub struct Repository {
+    /// Of the work tree.
+    pub top: PathBuf,
+    /// With `HEAD` and the index.
+    pub own: PathBuf,
+    /// With the refs and objects.
+    pub common: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Work {
+    /// Tracked files that differ from the index.
+    Unstaged,
+    /// Those, and an index that differs from `HEAD`.
+    Uncommitted,
+    /// Files that git does not track, other than build output: those that it shows, those that it ignores, or both.
+    Untracked { shown: bool, ignored: bool },
+    /// Changed and untracked files, other than what is ignored, is build output or was made during this run.
+    Earlier,
+}
