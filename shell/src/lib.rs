@@ -5,6 +5,7 @@
 pub mod destructive;
 mod finding;
 mod parse;
+pub mod programs;
 pub mod tree;
 
 use std::path::Path;

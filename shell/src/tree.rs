@@ -13,6 +13,8 @@ pub struct Script {
     pub commands: Vec<Command>,
     /// Words of no command: `for` lists, `case` subjects and patterns, `[[ ]]` operands, `(( ))`, array elements.
     pub other_words: Vec<Word>,
+    /// The names that `for` and `select` set.
+    pub loop_variables: Vec<String>,
     pub marks: Vec<Mark>,
     /// Whether bash would accept the outermost text.
     pub parsed: bool,

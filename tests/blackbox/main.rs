@@ -13,6 +13,7 @@ mod codex;
 mod company;
 mod control;
 mod credentials;
+mod declarations;
 mod doctor;
 mod dotfiles;
 mod exfil;

@@ -252,6 +252,7 @@ impl Walk {
         self.substitutions(inner, None);
         if let Some(name) = name {
             self.variables.set(&name, if let [only] = &words[..] { Some(&only.parts) } else { None });
+            self.out.script.loop_variables.push(name);
         }
         self.out.script.other_words.append(&mut words);
     }
