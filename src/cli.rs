@@ -20,6 +20,8 @@ pub enum Subcommand {
     Run(Box<RunOptions>),
     /// Show the verdict on a URL and the rule behind it; exits 0 for allow, 1 for ask, 2 for deny
     Explain(Box<ExplainOptions>),
+    /// Show the shell checks' verdict on a command; exits 0 for allow, 1 for ask, 2 for deny
+    Check(Box<crate::checks::command::Options>),
     /// List the agents' profiles, or print one
     Profile { name: Option<String> },
     /// Show the project's .egressjail.toml and accept it as it now is

@@ -1,6 +1,7 @@
 //! The supervisor: reads the policy, holds the secrets, and wires the jail to the proxy.
 
 mod base_url;
+mod checks;
 mod cli;
 mod control;
 mod defaults;
@@ -69,6 +70,7 @@ fn main() -> ExitCode {
     exit(match cli.subcommand.unwrap_or(Subcommand::Run(Box::new(cli.run))) {
         Subcommand::Run(options) => run::run(&options),
         Subcommand::Explain(options) => explain::command(&options),
+        Subcommand::Check(options) => checks::command::command(&options),
         Subcommand::Profile { name } => profiles::command(name.as_deref()),
         Subcommand::Doctor(options) => doctor::command(&options),
         Subcommand::Trust => trust::command(),

@@ -7,6 +7,7 @@ mod agent;
 mod apply;
 mod aws;
 mod budgets;
+mod check;
 mod claude;
 mod clients;
 mod codex;
