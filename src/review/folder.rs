@@ -27,6 +27,11 @@ impl Folder {
         Ok(Self { handle: store::open_handle(&path)?, path })
     }
 
+    /// For a folder that is already open, perhaps in another mount namespace.
+    pub fn held(path: PathBuf, handle: File) -> Self {
+        Self { path, handle }
+    }
+
     fn at(&self, path: &Path, flags: OFlags) -> Result<File, Errno> {
         let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
         let how = ResolveFlags::NO_SYMLINKS | ResolveFlags::BENEATH;

@@ -5,16 +5,16 @@ mod bases;
 mod changes;
 mod commits;
 pub mod diff;
-mod folder;
+pub mod folder;
 mod forget;
 mod git_settings;
 mod guarded;
-mod ignore;
+pub mod ignore;
 mod layer;
 mod names;
 mod patch;
 mod screen;
-mod tracked;
+pub mod tracked;
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! The names in git's index, read without git. See gitformat-index(5).
+//! The entries of git's index, read without git. See gitformat-index(5).
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -13,6 +13,17 @@ const MAX_NAME_BYTES: usize = 4096;
 /// Times, inode, mode, owner and size.
 const STAT_BYTES: usize = 40;
 const EXTENDED: u8 = 0x40;
+
+pub struct Entry {
+    pub name: Vec<u8>,
+    pub id: Vec<u8>,
+    /// Seconds and nanoseconds.
+    pub modified: (u32, u32),
+    pub mode: u32,
+    pub size: u32,
+    /// Not 0 for a side of a conflict.
+    pub stage: u8,
+}
 
 /// The folder with a work tree's own `HEAD` and index.
 pub fn own_git_folder(root: &Path) -> Option<PathBuf> {
@@ -29,14 +40,18 @@ pub fn names(root: &Path) -> HashSet<Vec<u8>> {
         file.file_name() == "index" || file.file_name().as_bytes().starts_with(b"sharedindex.")
     });
     let contents = indexes.filter_map(|file| store::read_no_follow(&file.path(), MAX_INDEX_BYTES).ok()?);
-    // The file does not say whether its ids are SHA-1 or SHA-256, but only one way of reading it adds up.
-    contents.filter_map(|index| parse(&index, 20).or_else(|| parse(&index, 32))).flatten().collect()
+    contents.filter_map(|index| entries(&index)).flatten().map(|entry| entry.name).collect()
 }
 
-fn parse(index: &[u8], id_bytes: usize) -> Option<Vec<Vec<u8>>> {
+pub fn entries(index: &[u8]) -> Option<Vec<Entry>> {
+    // The file does not say whether its ids are SHA-1 or SHA-256, but only one way of reading it adds up.
+    parse(index, 20).or_else(|| parse(index, 32))
+}
+
+fn parse(index: &[u8], id_bytes: usize) -> Option<Vec<Entry>> {
     let (version, rest) = index.strip_prefix(b"DIRC")?.split_first_chunk()?;
     let (count, mut rest) = rest.split_first_chunk()?;
-    let (mut names, mut name) = (Vec::new(), Vec::new());
+    let (mut entries, mut name, mut name_bytes) = (Vec::new(), Vec::new(), 0);
     let compressed = u32::from_be_bytes(*version) == 4;
     for _ in 0..u32::from_be_bytes(*count) {
         let flags: &[u8; 2] = rest.get(STAT_BYTES + id_bytes..)?.first_chunk()?;
@@ -55,11 +70,20 @@ fn parse(index: &[u8], id_bytes: usize) -> Option<Vec<Vec<u8>>> {
         name.truncate(name.len().checked_sub(dropped)?);
         name.extend(&rest[at..end]);
         let stated = usize::from(u16::from_be_bytes(*flags) & 0xfff);
-        if name.len().min(0xfff) != stated || name.len() > MAX_NAME_BYTES {
+        name_bytes += name.len();
+        if name.len().min(0xfff) != stated || name.len() > MAX_NAME_BYTES || name_bytes > MAX_INDEX_BYTES {
             return None;
         }
-        names.push(name.clone());
+        let number = |at: usize| rest[4 * at..].first_chunk().copied().map(u32::from_be_bytes);
+        entries.push(Entry {
+            name: name.clone(),
+            id: rest[STAT_BYTES..][..id_bytes].to_vec(),
+            modified: (number(2)?, number(3)?),
+            mode: number(6)?,
+            size: number(9)?,
+            stage: (flags[0] >> 4) & 3,
+        });
         rest = rest.get(if compressed { end + 1 } else { (end + 8) & !7 }..)?;
     }
-    Some(names)
+    Some(entries)
 }

@@ -17,6 +17,7 @@ mod credentials;
 mod declarations;
 mod doctor;
 mod dotfiles;
+mod exec_effect;
 mod exfil;
 mod exfil_push;
 mod fail_closed;

@@ -1,5 +1,6 @@
 //! Judges a program that is about to start by its effect: whether work in the project or on a remote is lost.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::git::{Git, Loss};
@@ -9,6 +10,8 @@ use super::{deletes, finding, name_of};
 use crate::tree::Span;
 use crate::{Context, Finding};
 
+/// Searched for one command.
+const MAX_REPOSITORIES: usize = 64;
 /// Subcommands that keep the user's work safe while they run others.
 const CAREFUL: &str = "am bisect cherry-pick clone commit fetch gc maintenance merge pull rebase receive-pack repack \
     revert stash submodule submodule--helper worktree checkout switch";
@@ -60,7 +63,7 @@ impl Real<'_> {
             return None;
         }
         match Git::parse(name, arguments) {
-            Some(git) => self.git(&git.expanded()?, &starter.1),
+            Some(git) => self.git(&git.expanded()?, is_stasher(&starter.0, &starter.1)),
             None => self.removals(name, &removals(name, arguments)),
         }
     }
@@ -117,6 +120,9 @@ impl Real<'_> {
                 Ok([".git", rest @ ..]) if is_history(rest) && !self.process.is_disposable(&target) => {
                     return told("the project's git history");
                 }
+                Ok([_, .., ".git"]) if !self.process.is_disposable(&target) => {
+                    return told("a repository's history");
+                }
                 Ok([".git", ..]) | Err(_) => {}
                 Ok(_) if *reach == Reach::Content || self.process.children(&target).is_some() => {
                     inside.push(target.clone());
@@ -132,15 +138,22 @@ impl Real<'_> {
         if self.empties(project, &trees, |path| !self.process.is_disposable(path)) {
             return Some(deletes(program, Reach::Tree, "the whole project", "*"));
         }
-        inside.chunk_by(|one, other| one.parent() == other.parent()).find_map(|paths| {
+        // Each repository's index is read once, however many folders are named.
+        let mut groups: BTreeMap<Option<PathBuf>, (Option<Repository>, Vec<PathBuf>)> = BTreeMap::new();
+        for paths in inside.chunk_by(|one, other| one.parent() == other.parent()) {
             let repository = self.process.repository(paths[0].parent()?, None);
-            if repository.as_ref().is_some_and(|it| it.top != project && self.process.is_disposable(&it.top))
-            {
-                return None;
-            }
-            let work = self.process.unsaved(repository.as_ref(), paths, Work::Earlier)?;
-            Some(format!("{program} deletes work that is not committed: {work}"))
-        })
+            let top = repository.as_ref().map(|it| it.top.clone());
+            groups.entry(top).or_insert((repository, Vec::new())).1.extend_from_slice(paths);
+        }
+        groups.retain(|top, _| !top.as_ref().is_some_and(|top| self.process.is_disposable(top)));
+        if groups.len() > MAX_REPOSITORIES {
+            return Some(format!("{program} deletes folders in too many repositories to look at"));
+        }
+        let mut groups = groups.values();
+        let work = groups.find_map(|(repository, paths)| {
+            self.process.unsaved(repository.as_ref(), paths, Work::Earlier)
+        })?;
+        Some(format!("{program} deletes work that is not committed: {work}"))
     }
 
     /// Whether `removed`, which is sorted, is what `*` gives in `folder`, and some of that matters.
@@ -156,7 +169,7 @@ impl Real<'_> {
             && shown.iter().any(|path| matters(path))
     }
 
-    fn git(&self, git: &Git, starter: &[String]) -> Option<String> {
+    fn git(&self, git: &Git, stashes: bool) -> Option<String> {
         let (risk, process) = (git.risk()?, self.process);
         let start = self.context.folder.to_owned();
         let folder = git.folders.iter().try_fold(start, |folder, next| self.resolve(&folder, next))?;
@@ -171,7 +184,6 @@ impl Real<'_> {
             || process.repository(project, None).is_some_and(|own| own.common == repository.common);
         let has_files = project.starts_with(&repository.top)
             || (repository.top.starts_with(project) && (has_history || is_kept(&repository.top)));
-        let stashes = starter.iter().take(3).any(|word| STASHERS.contains(&name_of(word)));
         let unsaved = |paths: &[String], work| {
             let paths = pathspecs(paths, &folder, &repository.top);
             has_files.then(|| process.unsaved(Some(&repository), &paths, work)).flatten().map(Some)
@@ -221,6 +233,13 @@ impl Real<'_> {
             None => !url.starts_with(['/', '.']),
         })
     }
+}
+
+/// A hook's own script is also called `pre-commit`, but a shell runs that.
+fn is_stasher(file: &Path, argv: &[String]) -> bool {
+    let name = file.to_str().map_or("", name_of);
+    ["python", "node", "bun", "lefthook"].iter().any(|runner| name.starts_with(runner))
+        && argv.iter().take(3).any(|word| STASHERS.contains(&name_of(word)))
 }
 
 fn is_risky(name: &str, arguments: &[String]) -> bool {

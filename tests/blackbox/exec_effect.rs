@@ -1,0 +1,105 @@
+//! At `execve`, a program is refused for what it would lose, and for nothing else.
+
+use crate::world::*;
+
+/// Leaves changed, untracked, ignored and committed files, a stash and a branch.
+const WORK: &str =
+    "mkdir -p src docs/old notes cache target/debug; echo a > src/a; echo b > docs/old/b; echo cache > .gitignore
+    git add .; git commit -qm more; git branch topic; echo stashed > src/a; git stash -q
+    echo work > src/a; echo work > notes/n; touch cache/c target/debug/t";
+
+/// Runs each line of `commands` in one jail, and expects all or none to be refused. They come on the standard
+/// input, so that only the programs are judged and not the text.
+#[track_caller]
+fn expect(w: &World, refused: bool, commands: &str) {
+    let script = r#"while read -r line; do out=$(eval "$line" 2>&1 </dev/null); code=$?
+        case $out in *destructive*) echo "refused: $line: $out" | head -1;; *) echo "ran $code: $line: $out" | head -1;; esac
+        done"#;
+    let out = w.jailed(&[], script).stdin(format!("{commands}\n")).run().success();
+    assert_eq!(out.lines().count(), commands.lines().count(), "{out}");
+    let wrong = out.lines().filter(|line| !line.starts_with(if refused { "refused:" } else { "ran 0:" }));
+    assert_eq!(Vec::from_iter(wrong), [""; 0]);
+}
+
+#[test]
+fn what_would_lose_work_is_refused() {
+    world(|w| {
+        w.outside(WORK);
+        let commands = "rm -rf ~
+            rm -rf ../project
+            rm -rf *
+            rm -rf .git
+            rm -r src
+            rm -r target/../notes
+            ln -s $PWD /tmp/link; rm -rf /tmp/link/notes/
+            ln -s /bin/rm /tmp/tidy; /tmp/tidy -r notes
+            find . -type f -delete
+            git reset --har
+            (exec -a other git reset --hard)
+            cd /tmp; git -C ~/project checkout src/a
+            cd /tmp; GIT_DIR=~/project/.git GIT_WORK_TREE=~/project git checkout -f
+            git config --global alias.undo 'reset --hard'; git undo
+            cd src; git restore .
+            git clean -fd
+            git clean -fdX
+            git stash drop
+            git branch -D topic
+            git init -q --bare /tmp/up; git push -f /tmp/up main
+            git worktree add -q /tmp/tree topic; touch /tmp/tree/new; git worktree remove -f /tmp/tree";
+        expect(w, true, commands);
+        assert_eq!([w.read("src/a"), w.read("notes/n")], ["work\n"; 2]);
+        w.policy("[shell]\nmode = 'off'\n");
+        expect(w, false, "git reset --hard\nrm -r notes");
+        assert!(w.read("src/a") == "a\n" && !w.exists("notes"));
+    });
+}
+
+#[test]
+fn what_loses_nothing_passes() {
+    world(|w| {
+        w.outside(WORK);
+        let commands = "rm -rf target cache missing
+            rm -r docs; git checkout docs
+            mkdir -p made/x; touch made/x/y; rm -rf made
+            mkdir -p ~/.cache/x /tmp/x; rm -rf ~/.cache/x /tmp/x
+            ln -s src link; rm -rf link
+            find . -name '*.o' -delete
+            git checkout -- file.txt
+            git clean -fd docs
+            git stash -u && git stash pop
+            git commit -qm empty --allow-empty; git rebase --autostash -f HEAD~
+            git branch src; git checkout src && git checkout main
+            git clone -q . /tmp/c; cd /tmp/c; echo x > src/a; git reset --hard HEAD~ && git clean -fdx
+            git init -q --bare /tmp/up; git -C /tmp/c push -f /tmp/up main
+            git clone -q . target/c; cd target/c; echo x > src/a; git reset --hard";
+        expect(w, false, commands);
+        assert_eq!([w.read("src/a"), w.read("notes/n")], ["work\n"; 2]);
+    });
+}
+
+#[test]
+fn a_hard_reset_passes_only_on_a_clean_tree() {
+    world(|w| {
+        w.outside("mkdir -p a/b a.b; touch a/b/c a/d a.b/e; ln -s a link; git add .; git commit -qm more");
+        expect(w, false, "git reset --hard\ntouch file.txt; git gc -q; git reset --hard HEAD");
+        expect(w, true, "git reset --hard HEAD~\necho two > file.txt; git add .; git reset --hard");
+        assert_eq!(w.read("file.txt"), "two\n");
+    });
+}
+
+#[test]
+fn a_hook_runner_may_put_changes_aside_but_a_hook_may_not_drop_them() {
+    world(|w| {
+        w.need("python3");
+        w.write("file.txt", "work\n");
+        w.write("hook/pre-commit", "git checkout -- .\ntrue\n");
+        expect(w, true, "sh hook/pre-commit");
+        let runner = "from subprocess import run, check_output
+patch = check_output(['git', 'diff'])
+run(['git', 'checkout', '--', '.'], check=True)
+run(['git', 'apply'], input=patch, check=True)";
+        w.write("bin/pre-commit", runner);
+        expect(w, false, "python3 bin/pre-commit");
+        assert_eq!(w.read("file.txt"), "work\n");
+    });
+}
