@@ -14,6 +14,7 @@ pub struct ProxyThread {
     thread: JoinHandle<io::Result<()>>,
     stop: oneshot::Sender<()>,
     ended: PipeReader,
+    pub runtime: tokio::runtime::Handle,
 }
 
 impl ProxyThread {
@@ -21,7 +22,7 @@ impl ProxyThread {
     pub fn start(proxy: Arc<Proxy>) -> io::Result<(Self, oneshot::Sender<Listeners>)> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let ((stop, stopped), (give, listeners)) = (oneshot::channel(), oneshot::channel());
-        let (ended, alive) = io::pipe()?;
+        let ((ended, alive), handle) = (io::pipe()?, runtime.handle().clone());
         let thread = thread::Builder::new().name("proxy".into()).spawn(move || {
             let _alive = alive;
             let served = runtime.block_on(async {
@@ -35,7 +36,7 @@ impl ProxyThread {
             runtime.shutdown_background();
             served
         })?;
-        Ok((Self { thread, stop, ended }, give))
+        Ok((Self { thread, stop, ended, runtime: handle }, give))
     }
 
     pub fn stop(self) -> Result<()> {

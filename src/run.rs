@@ -10,6 +10,8 @@ use jail::{Command, Init, Plan, Signals};
 use proxy::ssh::{NO_PORT, Ssh};
 use proxy::{Company, Config, Listeners, Proxy, Vault};
 
+use crate::checks::service::Commands;
+use crate::checks::{Gate, watch_execs};
 use crate::cli::RunOptions;
 use crate::control::Server;
 use crate::defaults::Defaults;
@@ -131,6 +133,8 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let defaults = Arc::new(Defaults::new(&places, &policy, &remotes, &notices));
     let desk = Desk::new(prompting)?;
     let signer = Signer::new(places.clone(), policy.clone(), desk.clone(), log.clone());
+    let gate = Gate::new(places.clone(), policy.clone(), desk.clone(), log.clone());
+    let checks_execs = policy.shell().mode != Some(policy::ShellMode::Off);
     let control = Server::bind(&places, &plan.command).context("cannot make the control socket")?;
     let proxy = Proxy::new(Config {
         ssh: Some(ssh),
@@ -153,7 +157,8 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let stale = crate::jails::stale::Search::start(&home_layer, &places);
     let place = plan.command.terminal;
     report.iter().for_each(Report::ready);
-    let (jail, sockets) = init.start(plan)?;
+    let listen = |execs| watch_execs(gate.clone(), proxy.runtime.clone(), execs, |it| home_layer.is_news(it));
+    let (jail, sockets) = if checks_execs { init.start_watched(plan, listen)? } else { init.start(plan)? };
     let uncovered = watch.map(|watch| watch.guard(&jail)).transpose()?;
     let door = Arc::new(sockets.door);
     git_configs.serve(Cover::new(door.clone()), jail.ender())?;
@@ -167,7 +172,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         tcp: sockets.tcp,
         dns_udp: sockets.dns_udp,
         dns_tcp: sockets.dns_tcp,
-        service: Some(signer),
+        service: Some(Commands::new(gate, signer)),
         forwards,
     });
 

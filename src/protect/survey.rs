@@ -290,7 +290,7 @@ impl Survey {
         let moved = touched >= self.since;
         let arrived = match known {
             Some(known) => known.fresh,
-            None => parent.progress != Progress::Unread && moved || moved && role.is_some(),
+            None => moved && (parent.progress != Progress::Unread || role.is_some()),
         };
         let mut folder = Folder {
             inode: about.ino(),

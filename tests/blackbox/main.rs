@@ -18,6 +18,7 @@ mod declarations;
 mod doctor;
 mod dotfiles;
 mod exec_effect;
+mod execs;
 mod exfil;
 mod exfil_push;
 mod fail_closed;

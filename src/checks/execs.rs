@@ -1,0 +1,157 @@
+//! Judges every `execve` in the jail, on a thread of its own. Only one that is refused or asks leaves that thread.
+
+use std::collections::VecDeque;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use jail::{Exec, Execs};
+use policy::{Severity, ShellMode};
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+use rustix::io::Errno;
+use shell::{Report, Verdict};
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+
+use super::Gate;
+use super::caller::Caller;
+use crate::notices::say;
+
+/// Calls that wait for the user, or for room in their stderr. More are refused without a word.
+const MAX_HELD: usize = 64;
+/// How soon a prompt is withdrawn when its process has died.
+const LIVENESS_PAUSE: Duration = Duration::from_millis(200);
+
+struct Watcher {
+    gate: Arc<Gate>,
+    runtime: Handle,
+    started: SystemTime,
+    held: Arc<Semaphore>,
+    /// Python tries each folder of PATH in turn, whatever the error, and once is enough to say why.
+    refused: Mutex<VecDeque<(u32, String)>>,
+}
+
+/// `execs` is an error where the kernel would not report them.
+pub fn watch_execs(
+    gate: Arc<Gate>,
+    runtime: Handle,
+    execs: io::Result<Execs>,
+    is_news: impl Fn(&str) -> bool,
+) -> Result<()> {
+    let execs = match execs {
+        Ok(execs) => execs,
+        Err(cause) => {
+            let why = format!(
+                "programs cannot be checked as they start, perhaps because another sandbox watches this one: {cause}"
+            );
+            let insists = gate.policy.shell().mode == Some(ShellMode::Enforce);
+            ensure!(!insists, "{why}. To run all the same, remove `mode` under [shell]");
+            is_news(&why).then(|| say(format_args!("{why}. The hooks and the walls are not affected")));
+            return Ok(());
+        }
+    };
+    let held = Arc::new(Semaphore::new(MAX_HELD));
+    let watcher =
+        Arc::new(Watcher { gate, runtime, started: SystemTime::now(), held, refused: Mutex::default() });
+    let thread = std::thread::Builder::new().name("execs".into());
+    thread.spawn(move || execs.for_each(|exec| watcher.judge(exec))).context("cannot start a thread")?;
+    Ok(())
+}
+
+impl Watcher {
+    fn judge(self: &Arc<Self>, exec: Exec) {
+        if exec.is_typed() {
+            return exec.allow();
+        }
+        let (program, arguments) = match exec.command() {
+            Ok(command) => command,
+            Err(cause) => return self.unreadable(exec, &cause),
+        };
+        let arguments = Vec::from_iter(arguments.iter().map(|word| word.to_string_lossy().into_owned()));
+        let folder = std::fs::read_link(exec.proc("cwd")).unwrap_or_default();
+        self.gate.approvals.claim(exec.pid(), &arguments);
+        let caller = Caller::new(&exec, &self.gate.places, self.started);
+        let report =
+            shell::check_exec(&program.to_string_lossy(), &arguments, &self.gate.context(&folder), &caller);
+        if report.findings.iter().all(|finding| finding.severity == Severity::Note)
+            || is_missing(&exec, &folder.join(&program))
+            || (report.verdict == Verdict::Ask && self.gate.approvals.covers(exec.pid()))
+        {
+            return exec.allow();
+        }
+        let call = (exec.pid(), quoted(&arguments));
+        if self.refused.lock().unwrap_or_else(PoisonError::into_inner).contains(&call) {
+            return;
+        }
+        let Ok(slot) = self.held.clone().try_acquire_owned() else { return };
+        let watcher = self.clone();
+        self.runtime.spawn(async move {
+            watcher.hold(exec, call.1, folder, report).await;
+            drop(slot);
+        });
+    }
+
+    async fn hold(&self, exec: Exec, command: String, folder: PathBuf, report: Report) {
+        let death = async {
+            while exec.is_waiting() {
+                tokio::time::sleep(LIVENESS_PAUSE).await;
+            }
+        };
+        let settled = tokio::select! {
+            settled = self.gate.settle(&command, &folder, &report) => settled,
+            () = death => return,
+        };
+        let Err(why) = settled else {
+            self.gate.approvals.grant(exec.pid());
+            return exec.allow();
+        };
+        {
+            let mut refused = self.refused.lock().unwrap_or_else(PoisonError::into_inner);
+            refused.truncate(MAX_HELD - 1);
+            refused.push_front((exec.pid(), command));
+        }
+        let notices = self.gate.record.notices.clone();
+        let tell =
+            move || exec.tell(&format!("egressjail: {why}\n")).map_err(|_| notices.once(why.clone(), || why));
+        let _ = tokio::task::spawn_blocking(tell).await;
+    }
+
+    /// With a bad pointer or too much text the call fails by itself. Yama can forbid all reading.
+    fn unreadable(&self, exec: Exec, cause: &io::Error) {
+        if cause.kind() == io::ErrorKind::PermissionDenied {
+            let insists = self.gate.policy.shell().mode == Some(ShellMode::Enforce);
+            let outcome = if insists { "refused" } else { "not checked" };
+            self.gate.record.notices.once("unreadable exec".into(), || {
+                format!("programs whose arguments cannot be read are {outcome}; see kernel.yama.ptrace_scope")
+            });
+            if insists {
+                return;
+            }
+        }
+        exec.allow();
+    }
+}
+
+/// A search of PATH tries many paths that hold nothing.
+fn is_missing(exec: &Exec, program: &Path) -> bool {
+    let (path, handle) = (OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+    let root = rustix::fs::open(exec.proc("root"), path, handle);
+    // /proc/self would be ours.
+    !program.starts_with("/proc")
+        && !program.starts_with("/dev")
+        && root.and_then(|root| openat2(root, program, path, handle, ResolveFlags::IN_ROOT)).err()
+            == Some(Errno::NOENT)
+}
+
+/// As a shell would take them.
+fn quoted(arguments: &[String]) -> String {
+    let is_plain = |word: &str| {
+        !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./=:,+@%".contains(c))
+    };
+    let quote = |word: &String| {
+        if is_plain(word) { word.clone() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    };
+    Vec::from_iter(arguments.iter().map(quote)).join(" ")
+}
