@@ -59,6 +59,8 @@ fn a_command_is_found_in_every_disguise() {
         echo rm -rf x | sudo bash -s
         printf '%s -rf x\n' rm | cat | sh
         eval rm '-rf x'
+        eval "$(echo rm -rf x)"
+        bash <(printf 'rm -rf x')
         trap 'rm -rf x' EXIT
         alias a='rm -rf x'
         env -i -u A B=1 rm -rf x
@@ -80,6 +82,7 @@ fn a_command_is_found_in_every_disguise() {
         export a=rm && $a -rf x
         source a 2>/dev/null || true && eval 'rm -rf '"'"'x'"'"'' < /dev/null && pwd -P >| /tmp/a"#;
     let several = [
+        "sh -c \"$(cat <<'E'\nrm -rf x\nE\n)\"",
         "cat <<E\n$(rm -rf x)\nE",
         "sh <<-'E'\n\trm -rf x\n\tE",
         "cat <<E | bash\nrm -rf x\nE",

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use brush_parser::{SourcePosition, SourceSpan, Token};
 
+use super::redirects::{Pending, Target};
 use super::words::{Lexed, Mode, assigned_name, ends_word};
 use super::{MAX_DEPTH, Output, PIECE_WORK, Place, failure, too_deep, too_much};
-use crate::tree::{Failed, Failure, Flow, Marked, Part, Quoting, Span};
+use crate::tree::{Failed, Failure, Flow, Marked, Span};
 
 pub type Lexing<T = ()> = Result<T, Failure>;
 
@@ -15,20 +16,6 @@ const OPENERS: [&str; 8] = ["{", "if", "while", "until", "for", "select", "case"
 const KEYWORDS: [&str; 14] =
     ["}", "fi", "done", "esac", "then", "else", "elif", "do", "in", "!", "]]", "function", "coproc", "time"];
 const OPERATORS: [&str; 9] = [";;&", ";;", ";&", ";", "&&", "&", "||", "|&", "|"];
-const REDIRECTIONS: [(&str, Flow); 12] = [
-    ("<<<", Flow::Here),
-    ("<<-", Flow::Here),
-    ("<<", Flow::Here),
-    ("<&", Flow::Duplicate),
-    ("<>", Flow::Write),
-    ("<", Flow::Read),
-    (">>", Flow::Append),
-    (">&", Flow::Duplicate),
-    (">|", Flow::Write),
-    (">", Flow::Write),
-    ("&>>", Flow::Append),
-    ("&>", Flow::Write),
-];
 const TAKE_ARRAYS: [&str; 8] = ["declare", "typeset", "local", "export", "readonly", "eval", "let", "alias"];
 
 /// A list of commands. A token's position is its index in `items`.
@@ -53,19 +40,6 @@ pub struct Simple {
     pub assignments: Vec<Lexed>,
     pub words: Vec<Lexed>,
     pub redirects: Vec<(Flow, Target, Span)>,
-}
-
-pub enum Target {
-    Word(Lexed),
-    Document(usize),
-}
-
-/// A here-document whose text starts after the next newline.
-pub struct Pending {
-    index: usize,
-    delimiter: String,
-    quoted: bool,
-    strip_tabs: bool,
 }
 
 pub struct Lexer<'a> {
@@ -129,7 +103,7 @@ impl<'a> Lexer<'a> {
 
     pub fn spend(&mut self, work: usize) -> Lexing {
         let span = self.place.span(0, self.at);
-        if self.out.afford(work, span) { Ok(()) } else { Err(too_much(span)) }
+        if self.out.afford(|| work, span) { Ok(()) } else { Err(too_much(span)) }
     }
 
     fn emit(&mut self, block: &mut Block, text: &str, item: Item, start: usize) {
@@ -160,7 +134,7 @@ impl<'a> Lexer<'a> {
         }
     }
 
-    fn line(&self) -> &'a str {
+    pub fn line(&self) -> &'a str {
         self.rest().split('\n').next().unwrap_or_default()
     }
 
@@ -191,7 +165,7 @@ impl<'a> Lexer<'a> {
         matches!(self.rest().as_bytes(), [b'<' | b'>', b'(', ..])
     }
 
-    fn needed_word(&mut self) -> Lexing<Lexed> {
+    pub fn needed_word(&mut self) -> Lexing<Lexed> {
         self.blanks();
         if self.at_word() { self.word(Mode::Plain) } else { Err(self.unexpected()) }
     }
@@ -467,97 +441,6 @@ impl<'a> Lexer<'a> {
             }
             *end = self.at;
             self.blanks();
-        }
-    }
-
-    fn redirect(&mut self) -> Lexing<Option<(Flow, Target, Span)>> {
-        let start = self.at;
-        if self.eat("{") {
-            self.at += self.name().len();
-            if !self.eat("}") || self.at == start + "{}".len() {
-                self.at = start;
-            }
-        } else {
-            self.at += self.rest().bytes().take_while(u8::is_ascii_digit).count();
-        }
-        let possible =
-            matches!(self.peek(), Some(b'<' | b'>')) || self.at == start && self.peek() == Some(b'&');
-        let operators = if possible && !self.at_process() { &REDIRECTIONS[..] } else { &[] };
-        let Some(&(operator, mut flow)) = operators.iter().find(|(operator, _)| self.eat(operator)) else {
-            self.at = start;
-            return Ok(None);
-        };
-        let target = self.needed_word()?;
-        if matches!(operator, "<<" | "<<-") {
-            let index = self.out.documents.len();
-            self.out.documents.push(Lexed::default());
-            let quoted = |part: &Part| matches!(part, Part::Text(_, quoting) if *quoting != Quoting::Bare);
-            let unquoted = || target.word.raw.replace(['"', '\'', '\\'], "");
-            self.pending.push(Pending {
-                index,
-                delimiter: target.word.literal().unwrap_or_else(unquoted),
-                quoted: target.word.parts.iter().any(quoted) || !target.quoted.is_empty(),
-                strip_tabs: operator == "<<-",
-            });
-            return Ok(Some((flow, Target::Document(index), self.span(start))));
-        }
-        let descriptor = |text: String| text.trim_end_matches('-').bytes().all(|byte| byte.is_ascii_digit());
-        if operator == ">&" && !target.word.literal().is_some_and(descriptor) {
-            flow = Flow::Write;
-        }
-        Ok(Some((flow, Target::Word(target), self.span(start))))
-    }
-
-    /// Reads the here-documents of the line that has just ended.
-    fn documents(&mut self) -> Lexing {
-        for pending in std::mem::take(&mut self.pending) {
-            let start = self.at;
-            let mut body = String::new();
-            let end = loop {
-                let line_start = self.at;
-                if self.peek().is_none() {
-                    // Bash only warns.
-                    self.out.fail(self.unclosed("a here-document", start), false);
-                    break line_start;
-                }
-                let line = self.document_line(pending.quoted);
-                let stripped = if pending.strip_tabs { line.trim_start_matches('\t') } else { &line };
-                match stripped.strip_prefix(&pending.delimiter) {
-                    Some("") => break line_start,
-                    // Bash also ends it at `EOF)`, and reads the rest of that line as commands.
-                    Some(after) if self.enclosed && after.contains(')') => {
-                        let written = &line[..line.len() - after.len()];
-                        self.at = line_start;
-                        self.eat(written);
-                        break line_start;
-                    }
-                    _ => body.extend([stripped, "\n"]),
-                }
-            };
-            let (raw, span) = (&self.text[start..end], self.place.span(start, end));
-            let mut document = Lexed::default();
-            if pending.quoted {
-                document.text(&body, Quoting::Single);
-            } else {
-                self.expand(&body, raw, span, &mut document);
-            }
-            (document.word.raw, document.word.span) = (raw.into(), span);
-            self.out.documents[pending.index] = document;
-        }
-        Ok(())
-    }
-
-    fn document_line(&mut self, quoted: bool) -> String {
-        let mut joined = String::new();
-        loop {
-            let line = self.line();
-            self.at += line.len();
-            joined += line;
-            let backslashes = line.bytes().rev().take_while(|&byte| byte == b'\\').count();
-            if !self.eat("\n") || quoted || backslashes % 2 == 0 {
-                return joined;
-            }
-            joined.pop();
         }
     }
 }

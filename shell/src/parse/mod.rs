@@ -6,6 +6,8 @@
 
 mod escapes;
 mod lexer;
+mod printed;
+mod redirects;
 mod variables;
 mod walk;
 mod words;
@@ -21,10 +23,12 @@ const MAX_DEPTH: usize = 48;
 const MAX_WORK: usize = 128 << 20;
 /// What a token or a part of a word counts for, besides its text.
 const PIECE_WORK: usize = 64;
+/// How many times a variable's value counts where it is used: it is copied here, and again by each check.
+const VALUE_WORK: usize = 16;
 
 /// Never fails: what could not be read is in `failures`, and the commands before it are still listed.
 pub fn parse(text: &str) -> Script {
-    let mut walk = walk::Walk::new();
+    let mut walk = walk::Walk::new(text);
     if text.len() > MAX_TEXT {
         let message = format!("the command is longer than {MAX_TEXT} bytes; put it in a file");
         walk.out.fail(failure(Failed::Limit, message, Span::default()), true);
@@ -36,7 +40,7 @@ pub fn parse(text: &str) -> Script {
 
 /// The arguments of a real process: one command that nothing expands, and whatever that one runs.
 pub fn parse_arguments(arguments: &[String]) -> Script {
-    let mut walk = walk::Walk::new();
+    let mut walk = walk::Walk::new("");
     let words = arguments.iter().map(|argument| Word::exact(argument)).collect();
     let index = walk.push(Command { words, ..Command::default() });
     walk.look_through(index);
@@ -92,10 +96,12 @@ impl Output {
     }
 
     /// Counts work that is about to be done, and says whether it may be.
-    fn afford(&mut self, work: usize, span: Span) -> bool {
-        let within = self.work <= MAX_WORK;
-        self.work = self.work.saturating_add(work);
-        if within && self.work > MAX_WORK {
+    fn afford(&mut self, work: impl FnOnce() -> usize, span: Span) -> bool {
+        if self.work > MAX_WORK {
+            return false;
+        }
+        self.work = self.work.saturating_add(work());
+        if self.work > MAX_WORK {
             self.fail(too_much(span), false);
         }
         self.work <= MAX_WORK

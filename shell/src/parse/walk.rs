@@ -6,11 +6,13 @@ use std::rc::Rc;
 
 use brush_parser::{ParseError, ParserOptions, ast};
 
-use super::lexer::{Block, Item, Lexer, Simple, Target};
+use super::lexer::{Block, Item, Lexer, Simple};
+use super::printed::{here, printed};
+use super::redirects::Target;
 use super::variables::{self, Variables};
 use super::words::{Inner, Lexed, assigned_name};
 use super::wrappers::{self, Run};
-use super::{MAX_DEPTH, Output, PIECE_WORK, Place, failure, too_deep, weight};
+use super::{MAX_DEPTH, Output, PIECE_WORK, Place, VALUE_WORK, failure, too_deep, weight};
 use crate::tree::{Command, Failed, Flow, Part, Redirect, Script, Span, Via, Word};
 
 /// What a command takes from those around it.
@@ -23,22 +25,23 @@ struct Around {
     background: bool,
     /// Bash parses this text only when it runs.
     deferred: bool,
-    /// Spans here are not offsets into the outermost text.
-    decoded: bool,
+    /// The simple command that is being looked through. Its substitutions follow it in the list.
+    written: usize,
     depth: usize,
 }
 
 #[derive(Default)]
-pub struct Walk {
+pub struct Walk<'a> {
+    outermost: &'a str,
     pub out: Output,
     around: Around,
     folders: Vec<Word>,
     variables: Variables,
 }
 
-impl Walk {
-    pub fn new() -> Self {
-        let mut walk = Self::default();
+impl<'a> Walk<'a> {
+    pub fn new(outermost: &'a str) -> Self {
+        let mut walk = Self { outermost, ..Self::default() };
         walk.out.script.parsed = true;
         walk
     }
@@ -148,8 +151,8 @@ impl Walk {
             self.apart(|walk| walk.command(stage, block));
             let commands = &self.out.script.commands;
             self.around.piped_from = first..commands.len();
-            let printed = wrappers::printed(&commands[first..], self.around.input.take());
-            let affordable = |word: &Rc<Word>| self.out.afford(weight(word), word.span);
+            let printed = printed(&commands[first..], self.around.input.take());
+            let affordable = |word: &Rc<Word>| self.out.afford(|| weight(word), word.span);
             self.around.input = printed.filter(affordable);
         }
         self.around = around;
@@ -263,7 +266,7 @@ impl Walk {
         for part in &mut lexed.word.parts {
             if let Part::Variable { name, value } = part
                 && let Some(known) = self.variables.get(name)
-                && self.out.afford(variables::weight(known), lexed.word.span)
+                && self.out.afford(|| VALUE_WORK * variables::weight(known), lexed.word.span)
             {
                 *value = variables::fields(known, true).pop();
             }
@@ -278,7 +281,9 @@ impl Walk {
         if let ([Part::Variable { name, .. }], [_, arguments @ ..]) =
             (&word.parts[..], &self.variables.arguments[..])
             && matches!(&name[..], "@" | "*")
-            && self.out.afford(arguments.iter().map(weight).sum(), word.span)
+// With none written, `xargs` may supply them.
+&& !arguments.is_empty()
+            && self.out.afford(|| arguments.iter().map(weight).sum(), word.span)
         {
             return words.extend_from_slice(arguments);
         }
@@ -289,14 +294,17 @@ impl Walk {
             match part {
                 Part::Variable { name, value: Some(value) } if quoted.binary_search(&index).is_err() => {
                     for (number, field) in variables::fields(&value, false).into_iter().enumerate() {
-                        if number > 0 && !word.parts.is_empty() && self.out.afford(weight(&word), word.span) {
+                        if number > 0
+                            && !word.parts.is_empty()
+                            && self.out.afford(|| weight(&word), word.span)
+                        {
                             words.push(Word {
                                 parts: take(&mut word.parts),
                                 raw: word.raw.clone(),
                                 span: word.span,
                             });
                         }
-                        if !field.is_empty() && self.out.afford(name.len(), word.span) {
+                        if !field.is_empty() && self.out.afford(|| name.len(), word.span) {
                             word.parts.push(Part::Variable { name: name.clone(), value: Some(field) });
                         }
                     }
@@ -312,8 +320,7 @@ impl Walk {
             self.nested(|walk| {
                 walk.around.parent = owner.map(|owner| (owner, via)).or(walk.around.parent);
                 walk.around.deferred |= deferred;
-                // Its spans may be those of a whole backquote or here-document.
-                walk.around.decoded |= deferred;
+
                 walk.apart(|walk| walk.block(block));
             });
         }
@@ -352,6 +359,7 @@ impl Walk {
         self.substitutions(inner, Some(index));
         let mark = self.variables.mark();
         assigned.iter().for_each(|word| self.variables.assign(word));
+        self.around.written = index;
         self.look_through(index);
         if !lasting && !assigned.is_empty() {
             self.variables.doubt(mark);
@@ -362,8 +370,8 @@ impl Walk {
         command.parent = self.around.parent;
         command.background = self.around.background;
         let work = |folders: &[Word]| folders.iter().map(weight).sum::<usize>();
-        if self.out.afford(self.around.piped_from.len() * size_of::<usize>(), command.span)
-            && self.out.afford(work(&self.folders), command.span)
+        if self.out.afford(|| self.around.piped_from.len() * size_of::<usize>(), command.span)
+            && self.out.afford(|| work(&self.folders), command.span)
         {
             command.piped_from = self.around.piped_from.clone().collect();
             command.folders = self.folders.clone();
@@ -373,7 +381,7 @@ impl Walk {
     }
 
     fn take_input(&mut self, index: usize) {
-        if let Some(text) = self.out.script.commands.get(index).and_then(wrappers::here) {
+        if let Some(text) = self.out.script.commands.get(index).and_then(here) {
             self.around.input = Some(Rc::new(text.clone()));
         }
     }
@@ -390,10 +398,11 @@ impl Walk {
         }
         let redirected = command.redirects.iter().any(|redirect| redirect.kind == Flow::Read);
         let same_shell = matches!(&program[..], "eval" | "command" | "builtin" | "time" | "source" | ".");
+        let input = here(command).cloned().map(Rc::new).or_else(|| self.around.input.clone());
         let mut wraps = true;
         for run in runs {
             self.nested(|walk| {
-                walk.take_input(index);
+                walk.around.input = input.clone();
                 if same_shell {
                     wraps &= walk.run(run, index, span);
                 } else {
@@ -411,7 +420,7 @@ impl Walk {
     fn run(&mut self, run: Run, parent: usize, span: Span) -> bool {
         match run {
             Run::Command { via, words, assignments, folder } => {
-                if !self.out.afford(words.iter().map(weight).sum(), span) {
+                if !self.out.afford(|| words.iter().map(weight).sum(), span) {
                     return false;
                 }
                 self.around.parent = Some((parent, via));
@@ -453,22 +462,41 @@ impl Walk {
         }
     }
 
+    /// Walks what the substitution at `span` prints, as in `sh -c "$(cat <<EOF ...)"`.
+    fn substituted(&mut self, span: Span) {
+        let first = self.around.written + 1;
+        let count = self.out.script.commands.len().saturating_sub(first);
+        if !self.out.afford(|| count, span) {
+            return;
+        }
+        let inside = |command: &&Command| span.start < command.span.start && command.span.start < span.end;
+        let mut commands = self.out.script.commands.iter().skip(first).filter(inside);
+        if let (Some(only), None) = (commands.next(), commands.next())
+            && let Some(text) = printed(std::slice::from_ref(only), None)
+        {
+            self.nested(|walk| {
+                walk.string(std::slice::from_ref(&text));
+            });
+        }
+    }
+
     /// Walks the text that `words` make when joined, and says whether all of that text is known.
     fn string(&mut self, words: &[Word]) -> bool {
         let (Some(first), Some(last)) = (words.first(), words.last()) else { return true };
         let span =
             Span { start: first.span.start.min(last.span.start), end: first.span.end.max(last.span.end) };
-        if !self.out.afford(words.iter().map(weight).sum::<usize>() + PIECE_WORK, span) {
+        if !self.out.afford(|| words.iter().map(weight).sum::<usize>() + PIECE_WORK, span) {
             return false;
         }
         if words.iter().flat_map(|word| &word.parts).all(|part| matches!(part, Part::Unknown(_))) {
+            self.substituted(span);
             return false;
         }
         let text = words.iter().map(wrappers::source).collect::<Vec<_>>().join(" ");
-        let exact = !self.around.decoded && words.len() == 1 && first.raw.len() == span.end - span.start;
+        let exact = self.outermost.get(span.start..span.end) == Some(&first.raw);
         let place = Place::of(&text, &first.raw, span, exact);
         self.around.deferred = true;
-        self.around.decoded = matches!(place, Place::Within(_));
+
         self.text(&text, place);
         words.iter().all(|word| word.literal().is_some())
     }

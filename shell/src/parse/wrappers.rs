@@ -1,14 +1,9 @@
-//! What programs and builtins do with their arguments: run them, print them, or change the shell.
-
-use std::rc::Rc;
+//! What programs and builtins do with their arguments: run them, or change the shell.
 
 use super::lexer::Lexer;
 use super::variables::{self, Variables, leading, tail};
-use super::{Output, Place, escapes};
-use crate::tree::{Assignment, Command, Flow, Part, Quoting, Via, Word};
-
-/// Of what one stage of a pipeline prints. The rest counts as unknown.
-const MAX_PRINTED: usize = 1 << 20;
+use super::{Output, Place};
+use crate::tree::{Assignment, Command, Part, Via, Word};
 
 pub enum Run {
     Command {
@@ -154,7 +149,7 @@ fn is(word: &Word, texts: &[&str]) -> bool {
     word.literal().is_some_and(|text| texts.contains(&&text[..]))
 }
 
-fn after_dashes(words: &[Word]) -> &[Word] {
+pub fn after_dashes(words: &[Word]) -> &[Word] {
     if words.first().is_some_and(|first| is(first, &["--"])) { &words[1..] } else { words }
 }
 
@@ -179,9 +174,7 @@ pub fn runs(program: &str, arguments: &[Word]) -> Vec<Run> {
             let body = |word: &Word| Some(Run::Later(tail(word, leading(word).find('=')? + 1)));
             arguments.iter().filter_map(body).collect()
         }
-        "source" | "." => {
-            arguments.first().filter(|file| is_input(file)).map(|_| Run::Input).into_iter().collect()
-        }
+        "source" | "." => arguments.first().and_then(script).into_iter().collect(),
         "find" => find(arguments),
         "su" | "runuser" => su(arguments),
         _ if is_shell(program) => shell(arguments).into_iter().collect(),
@@ -276,12 +269,13 @@ fn find(mut words: &[Word]) -> Vec<Run> {
 
 fn su(mut words: &[Word]) -> Vec<Run> {
     let mut options = Options::default();
+    words = options.read(SU, words);
+    if options.has("u") && !words.is_empty() {
+        return vec![command(Via::Wrapper, words)];
+    }
     // Options may follow the user's name.
-    while let operands @ [_, rest @ ..] = options.read(SU, words) {
-        if options.has("u") {
-            return vec![command(Via::Wrapper, operands)];
-        }
-        words = rest;
+    while let [_, rest @ ..] = words {
+        words = options.read(SU, rest);
     }
     vec![
         options
@@ -291,8 +285,14 @@ fn su(mut words: &[Word]) -> Vec<Run> {
     ]
 }
 
-fn is_input(file: &Word) -> bool {
-    is(file, &["/dev/stdin", "/dev/fd/0", "/proc/self/fd/0"])
+/// What a shell reads as `file`, if the command line holds that.
+fn script(file: &Word) -> Option<Run> {
+    match &file.parts[..] {
+        [Part::Unknown(written)] if written.starts_with("<(") => {
+            Some(text(Via::Text, std::slice::from_ref(file)))
+        }
+        _ => is(file, &["/dev/stdin", "/dev/fd/0", "/proc/self/fd/0"]).then_some(Run::Input),
+    }
 }
 
 fn shell(mut words: &[Word]) -> Option<Run> {
@@ -320,7 +320,7 @@ fn shell(mut words: &[Word]) -> Option<Run> {
         [text, arguments @ ..] if string => {
             Some(Run::Text { via: Via::Text, words: vec![text.clone()], arguments: Some(arguments.to_vec()) })
         }
-        [file, ..] if !input && !is_input(file) => None,
+        [file, ..] if !input => script(file),
         _ => Some(Run::Input),
     }
 }
@@ -334,99 +334,6 @@ pub fn source(word: &Word) -> String {
         Part::Unknown(_) => "${...}".into(),
     };
     variables::flatten(&word.parts).into_iter().map(piece).collect()
-}
-
-pub fn here(command: &Command) -> Option<&Word> {
-    command.redirects.iter().rfind(|redirect| redirect.kind == Flow::Here).map(|redirect| &redirect.target)
-}
-
-/// What a stage of a pipeline prints, as far as its words say.
-pub fn printed(stage: &[Command], input: Option<Rc<Word>>) -> Option<Rc<Word>> {
-    let mut all: Option<Word> = None;
-    let (mut complete, mut size) = (true, 0);
-    for command in stage.iter().filter(|command| !command.wraps) {
-        let arguments = command.words.get(1..).unwrap_or_default();
-        let parts = match command.program().as_deref() {
-            Some("echo") => Some(echo(arguments)),
-            Some("printf") => Some(printf(after_dashes(arguments))),
-            Some("cat") if arguments.is_empty() => {
-                here(command).or(input.as_deref()).map(|word| word.parts.clone())
-            }
-            _ => None,
-        };
-        complete &= parts.is_some();
-        if let Some(parts) = parts {
-            size += variables::weight(&parts);
-            all.get_or_insert_with(|| Word { span: command.span, ..Word::default() }).parts.extend(parts);
-        }
-        if size > MAX_PRINTED {
-            complete = false;
-            break;
-        }
-    }
-    let mut all = all?;
-    if !complete {
-        all.parts.push(Part::Unknown(String::new()));
-    }
-    Some(Rc::new(all))
-}
-
-fn plain(text: impl Into<String>) -> Part {
-    Part::Text(text.into(), Quoting::Single)
-}
-
-fn echo(arguments: &[Word]) -> Vec<Part> {
-    let flags = |text: String| {
-        text.strip_prefix('-').is_some_and(|rest| rest.chars().all(|flag| "neE".contains(flag)))
-    };
-    let (options, words) =
-        arguments.split_at(arguments.iter().take_while(|word| word.literal().is_some_and(flags)).count());
-    let has = |flag| options.iter().any(|option| leading(option).contains(flag));
-    let escaped = has('e');
-    let mut parts = Vec::new();
-    for word in words {
-        parts.extend((!parts.is_empty()).then(|| plain(" ")));
-        parts.extend(variables::flatten(&word.parts).into_iter().map(|part| match part {
-            Part::Text(text, _) if escaped => plain(escapes::decode(&text, true)),
-            other => other,
-        }));
-    }
-    parts.extend((!has('n')).then(|| plain("\n")));
-    parts
-}
-
-fn printf(arguments: &[Word]) -> Vec<Part> {
-    let Some((format, mut values)) = arguments.split_first() else { return Vec::new() };
-    let mut known = format.literal().is_some();
-    let format = escapes::decode(&source(format), false);
-    let (mut parts, mut size) = (Vec::new(), 0);
-    loop {
-        let (mut rest, before) = (&format[..], values.len());
-        while let Some((text, after)) = rest.split_once('%') {
-            parts.push(plain(text));
-            let mut after = after.chars();
-            match after.next() {
-                Some('%') => parts.push(plain("%")),
-                Some('s' | 'd') => {
-                    parts.extend(values.split_off_first().into_iter().flat_map(|word| word.parts.clone()))
-                }
-                Some('b') => {
-                    let value = values.split_off_first();
-                    known &= value.is_none_or(|word| word.literal().is_some());
-                    parts.extend(value.map(|word| plain(escapes::decode(&source(word), true))));
-                }
-                _ => known = false,
-            }
-            rest = after.as_str();
-        }
-        parts.push(plain(rest));
-        size += format.len();
-        // The format is used again while there are values.
-        if values.is_empty() || values.len() == before || size > MAX_PRINTED {
-            parts.extend((!known || size > MAX_PRINTED).then(|| Part::Unknown(String::new())));
-            return parts;
-        }
-    }
 }
 
 /// Notes what a builtin does to the shell's variables and folder.
