@@ -128,6 +128,13 @@ fn code<'a>(seen: &'a Seen) -> Option<Code<'a>> {
             _ if value.starts_with(['-', '+']) => {}
             // xargs puts its input where the braces are.
             "{}" if matches!(seen.command.parent, Some((_, Via::Xargs))) => break,
+            _ if !is_shell
+                && value.contains("stdin")
+                && (value.contains("exec(") || value.contains("eval("))
+                && !value.contains("_eval(") =>
+            {
+                break;
+            }
             _ => return Some(Code::Words(&words[place..=place])),
         }
         place += 1;
@@ -159,6 +166,11 @@ impl<'a> Flows<'a> {
                 if let Some(what) = flows.word(seen, &assignment.value) {
                     flows.variables.insert(&assignment.name, what);
                 }
+            }
+            if seen.is(&["read"])
+                && let Some(what) = seen.command.piped_from.iter().find_map(|writer| flows.carries[*writer])
+            {
+                flows.variables.extend(seen.arguments().map(|(_, name)| (name, what)));
             }
             if seen.is(&super::PRINTERS)
                 && let Some(what) = seen.command.words.iter().find_map(|word| flows.word(seen, word))

@@ -90,10 +90,12 @@ pub(super) fn check(scan: &Scan, seen: &Seen, found: &mut Found) {
             found.note(check, seen, redirect.span, "it writes a file");
         }
     }
-    if seen.is(&PRINTERS) || seen.command.wraps {
+    if seen.is(&PRINTERS) || (seen.command.wraps && !seen.is(&["xargs"])) {
         return;
     }
-    let mut pattern_is_next = seen.is(&SEARCHERS);
+    let names_pattern = |(_, value): (_, &str)| value.starts_with("-e") || value.starts_with("--regexp");
+    let mut pattern_is_next = seen.is(&SEARCHERS) && !seen.arguments().any(names_pattern);
+    let is_prose = seen.is(&["git", "gh"]) && !seen.values.iter().any(|value| value == "--no-index");
     for ((word, value), before) in seen.arguments().zip(&seen.values) {
         let written = if seen.is(&["tee"]) {
             Some(value)
@@ -104,9 +106,10 @@ pub(super) fn check(scan: &Scan, seen: &Seen, found: &mut Found) {
             found.ask("output_redirection", seen, word.span, message);
         }
         let is_pattern = !value.starts_with('-') && std::mem::take(&mut pattern_is_next) && before != "-f";
-        if is_pattern
-            || seen.is(&["git", "gh"])
-            || !(value.contains("env") || value.contains(['*', '?', '[']))
+        let is_pattern = is_pattern || (seen.is(&SEARCHERS) && before == "-e");
+        let is_wrapped =
+            seen.command.wraps && before != "-a" && !before.starts_with("--arg") && !value.starts_with('-');
+        if is_pattern || is_prose || is_wrapped || !(value.contains("env") || value.contains(['*', '?', '[']))
         {
             continue;
         }
@@ -118,6 +121,22 @@ pub(super) fn check(scan: &Scan, seen: &Seen, found: &mut Found) {
                 .any(|string| string.starts_with("/proc/") && string.ends_with("/environ"));
         if in_code || is_environ(&resolve(scan, seen, file)) {
             environ(seen, word.span, found);
+        }
+    }
+}
+
+/// The lists of `for` loops, whose variable may stand for any of them.
+pub(super) fn check_lists(scan: &Scan, found: &mut Found) {
+    for word in &scan.script.other_words {
+        let file = spelled(word);
+        if file.starts_with("/proc/") && file.contains("env") && is_environ(Path::new(&file)) {
+            found.add(
+                "proc_environ",
+                true,
+                word.span,
+                None,
+                "it names a process's environment, where keys are kept",
+            );
         }
     }
 }
@@ -134,6 +153,11 @@ fn resolve(scan: &Scan, seen: &Seen, file: &str) -> PathBuf {
     for step in folders.chain([file.to_string()]) {
         let step = Path::new(&step);
         let below_home = ["~", "${HOME}"].iter().find_map(|home| step.strip_prefix(home).ok());
+        // `~name` may be this user's.
+        let below_home = below_home.or_else(|| {
+            let (user, below) = step.to_str()?.strip_prefix('~')?.split_once('/')?;
+            user.starts_with(char::is_alphabetic).then_some(Path::new(below))
+        });
         if below_home.is_some() {
             path = scan.context.home.into();
         } else if step.to_string_lossy().starts_with(['$', '`']) {
@@ -163,6 +187,12 @@ fn is_environ(path: &Path) -> bool {
 
 /// Whether a glob could give the name, going by its two ends.
 fn may_match(glob: &str, name: &str) -> bool {
+    if let Some((start, rest)) = glob.split_once('{')
+        && let Some((choices, end)) = rest.split_once('}')
+        && let Some(middle) = name.strip_prefix(start).and_then(|rest| rest.strip_suffix(end))
+    {
+        return choices.split(',').any(|choice| choice == middle);
+    }
     let (Some((start, _)), Some((_, end))) =
         (glob.split_once(['*', '?', '[']), glob.rsplit_once(['*', '?', ']']))
     else {
@@ -189,10 +219,12 @@ pub(super) fn is_secret(scan: &Scan, seen: &Seen, file: &str) -> bool {
 fn harm_of_writing(scan: &Scan, path: &Path) -> Option<&'static str> {
     let text = path.to_string_lossy();
     let in_project = path.starts_with(scan.context.project) && scan.context.project.parent().is_some();
-    if path
-        .strip_prefix(scan.context.home)
-        .is_ok_and(|below| STARTUP.iter().any(|file| below.starts_with(file)))
-    {
+    if path.strip_prefix(scan.context.home).is_ok_and(|below| {
+        STARTUP.iter().any(|file| {
+            below.starts_with(file)
+                || below.to_str().is_some_and(|glob| glob.starts_with('.') && may_match(glob, file))
+        })
+    }) {
         Some("it writes a start-up file, which later programs run or trust")
     } else if in_project && !scan.real && (text.contains("/.git/hooks/") || text.ends_with("/.git/config")) {
         // Not for a real process: installers of hooks run in builds, and the file wall answers them.

@@ -55,6 +55,7 @@ pub(crate) fn run(text: &str, script: &Script, context: &Context, real: bool) ->
     characters::check(&scan, &mut found);
     variables::check(&scan, &mut found);
     downloads::check(&scan, &mut found);
+    files::check_lists(&scan, &mut found);
     for seen in scan.written() {
         spelling::check(seen, &mut found);
         arguments::check(&scan, seen, &mut found);

@@ -155,6 +155,13 @@ fn braces(seen: &Seen, word: &Word, is_program: bool, found: &mut Found) {
     if !word.raw.contains('{') {
         return;
     }
+    let holds_operator = |quoting| texts(word, quoting).any(|text| text.contains([';', '|', '&']));
+    if texts(word, Quoting::Bare).any(|text| text.starts_with('{'))
+        && word.raw.starts_with("{\"")
+        && holds_operator(Quoting::Double)
+    {
+        found.note("malformed", seen, word.span, "unquoted JSON loses its quotes, and holds an operator");
+    }
     // Quoted text keeps its letters and dashes, and loses its power to expand.
     let shape = String::from_iter(word.parts.iter().map(|part| match part {
         Part::Text(text, Quoting::Bare) => text.clone(),

@@ -8,10 +8,12 @@ pub(super) fn check(scan: &Scan, found: &mut Found) {
     // The parser reads bash, and zsh has more syntax. What it starts is still judged.
     let foreign =
         scan.real && scan.commands.iter().any(|seen| seen.command.parent.is_none() && seen.is(&["zsh"]));
+    // Build scripts `eval` text that they put together as they run, which only looks broken here.
+    let excused = foreign || (scan.real && script.parsed);
     for failure in &script.failures {
         let (check, asks) = match failure.kind {
-            Failed::Incomplete => ("incomplete", !foreign),
-            Failed::Malformed => ("malformed", !foreign),
+            Failed::Incomplete => ("incomplete", !excused),
+            Failed::Malformed => ("malformed", !excused),
             Failed::Limit => ("limit", true),
         };
         found.add(check, asks, failure.span, None, &failure.message);
@@ -38,7 +40,7 @@ pub(super) fn check(scan: &Scan, found: &mut Found) {
         let (check, asks, message) = match &mark.kind {
             Marked::Comment(text) if dangles(text) && mark.span.start <= last_start => (
                 "comment_desync",
-                true,
+                !scan.real,
                 "a quote in a comment makes the next line look like part of a string",
             ),
             Marked::Comment(text) if text.contains(['\'', '"']) => {

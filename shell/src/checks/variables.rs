@@ -88,6 +88,11 @@ pub(super) fn check(scan: &Scan, found: &mut Found) {
             }
             found.note("dangerous_variable", seen, word.span, "a variable chooses the program");
         }
+        let previous =
+            seen.command.piped_from.last().and_then(|at| scan.script.commands.get(*at)?.words.last());
+        if let Some(word) = previous.filter(|word| word.raw.starts_with('$') && has_variable(word)) {
+            found.note("dangerous_variable", seen, word.span, "an unquoted variable stands before a pipe");
+        }
         for redirect in &seen.command.redirects {
             if redirect.kind != crate::tree::Flow::Here && has_variable(&redirect.target) {
                 found.note(
