@@ -20,7 +20,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut times = Vec::new();
     for line in &lines {
         let start = Instant::now();
-        black_box(check(line, &context));
+        let _ = black_box(check(line, &context));
         times.push(start.elapsed());
     }
     times.sort();
