@@ -46,6 +46,7 @@ fn cleaning_up_is_not() {
         find . \( -name a -o -name b \) -exec rm -rf {} + ## find . -name .git -prune -o -name '*~' -delete
         find . -name '*.pyc' | xargs rm ## find . | grep orig | xargs rm ## find . -type d -empty -delete
         rsync -a --delete a/ out/ ## rsync -an --delete a/ ~ ## rsync -a a/ ~ ## dd if=a of=/dev/null ## mkfs.ext4 image
+        find . -nouser -delete ## find /tmp/x -exec shred {} +
         echo rm -rf / ## git commit -m 'rm -rf ~; git reset --hard' ## grep 'git clean -f' x ## true # rm -rf /"#,
     );
 }

@@ -4,7 +4,8 @@ use super::options::Options;
 
 /// Tests of `find` that leave most files alone.
 const NARROWING: &str = "-name -iname -path -ipath -wholename -iwholename -regex -iregex -lname -ilname -empty -size \
-    -mtime -mmin -atime -amin -ctime -cmin -newer -anewer -cnewer -newermt -inum -samefile -perm -links -xtype";
+    -mtime -mmin -atime -amin -ctime -cmin -newer -anewer -cnewer -newermt -inum -samefile -perm -links -xtype \
+    -user -group -uid -gid -nouser -nogroup";
 const RSYNC_VALUED: [&str; 12] = [
     "exclude-from",
     "include-from",
@@ -108,7 +109,11 @@ pub fn found_by(arguments: &[String]) -> Vec<Removal> {
                 }
             }
             _ if NARROWING.split_whitespace().any(|test| test == word) => {
-                let value = if word == "-empty" { "" } else { rest.next().unwrap_or_default() };
+                let value = if matches!(word, "-empty" | "-nouser" | "-nogroup") {
+                    ""
+                } else {
+                    rest.next().unwrap_or_default()
+                };
                 let is_everything = value.contains('*') && value.chars().all(|it| "*./\\".contains(it));
                 narrow |= !is_negated && !is_everything;
                 takes_git |= !is_negated && value == ".git" && !arguments.iter().any(|it| it == "-prune");

@@ -57,6 +57,7 @@ impl Text<'_> {
             return Some(format!("{program} overwrites the disk {}", shown(disk)));
         }
         let mut removed = removals(program, arguments);
+        removed.retain(|removal| removal.path != "{}");
         let is_fed = arguments.iter().any(|word| word.contains("{}") || word.starts_with(UNKNOWN));
         if let Some((feeder, _)) = feeder.filter(|_| is_fed && is_remover(program)) {
             removed
