@@ -22,6 +22,11 @@ pub enum Subcommand {
     Explain(Box<ExplainOptions>),
     /// Show the shell checks' verdict on a command; exits 0 for allow, 1 for ask, 2 for deny
     Check(Box<crate::checks::command::Options>),
+    /// Check and run commands in one jail: JSON Lines on stdin, results in order on stdout
+    #[command(mut_arg("command", |command| command.hide(true)))]
+    Batch(Box<RunOptions>),
+    /// Answer an agent's pre-tool hook, whose event is on stdin
+    Hook,
     /// List the agents' profiles, or print one
     Profile { name: Option<String> },
     /// Show the project's .egressjail.toml and accept it as it now is

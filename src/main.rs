@@ -1,6 +1,7 @@
 //! The supervisor: reads the policy, holds the secrets, and wires the jail to the proxy.
 
 mod base_url;
+mod batch;
 mod checks;
 mod cli;
 mod control;
@@ -54,7 +55,11 @@ const FAILED: u8 = 125;
 
 fn main() -> ExitCode {
     let mut arguments = std::env::args_os();
-    if arguments.next().is_some_and(|name| signing::is_program(name.as_ref())) {
+    let name = arguments.next().unwrap_or_default();
+    if batch::is_executor(name.as_ref()) {
+        return exit(batch::execute());
+    }
+    if signing::is_program(name.as_ref()) {
         return exit(signing::inside::command(&Vec::from_iter(arguments)));
     }
     if let Err(cause) = ssh::launch_if_asked() {
@@ -73,6 +78,8 @@ fn main() -> ExitCode {
         Subcommand::Check(options) => checks::command::command(&options),
         Subcommand::Profile { name } => profiles::command(name.as_deref()),
         Subcommand::Doctor(options) => doctor::command(&options),
+        Subcommand::Batch(options) => batch::command(*options),
+        Subcommand::Hook => Ok(checks::hook::command()),
         Subcommand::Trust => trust::command(),
         Subcommand::Diff(options) => review::diff::command(&options),
         Subcommand::Quarantine { action } => protect::command::command(action),

@@ -83,6 +83,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     view.provide_folders(&mut environment);
     view.name_sockets(&mut environment);
     view.provide_signer(&mut environment);
+    view.provide_own_program();
     let watched = crate::watched::read(&places, &policy, &view)?;
     let git_configs = GitConfigs::open(&places, &notices)?;
     if !options.review {

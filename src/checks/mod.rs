@@ -5,6 +5,7 @@ mod caller;
 pub mod command;
 mod execs;
 mod gate;
+pub mod hook;
 pub mod service;
 
 pub use execs::watch_execs;

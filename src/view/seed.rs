@@ -61,12 +61,35 @@ pub(super) fn merged(text: &[u8], addition: &Value, is_toml: bool, overwrite: bo
     let settings = match text.trim_ascii() {
         [] => Some(Value::Object(Default::default())),
         text if is_toml => toml::from_slice(text).ok(),
-        text => serde_json::from_slice(text).ok(),
+        text => {
+            serde_json::from_slice(text).or_else(|_| serde_json::from_slice(&without_comments(text))).ok()
+        }
     };
     let changed = settings.and_then(|mut it| merge(&mut it, addition, overwrite).then_some(it));
     let written =
         changed.and_then(|it| if is_toml { toml::to_string(&it).ok() } else { Some(format!("{it:#}\n")) });
     written.map_or_else(|| text.to_vec(), String::into_bytes)
+}
+
+/// gemini and opencode take comments in their JSON.
+fn without_comments(mut text: &[u8]) -> Vec<u8> {
+    let (mut plain, mut in_string) = (Vec::new(), false);
+    loop {
+        let after =
+            |end: &[u8]| memchr::memmem::find(&text[2..], end).map_or(text.len(), |at| 2 + at + end.len());
+        let (length, kept) = match text {
+            [] => return plain,
+            [b'\\', _, ..] => (2, true),
+            [b'/', b'/', ..] if !in_string => (after(b"\n"), false),
+            [b'/', b'*', ..] if !in_string => (after(b"*/"), false),
+            [byte, ..] => {
+                in_string ^= *byte == b'"';
+                (1, true)
+            }
+        };
+        plain.extend(if kept { &text[..length] } else { &b" "[..] });
+        text = &text[length..];
+    }
 }
 
 /// Objects and lists add up, and any other value is replaced if `overwrite`. Returns whether anything changed.
