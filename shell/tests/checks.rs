@@ -153,6 +153,7 @@ fn everyday_idioms_are_allowed() {
         "curl -o f x; sh -n f", "until echo > /dev/tcp/localhost/5432; do sleep 1; done", "echo x > .bashrc", "ls 2>&1 >&2",
         "echo 'こんにちは\u{3000}世界' Привет 'می\u{200c}خواهم' 'שלום\u{200f}' '👩\u{200d}💻 ❤\u{fe0f}\u{200d}🔥 1\u{fe0f}\u{20e3}'",
         r"tmux new \; split-window", "sed s#a#b# f", "jq .system f", "ls /proc/*/fd /*/*/*", r"/opt/My\ App/run",
+        r"$(tool --path)/../My\ App/run",
     ], |text| under("", text).verdict == Verdict::Allow);
 }
 

@@ -117,7 +117,8 @@ fn quoted_newline(seen: &Seen, word: &Word, followed: bool, found: &mut Found) {
 
 fn escapes(seen: &Seen, word: &Word, value: &str, is_program: bool, followed: bool, found: &mut Found) {
     if texts(word, Quoting::Escaped).any(|text| text.contains([' ', '\t'])) {
-        let start = value.split('/').next().unwrap_or_default();
+        let is_text = matches!(word.parts.first(), Some(Part::Text(..)));
+        let start = value.split('/').next().filter(|_| is_text).unwrap_or_default();
         if is_program && start.trim().contains([' ', '\t']) && (start == value || value.contains("/../")) {
             let message = "an escaped space makes one program's path look like another with arguments";
             found.ask("escaped_whitespace", seen, word.span, message);
