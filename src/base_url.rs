@@ -5,18 +5,18 @@ use policy::{Base, Entry, Policy, Setting};
 use serde_json::Value;
 
 use crate::helper::Helpers;
-use crate::notices::say;
+
 use crate::places::Places;
 use crate::store;
 use crate::view::{moved, resolve::resolve};
 
 const MAX_SETTINGS_BYTES: usize = 4 << 20;
 
-pub fn follow(policy: &mut Policy, places: &Places) -> Result<()> {
+pub fn follow(policy: &mut Policy, places: &Places, notices: &mut Vec<String>) -> Result<()> {
     for Entry { value: base, origin } in policy.profile().base_urls.clone() {
         let url = match &base.setting {
             Setting::Env(name) => std::env::var(name).ok(),
-            Setting::File(file, key) => read(file, key, policy, places),
+            Setting::File(file, key) => read(file, key, policy, places, notices),
         };
         let Some(url) = url.filter(|url| !url.trim().is_empty()) else { continue };
         let endpoint =
@@ -27,7 +27,13 @@ pub fn follow(policy: &mut Policy, places: &Places) -> Result<()> {
 }
 
 /// A file that cannot be read or parsed is left for the agent to complain of.
-fn read(file: &str, key: &str, policy: &Policy, places: &Places) -> Option<String> {
+fn read(
+    file: &str,
+    key: &str,
+    policy: &Policy,
+    places: &Places,
+    notices: &mut Vec<String>,
+) -> Option<String> {
     let named = moved(file, places);
     let text =
         String::from_utf8(store::read_no_follow(&resolve(&named).path, MAX_SETTINGS_BYTES).ok()??).ok()?;
@@ -39,7 +45,7 @@ fn read(file: &str, key: &str, policy: &Policy, places: &Places) -> Option<Strin
     let url = settings.pointer(key)?.as_str()?;
 
     if Helpers::new(places, policy).jail_can_change(&named) {
-        say(format_args!(
+        notices.push(format!(
             "the base URL in {file} is not followed, since a jail could have written it; set it in the environment"
         ));
         return None;

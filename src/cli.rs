@@ -132,7 +132,7 @@ pub struct ExplainOptions {
 }
 
 /// The options that choose or add to the policy.
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Default, Clone)]
 pub struct PolicyOptions {
     /// Allow a host: example.com, *.example.com or example.com:5432
     #[arg(long, value_name = "HOST")]

@@ -1,8 +1,8 @@
 //! What works with no policy: the project's remotes and the user's registries, offered to the proxy as grants.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use policy::{Access, Grant, Host, Origin, Policy, Preset, Request, Verdict};
 use proxy::{Discovery, Proxy};
@@ -18,9 +18,9 @@ const PACKAGE_FILES: [&str; 9] =
     [".tgz", ".whl", ".metadata", ".tar.gz", ".zip", ".crate", "/download", ".deb", ".tar.bz2"];
 
 pub struct Defaults {
-    policy: Arc<Policy>,
+    policy: Mutex<Arc<Policy>>,
     remotes: Vec<Grant>,
-    packages: Option<Arc<Packages>>,
+    packages: Arc<Packages>,
     /// Until there is a sign of an install, a refusal causes no traffic to the registries.
     installing: AtomicBool,
 }
@@ -33,18 +33,28 @@ impl Defaults {
         remotes: &[Remote],
         notices: &Arc<Notices>,
     ) -> Self {
-        let remotes = remotes.iter().filter(|_| policy.preset(Preset::Remotes).is_some());
-        let packages = |_| Arc::new(Packages::new(places.clone(), policy.clone(), notices.clone()));
         Self {
-            policy: policy.clone(),
-            remotes: remotes.filter_map(Remote::grant).collect(),
-            packages: policy.preset(Preset::Packages).map(packages),
+            policy: policy.clone().into(),
+            remotes: remotes.iter().filter_map(Remote::grant).collect(),
+            packages: Arc::new(Packages::new(places.clone(), policy.clone(), notices.clone())),
             installing: false.into(),
         }
     }
 
     fn decide(&self, grants: &[Grant], host: &Host, port: u16, request: &Request) -> Verdict {
-        self.policy.decide_granted(grants, host, port, request)
+        self.policy().decide_granted(grants, host, port, request)
+    }
+
+    fn policy(&self) -> MutexGuard<'_, Arc<Policy>> {
+        self.policy.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn remotes(&self) -> &[Grant] {
+        self.policy().preset(Preset::Remotes).map_or(&[], |_| &self.remotes)
+    }
+
+    fn packages(&self) -> Option<&Arc<Packages>> {
+        self.policy().preset(Preset::Packages).map(|_| &self.packages)
     }
 }
 
@@ -58,8 +68,8 @@ impl Discovery for Defaults {
         request: &'a Request<'a>,
     ) -> Pin<Box<dyn Future<Output = ()> + Send + 'a>> {
         Box::pin(async move {
-            let Some(packages) = &self.packages else { return };
-            if !self.decide(&self.remotes, host, port, request).is_unlisted() {
+            let Some(packages) = self.packages() else { return };
+            if !self.decide(self.remotes(), host, port, request).is_unlisted() {
                 return;
             }
             packages.ask_managers().await;
@@ -74,8 +84,13 @@ impl Discovery for Defaults {
     }
 
     fn grants(&self, host: &Host, port: u16) -> Vec<Grant> {
-        let all = self.remotes.iter().chain(self.packages.iter().flat_map(|packages| packages.grants()));
+        let all =
+            self.remotes().iter().chain(self.packages().into_iter().flat_map(|packages| packages.grants()));
         all.filter(|grant| grant.host == *host && grant.port == port).cloned().collect()
+    }
+
+    fn follow(&self, policy: &Arc<Policy>) {
+        *self.policy() = policy.clone();
     }
 }
 

@@ -7,7 +7,7 @@ use std::process::{Child, ChildStdin, ChildStdout, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use policy::{Origin, Policy, Preset, Repository};
+use policy::{Origin, Policy, Repository};
 use proxy::git::{Hash, Id, MAX_OBJECT_BYTES, ObjectKind, Project, Store};
 use tempfile::TempDir;
 
@@ -47,7 +47,6 @@ impl Project for GitProject {
     }
 
     fn ssh_remote(&self, repository: &Repository, user: &str) -> Option<Origin> {
-        self.policy.preset(Preset::Remotes)?;
         self.remotes
             .iter()
             .find(|remote| remote.is(repository) && remote.logs_in_as(user))

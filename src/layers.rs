@@ -11,27 +11,47 @@ use crate::cli::PolicyOptions;
 use crate::places::{PROJECT_POLICY, Places, SYSTEM_POLICY};
 use crate::{profiles, store, trust};
 
-/// `program` chooses the profile, unless an option does.
+pub struct Loaded {
+    pub policy: Policy,
+    /// Every file whose change, appearance or loss could change the policy.
+    pub files: Vec<PathBuf>,
+    /// For the user.
+    pub notices: Vec<String>,
+}
+
+/// [`read_all`], with its notices told.
 pub fn load(places: &Places, options: &PolicyOptions, program: Option<&OsStr>) -> Result<Policy> {
+    let Loaded { policy, notices, .. } = read_all(places, options, program)?;
+    notices.iter().for_each(crate::notices::say);
+    Ok(policy)
+}
+
+/// `program` chooses the profile, unless an option does.
+pub fn read_all(places: &Places, options: &PolicyOptions, program: Option<&OsStr>) -> Result<Loaded> {
+    let mut notices = Vec::new();
+    let mut files = vec![SYSTEM_POLICY.into(), places.user_policy(), places.saved_policy()];
     let mut layers = profiles::layers(places, options.profile.as_deref(), program)?;
-    layers.iter_mut().for_each(|layer| drop_prompting(layer, "a profile"));
-    layers.extend(read(Path::new(SYSTEM_POLICY))?);
-    layers.extend(read(&places.user_policy())?);
-    layers.extend(read(&places.saved_policy())?);
+    notices.extend(layers.iter_mut().filter_map(|layer| drop_prompting(layer, "a profile")));
+    for file in &files {
+        layers.extend(read(file)?);
+    }
+    files.extend(profiles::own_files(places)?);
+    files.extend([places.project_policy(), trust::record_path(places)]);
     layers.extend(trust::enclosing_layers(places)?);
     // Named on the command line, the project's file is trusted like any other.
     let is_projects = |file: &PathBuf| file.canonicalize().is_ok_and(|file| file == places.project_policy());
     if !options.files.iter().any(is_projects) {
-        let mut project = trust::project_layers(places)?;
-        project.iter_mut().for_each(|layer| drop_prompting(layer, PROJECT_POLICY));
+        let mut project = trust::project_layers(places, &mut notices)?;
+        notices.extend(project.iter_mut().filter_map(|layer| drop_prompting(layer, PROJECT_POLICY)));
         layers.extend(project);
     }
     for file in &options.files {
         let mut layer = read(file)?.with_context(|| format!("--policy {file:?}: there is no such file"))?;
         if is_projects(file) {
-            drop_prompting(&mut layer, PROJECT_POLICY);
+            notices.extend(drop_prompting(&mut layer, PROJECT_POLICY));
         }
         layers.push(layer);
+        files.push(places.current.join(file));
     }
     layers.push(Layer::from_flags(Flags {
         allow: options.allow.clone(),
@@ -45,7 +65,7 @@ pub fn load(places: &Places, options: &PolicyOptions, program: Option<&OsStr>) -
         ask_via: options.ask_via.clone(),
         approver: options.approver.clone(),
     })?);
-    layers.iter().flat_map(Layer::warnings).for_each(crate::notices::say);
+    notices.extend(layers.iter().flat_map(Layer::warnings));
     let mut expanded = Vec::new();
     for layer in layers {
         for preset in layer.includes() {
@@ -54,15 +74,13 @@ pub fn load(places: &Places, options: &PolicyOptions, program: Option<&OsStr>) -
         expanded.push(layer);
     }
     let mut policy = Policy::new(expanded)?;
-    crate::base_url::follow(&mut policy, places)?;
-    Ok(policy)
+    crate::base_url::follow(&mut policy, places, &mut notices)?;
+    Ok(Loaded { policy, files, notices })
 }
 
 /// Whoever chooses the approver can answer every prompt, so trust in a file does not reach that far.
-fn drop_prompting(layer: &mut Layer, source: &str) {
-    if layer.drop_prompting() {
-        crate::notices::say(format_args!("[prompt] is ignored in {source}; move it to your own policy"));
-    }
+fn drop_prompting(layer: &mut Layer, source: &str) -> Option<String> {
+    layer.drop_prompting().then(|| format!("[prompt] is ignored in {source}; move it to your own policy"))
 }
 
 fn read(path: &Path) -> Result<Option<Layer>> {

@@ -28,6 +28,7 @@ mod prompts;
 mod protect;
 mod proxy_thread;
 mod record;
+mod reload;
 mod remotes;
 mod report;
 mod review;

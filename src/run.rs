@@ -28,6 +28,7 @@ use crate::protect::cover::Cover;
 use crate::protect::git_config::GitConfigs;
 use crate::proxy_thread::ProxyThread;
 use crate::record::Record;
+use crate::reload::Reloader;
 use crate::report::Report;
 use crate::secrets::{Secrets, Watch};
 use crate::signing::Signer;
@@ -43,7 +44,9 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let mut places = Places::find()?.named(&options.jail);
     places.project.check(&places.home)?;
     let argv = or_shell(&options.command);
-    let policy = Arc::new(layers::load(&places, &options.policy, Some(&argv[0]))?);
+    let loaded = layers::read_all(&places, &options.policy, Some(&argv[0]))?;
+    loaded.notices.iter().for_each(say);
+    let policy = Arc::new(loaded.policy);
     // After the policy, which needs the lasting trust records.
     let _throwaway =
         (options.dry_run || options.throwaway).then(|| Throwaway::adopt(&mut places)).transpose()?;
@@ -51,6 +54,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let empty_home = options.home.as_ref().map_or(policy.empty_home(), |home| home == "empty");
     let home_layer = if empty_home { HomeLayer::open_empty(&places) } else { HomeLayer::open(&places) }?;
     let review = options.review.then(|| review::before_run(&places, &policy)).transpose()?;
+    let reloader = Reloader::new(&places, &options.policy, &argv[0], &policy, loaded.files);
 
     let report = Report::begin(&options.report, &places, review.as_ref())?;
     let notices = Arc::new(Notices::new()?);
@@ -153,7 +157,9 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     proxy.admit(passed);
     proxy.watch(watched);
     let started = std::time::SystemTime::now();
+    let following = reloader.follow(proxy.clone(), log.clone());
     let (proxy, listeners) = ProxyThread::start(proxy).context("cannot start the proxy")?;
+    proxy.runtime.spawn(following);
     let signals = Signals::catch()?;
     let stale = crate::jails::stale::Search::start(&home_layer, &places);
     let place = plan.command.terminal;

@@ -8,7 +8,7 @@ use policy::{Layer, MAX_POLICY_BYTES, Origin};
 use serde::{Deserialize, Serialize};
 
 use crate::layers::{name_of, text_of};
-use crate::notices::say;
+
 use crate::places::{PROJECT_POLICY, Places};
 use crate::{project, store};
 
@@ -24,8 +24,8 @@ struct Record {
     policy: String,
 }
 
-fn record_path(places: &Places) -> PathBuf {
-    places.state.join("trust").join(format!("{}.json", places.project.id()))
+pub fn record_path(places: &Places) -> PathBuf {
+    places.lasting_state.join("trust").join(format!("{}.json", places.project.id()))
 }
 
 fn current_text(path: &Path) -> Result<Option<String>> {
@@ -37,7 +37,7 @@ fn current_text(path: &Path) -> Result<Option<String>> {
 }
 
 /// The last trusted version, and whatever tightens in the current one.
-pub fn project_layers(places: &Places) -> Result<Vec<Layer>> {
+pub fn project_layers(places: &Places, notices: &mut Vec<String>) -> Result<Vec<Layer>> {
     let name = name_of(&places.project_policy());
     let current = current_text(&places.project_policy())?;
     let trusted = store::read_record::<Record>(&record_path(places), VERSION)?.map(|record| record.policy);
@@ -57,7 +57,7 @@ pub fn project_layers(places: &Places) -> Result<Vec<Layer>> {
         _ => None,
     };
     if let Some(problem) = problem {
-        say(format_args!("{PROJECT_POLICY} {problem}. Review it with `egressjail trust`."));
+        notices.push(format!("{PROJECT_POLICY} {problem}. Review it with `egressjail trust`."));
     }
     Ok(old.into_iter().chain(new.map(|layer| layer.tightening())).collect())
 }

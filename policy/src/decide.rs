@@ -16,14 +16,14 @@ use crate::{
 pub struct Policy {
     /// Where the user has pointed the agent, in place of its provider.
     pub(crate) gateways: Vec<Base>,
-    allow: HostSet,
+    pub(crate) allow: HostSet,
     read_only: HostSet,
-    private: HostSet,
+    pub(crate) private: HostSet,
     passthrough: HostSet,
-    rules: Rules,
+    pub(crate) rules: Rules,
     /// One list for each layer.
     pub(crate) ssh: Vec<Vec<crate::ssh::SshRule>>,
-    deny: HostSet,
+    pub(crate) deny: HostSet,
     quiet: HostSet,
     unlisted: Option<Entry<Unlisted>>,
     secrets: Vec<SecretRule>,

@@ -77,6 +77,12 @@ impl<T> HostMap<T> {
         self.exact.keys().any(|host| host.ip().is_some())
     }
 
+    /// The entries that are addresses, with their ports.
+    pub(crate) fn addresses(&self) -> impl Iterator<Item = (&Host, Option<u16>)> {
+        let addresses = self.exact.iter().filter(|(host, _)| host.ip().is_some());
+        addresses.flat_map(|(host, items)| items.iter().map(move |(port, _)| (host, *port)))
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.exact.is_empty() && self.below.is_empty()
     }

@@ -29,6 +29,7 @@ mod prompt;
 mod protected;
 mod provider_fetch;
 mod question;
+mod reload;
 mod repository;
 mod request;
 mod rule;

@@ -182,6 +182,11 @@ impl Rules {
         found.into_iter().map(|at| &self.all[at])
     }
 
+    /// The rules for a destination as text, each with whether it allows.
+    pub fn texts_on(&self, host: &Host, port: u16) -> Vec<(String, bool)> {
+        self.on(host, port).map(|(_, rule)| (rule.to_string(), rule.action == Action::Allow)).collect()
+    }
+
     /// A rule for this destination that can apply only where requests are read.
     pub fn needing_requests(&self, host: &Host, port: u16) -> Option<&Rule> {
         self.on(host, port).map(|(_, rule)| rule).find(|rule| !rule.is_blanket())

@@ -58,6 +58,11 @@ enum Opening {
 }
 
 pub async fn serve(proxy: Arc<Proxy>, client: TcpStream, host: Host, port: u16) {
+    let serving = std::pin::pin!(serve_by_protocol(proxy.clone(), client, host.clone(), port));
+    proxy.while_allowed(&host, port, serving).await;
+}
+
+async fn serve_by_protocol(proxy: Arc<Proxy>, client: TcpStream, host: Host, port: u16) {
     let opened = Instant::now();
     if let Some(found) = exfil::name::check(&proxy, &host, port) {
         return Box::pin(exfil::name::refuse(&proxy, client, &host, port, found)).await;
@@ -65,16 +70,16 @@ pub async fn serve(proxy: Arc<Proxy>, client: TcpStream, host: Host, port: u16) 
     if is_ssh(&proxy, &client, &host, port).await {
         return Box::pin(ssh::serve(proxy, client, host, port)).await;
     }
-    if proxy.policy.is_passthrough(&host, port)
-        && let Ok(permit) = decide(&proxy.policy, &host, port)
+    if proxy.policy().is_passthrough(&host, port)
+        && let Ok(permit) = decide(&proxy.policy(), &host, port)
     {
         return Box::pin(passthrough::serve(&proxy, client, &permit)).await;
     }
     let tls = match port {
         443 => true,
         80 => false,
-        _ => match decide(&proxy.policy, &host, port) {
-            Ok(_) if proxy.binds(&host, port) || proxy.policy.inspects(&host, port) => {
+        _ => match decide(&proxy.policy(), &host, port) {
+            Ok(_) if proxy.binds(&host, port) || proxy.policy().inspects(&host, port) => {
                 opening(&client, CLIENT_IDLE).await == Opening::Tls
             }
             Ok(permit) => return tunnel::serve(&proxy, client, &permit, &[]).await,
@@ -98,7 +103,7 @@ pub async fn serve(proxy: Arc<Proxy>, client: TcpStream, host: Host, port: u16) 
             }
         },
     };
-    let upstream = Upstream::new(proxy.clone(), Key { host: host.clone(), port, tls, http2: false });
+    let upstream = Upstream::new(proxy.clone(), Key::new(&proxy, &host, port, tls));
     let mut connection =
         Connection { proxy, host, port, opened, tls, sni: None, upstream, requests: 0.into() };
     if !tls {
@@ -119,8 +124,11 @@ async fn is_ssh(proxy: &Proxy, client: &TcpStream, host: &Host, port: u16) -> bo
     if matches!(port, policy::SSH_PORT | ssh::NO_PORT) {
         return true;
     }
-    let is_read = || matches!(port, 80 | 443) || proxy.binds(host, port) || proxy.policy.inspects(host, port);
-    if (proxy.policy.is_passthrough(host, port) || !is_read()) && decide(&proxy.policy, host, port).is_ok() {
+    let is_read =
+        || matches!(port, 80 | 443) || proxy.binds(host, port) || proxy.policy().inspects(host, port);
+    if (proxy.policy().is_passthrough(host, port) || !is_read())
+        && decide(&proxy.policy(), host, port).is_ok()
+    {
         return false;
     }
     let mut start = [0; 4];
@@ -171,7 +179,7 @@ impl Connection {
 
     /// Logs what never became a request. An allowed client that connects and says nothing is no event.
     fn log_unserved(&self, fault: Option<Refusal>) {
-        let refused = decide(&self.proxy.policy, &self.host, self.port).err();
+        let refused = decide(&self.proxy.policy(), &self.host, self.port).err();
         let refused = refused.filter(|_| !self.proxy.has_grant(&self.host, self.port));
         let refused = refused.filter(|_| !self.proxy.was_approved(&self.host, self.port));
         if let Some(refusal) = refused.or(fault) {

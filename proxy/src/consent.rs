@@ -48,7 +48,7 @@ impl Proxy {
         }
         let is_rule = matches!(question, Question::Rule(_));
         let alone =
-            caller.request.filter(|_| is_rule && self.policy.asks_each_request(caller.host, caller.port));
+            caller.request.filter(|_| is_rule && self.policy().asks_each_request(caller.host, caller.port));
         let request = alone.map(Request::describe);
         let subject = subject(&question, caller.host, caller.port, request.as_deref());
         if lock(&self.approvals.0).get(&subject).is_some_and(|approved| caller.opened <= *approved) {
@@ -72,7 +72,7 @@ impl Proxy {
 
     /// Whether the user's last word on this host was a yes.
     pub(crate) fn was_approved(&self, host: &Host, port: u16) -> bool {
-        let Verdict::Ask(question) = self.policy.decide(host, port) else { return false };
+        let Verdict::Ask(question) = self.policy().decide(host, port) else { return false };
         lock(&self.approvals.0).contains_key(&subject(&question, host, port, None))
     }
 
@@ -84,8 +84,8 @@ impl Proxy {
         opened: Instant,
         may_be_http: bool,
     ) -> Option<Result<Permit, Refusal>> {
-        let Verdict::Ask(question) = self.policy.decide(host, port) else { return None };
-        if self.binds(host, port) || self.policy.needs_requests(host, port) {
+        let Verdict::Ask(question) = self.policy().decide(host, port) else { return None };
+        if self.binds(host, port) || self.policy().needs_requests(host, port) {
             return None;
         }
         if may_be_http {
@@ -107,7 +107,7 @@ impl Proxy {
     /// `request` describes the one request that the answer is about, if it is not about the whole host.
     fn prompt(&self, question: &Question, caller: &Caller, request: Option<&str>) -> Prompt {
         let Caller { host, port, .. } = *caller;
-        let (place, mut warnings) = (place(host, port), self.policy.lookalike_warnings(host));
+        let (place, mut warnings) = (place(host, port), self.policy().lookalike_warnings(host));
         let secrets = self.secrets.iter().filter(|secret| secret.rule().binds(host, port));
         warnings.extend(secrets.map(|secret| format!("your secret {} can be sent there", secret.name())));
         let rule = question.rule().map(ToString::to_string).unwrap_or_default();
@@ -120,7 +120,7 @@ impl Proxy {
                     warnings
                         .push(format!("{} more bytes of the URL are not shown", request.len() - shown.len()));
                 }
-                if self.policy.is_read_only(host, port) {
+                if self.policy().is_read_only(host, port) {
                     warnings.push("the host is read-only but for what you approve here".into());
                 }
                 format!("Send this request to {place}? The rule at {rule} asks. {shown}")
@@ -128,7 +128,7 @@ impl Proxy {
         };
         // No entry outranks a rule that asks. And an entry for another port makes a tunnel, which escapes rules.
         let can_be_saved = matches!(question, Question::Unlisted(_))
-            && (matches!(port, 80 | 443) || self.policy.rule_needing_requests(host, port).is_none());
+            && (matches!(port, 80 | 443) || self.policy().rule_needing_requests(host, port).is_none());
         Prompt {
             kind: if caller.request.is_some() { Kind::Http } else { Kind::Tcp },
             summary,

@@ -32,7 +32,7 @@ pub fn guard(proxy: &Proxy, permit: &Permit, addresses: Vec<IpAddr>) -> Result<V
     let own =
         own_addresses().map_err(|error| Refusal::upstream("cannot list this machine's addresses", &error))?;
     let check =
-        |address| proxy.policy.guard(permit, address, &own).map_err(|why| Refusal::blocked(address, why));
+        |address| proxy.policy().guard(permit, address, &own).map_err(|why| Refusal::blocked(address, why));
     addresses.into_iter().map(check).collect()
 }
 

@@ -29,6 +29,9 @@ pub trait Discovery: Send + Sync {
 
     /// What is known of this destination so far.
     fn grants(&self, host: &Host, port: u16) -> Vec<Grant>;
+
+    /// The policy has been replaced.
+    fn follow(&self, _policy: &Arc<policy::Policy>) {}
 }
 
 pub enum Fetched {
@@ -41,20 +44,20 @@ pub enum Fetched {
 impl Proxy {
     /// The verdict on a request, with all that can be discovered.
     pub async fn judge(self: &Arc<Self>, host: &Host, port: u16, request: &Request<'_>) -> Verdict {
-        let verdict = self.policy.decide_request(host, port, request);
+        let verdict = self.policy().decide_request(host, port, request);
         let known =
             || self.discovery.as_ref().map(|discovery| discovery.grants(host, port)).unwrap_or_default();
-        let verdict = self.policy.decide_git(verdict, known, (host, port), request);
+        let verdict = self.policy().decide_git(verdict, known, (host, port), request);
         let Some(discovery) = self.discovery.as_ref().filter(|_| verdict.is_unlisted()) else {
             return verdict;
         };
         discovery.clone().prepare(self, host, port, request).await;
-        self.policy.decide_granted(&discovery.grants(host, port), host, port, request)
+        self.policy().decide_granted(&discovery.grants(host, port), host, port, request)
     }
 
     pub(crate) fn has_grant(&self, host: &Host, port: u16) -> bool {
-        self.policy.decide(host, port).is_unlisted()
-            && (self.policy.has_git_rule(host, port)
+        self.policy().decide(host, port).is_unlisted()
+            && (self.policy().has_git_rule(host, port)
                 || self.discovery.as_ref().is_some_and(|discovery| !discovery.grants(host, port).is_empty()))
     }
 
@@ -63,7 +66,7 @@ impl Proxy {
         let failed = |refusal: Refusal| io::Error::other(refusal.detail);
         let Grant { host, port, .. } = grant;
         let judged = Request::new("GET", target, false);
-        let verdict = self.policy.decide_granted(std::slice::from_ref(grant), host, *port, &judged);
+        let verdict = self.policy().decide_granted(std::slice::from_ref(grant), host, *port, &judged);
         let permit = refusal::permit(verdict).map_err(failed)?;
         let request = hyper::Request::get(target)
             .header(HOST, refusal::place(host, *port))

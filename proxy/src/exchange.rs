@@ -66,14 +66,14 @@ async fn forward<'a>(
     request::name_host(connection, &mut head);
     request::check_names(connection, &head)?;
     request::check_framing(&head)?;
-    let is_model = proxy.policy.is_model_api(host, *port, head.uri.path(), proxy.binds(host, *port));
+    let is_model = proxy.policy().is_model_api(host, *port, head.uri.path(), proxy.binds(host, *port));
     let remedy = if is_model { Remedy::OnlyStrip } else { Remedy::Strip };
     foreign::check(proxy, host, *port, &head)?;
     stripped.settle(&mut outlet, remedy)?;
     record.allowed_by = Some(permit.rule().clone());
     proxy.ration(&permit, &mut head).await?;
     let bound = proxy.binds(host, *port);
-    let inspected = bound || proxy.policy.inspects(host, *port);
+    let inspected = bound || proxy.policy().inspects(host, *port);
     let offer = upgrade::offer(&mut head, inspected)?;
     record.secret = aws::sign_again(connection, &permit, &mut head, body).await?.map(Cow::Borrowed);
     crate::git::http::check(connection, &permit, &mut head, body, record).await?;

@@ -41,8 +41,8 @@ impl Proxy {
 
 /// The rules that bind a destination, whether or not their secrets are set.
 fn rules<'a>(proxy: &'a Proxy, host: &Host, port: u16) -> Vec<&'a SecretRule> {
-    let all = proxy.secrets.iter().map(|secret| secret.rule()).chain(proxy.policy.secrets());
-    let all = all.chain(proxy.policy.logins().iter().map(|login| &login.binding));
+    let all = proxy.secrets.iter().map(|secret| secret.rule()).chain(proxy.first_policy.secrets());
+    let all = all.chain(proxy.first_policy.logins().iter().map(|login| &login.binding));
     all.filter(|rule| rule.binds(host, port)).collect()
 }
 

@@ -48,6 +48,7 @@ mod placeholder;
 mod pool;
 mod provider_fetch;
 mod refusal;
+mod reload;
 mod reply;
 mod request;
 mod request_body;
@@ -101,7 +102,9 @@ pub struct Config {
 
 pub struct Proxy {
     approver: Option<Arc<dyn Approver>>,
-    policy: Arc<Policy>,
+    policy: reload::InForce,
+    /// Its secrets and scan settings hold whatever policy follows.
+    first_policy: Arc<Policy>,
     secrets: Vec<Secret>,
     log: Arc<dyn Log>,
     discovery: Option<Arc<dyn Discovery>>,
@@ -140,7 +143,8 @@ impl Proxy {
     ) -> Arc<Self> {
         Arc::new(Self {
             approver,
-            policy,
+            policy: reload::InForce::new((policy.clone(), 0)),
+            first_policy: policy,
             secrets,
             log,
             discovery,

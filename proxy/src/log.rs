@@ -147,7 +147,7 @@ impl<'a> Record<'a> {
             return crate::ssh::fix(denial, host, port);
         }
         if denial.reason == Reason::Certificate
-            && (proxy.binds(host, port) || proxy.policy.inspects(host, port))
+            && (proxy.binds(host, port) || proxy.policy().inspects(host, port))
         {
             let fix = "make that program trust $SSL_CERT_FILE; `passthrough` cannot serve a host that has a \
                        rule, a secret or `read_only`";

@@ -102,7 +102,7 @@ impl Proxy {
                 .map_err(|error| failed(&error))?;
             record.request = Some((Method::POST, request.uri().clone()));
             let judged = Request::new("POST", path, true);
-            let verdict = self.policy.decide_granted(std::slice::from_ref(grant), host, *port, &judged);
+            let verdict = self.policy().decide_granted(std::slice::from_ref(grant), host, *port, &judged);
             let permit = refusal::permit(verdict)?;
             record.allowed_by = Some(permit.rule().clone());
             let stream = self.tls.connect(dial(self, &permit).await?, host, &[crate::tls::HTTP1]).await?;

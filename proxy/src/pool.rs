@@ -40,6 +40,14 @@ pub struct Key {
     pub tls: bool,
     /// The client speaks HTTP/2, so the upstream is offered it.
     pub http2: bool,
+    /// Counts policies, since an address that an earlier one let past the guard must not be reused.
+    policy: u64,
+}
+
+impl Key {
+    pub fn new(proxy: &crate::Proxy, host: &Host, port: u16, tls: bool) -> Self {
+        Self { host: host.clone(), port, tls, http2: false, policy: proxy.policy.borrow().1 }
+    }
 }
 
 pub struct Pool {

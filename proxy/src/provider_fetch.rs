@@ -20,7 +20,7 @@ pub struct Check {
 impl Check {
     /// For a request that carries a secret. Without one, a provider does nothing.
     pub fn at(proxy: &Arc<Proxy>, path: &str) -> Option<Self> {
-        let apis = proxy.policy.apis_at(path);
+        let apis = proxy.policy().apis_at(path);
         (!apis.is_empty()).then(|| Self { proxy: proxy.clone(), apis })
     }
 
@@ -41,6 +41,6 @@ impl Check {
             rule: Some(rule),
             ..Refusal::new(Reason::ProviderFetch, detail)
         };
-        self.proxy.policy.check_provider_fetch(&self.apis, json).map_err(refusal)
+        self.proxy.policy().check_provider_fetch(&self.apis, json).map_err(refusal)
     }
 }

@@ -51,6 +51,8 @@ pub enum Reason {
     Forwarding,
     /// A push, or a use of the credential, that neither a `[[git]]` rule nor the user allows.
     Git,
+    /// A new policy narrowed what an open connection may do.
+    Reloaded,
     /// Allowed, but it failed.
     Upstream,
 }
@@ -79,6 +81,7 @@ impl Reason {
             Self::HostKey => "host_key",
             Self::Forwarding => "forwarding",
             Self::Git => "git",
+            Self::Reloaded => "reloaded",
             Self::Upstream => "upstream",
         }
     }

@@ -50,6 +50,7 @@ mod prompts;
 mod protected;
 mod protocols;
 mod provider_fetch;
+mod reload;
 mod report;
 mod review;
 mod review_commits;

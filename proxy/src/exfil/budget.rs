@@ -89,7 +89,7 @@ impl Proxy {
     }
 
     fn budget(&self, account: Option<&Host>) -> Option<u64> {
-        let policy = self.policy.exfil();
+        let policy = self.first_policy.exfil();
         if account.is_some() { policy.upload_budget() } else { Some(policy.read_budget()) }
     }
 
@@ -149,7 +149,7 @@ pub struct Metered<S> {
 impl<S: AsyncWrite + Unpin> Metered<S> {
     pub fn new(stream: S, proxy: &Arc<Proxy>, permit: &Permit) -> Self {
         let account = proxy
-            .policy
+            .first_policy
             .exfil()
             .upload_budget()
             .map(|_| (proxy.clone(), permit.host().clone(), permit.port()));

@@ -146,7 +146,7 @@ fn standing(
     has_body: bool,
 ) -> impl PartialEq + use<> {
     let request = judged(head, has_body);
-    match proxy.policy.decide_request(host, *port, &request) {
+    match proxy.policy().decide_request(host, *port, &request) {
         Verdict::Allow(permit) => {
             let carries = |secret: &crate::Secret| {
                 secret.rule().permit(&permit, true, head.method.as_str(), head.uri.path()).is_some()

@@ -69,7 +69,7 @@ impl Proxy {
     fn settings(&self) -> Settings {
         let State { source, watched, .. } = &self.exfil;
         let watched = watched.get_or_init(|| lock(source).take().map_or_else(Vec::new, |read| read()));
-        let (held, policy) = (self.vault.values(), self.policy.exfil());
+        let (held, policy) = (self.vault.values(), self.first_policy.exfil());
         // A watched file may be a held secret's source. Matching that value in pieces would let the jail guess it.
         let held_prints = Vec::from_iter(held.iter().map(|value| fingerprint(value.expose().as_bytes())));
         let mut watched = watched.clone();
@@ -162,7 +162,7 @@ impl Outlet {
         place: &str,
         remedy: Remedy,
     ) -> Result<(), Refusal> {
-        let (policy, may_refuse) = (self.proxy.policy.exfil(), remedy != Remedy::OnlyStrip);
+        let (policy, may_refuse) = (self.proxy.first_policy.exfil(), remedy != Remedy::OnlyStrip);
         if let Some(finding) =
             findings.first().filter(|_| remedy == Remedy::Refuse || may_refuse && policy.refuses())
         {

@@ -63,7 +63,7 @@ impl Proxy {
 pub fn check(proxy: &Proxy, host: &Host, port: u16) -> Option<(Refusal, Host)> {
     let name = host.name()?;
     // A name that the policy spells out is the user's choice, and carries nothing of the jail's.
-    let is_allowed = |host: &Host| matches!(proxy.policy.decide(host, port), Verdict::Allow(_));
+    let is_allowed = |host: &Host| matches!(proxy.policy().decide(host, port), Verdict::Allow(_));
     let sibling =
         name.split_once('.').and_then(|(_, parent)| Host::parse(&format!("{HIDDEN}.{parent}")).ok());
     if is_allowed(host) && sibling.is_some_and(|sibling| sibling != *host && !is_allowed(&sibling)) {

@@ -47,8 +47,9 @@ pub async fn judge(
     search(repository, &outlet, &push, |outlet, push| leaks::in_commands(outlet, push)).await?;
     let changes = changes(proxy, repository, &push).await;
     let refs = Vec::from_iter(push.commands.updates.iter().map(|update| &*update.name).zip(changes));
+    let policy = proxy.policy();
     let verdicts =
-        Vec::from_iter(refs.iter().map(|&(name, change)| proxy.policy.decide_push(repository, name, change)));
+        Vec::from_iter(refs.iter().map(|&(name, change)| policy.decide_push(repository, name, change)));
     let refuse = |reasons: &[&str], why: &str, advice: &str, rule: Option<&Origin>| {
         let detail = format!("the push to {repository} of {} did not go: {why}", named(&labels(&refs)));
         let place = rule.map(|rule| format!(" (rule: {rule})")).unwrap_or_default();
@@ -151,7 +152,7 @@ async fn changes(proxy: &Proxy, repository: &Repository, push: &Arc<Push>) -> Ve
     let evident = Vec::from_iter(updates.iter().map(evident));
     let matters = |(update, &change): (&Update, &Change)| {
         change == Change::Unknown
-            && !matches!(proxy.policy.decide_push(repository, &update.name, change), GitVerdict::Allow(_))
+            && !matches!(proxy.policy().decide_push(repository, &update.name, change), GitVerdict::Allow(_))
     };
     let Some(project) = proxy.git.project.clone().filter(|_| updates.iter().zip(&evident).any(matters))
     else {

@@ -31,13 +31,13 @@ pub async fn batch(
         batch.ok_or_else(|| Refusal::new(Reason::Protocol, "it is not a batch as git-lfs writes one"))?;
     if batch.downloads() {
         let port = details.port.unwrap_or_default();
-        return match proxy.policy.decide_fetch(repository.host(), port, Some(repository)) {
+        return match proxy.policy().decide_fetch(repository.host(), port, Some(repository)) {
             GitVerdict::Deny(rule) => Err(Refusal::unfetchable(rule)),
             _ => Ok(false),
         };
     }
     let name = batch.ref_name().filter(|name| is_ref_name(name));
-    if proxy.policy.allows_upload(repository, name).is_none() {
+    if proxy.policy().allows_upload(repository, name).is_none() {
         let details = Details { refs: Vec::from_iter(name.map(Into::into)), ..details };
         let what = name.map_or("upload files".into(), |name| format!("upload files for {name}"));
         ask(proxy, repository, details, &what).await?;
@@ -56,7 +56,8 @@ pub async fn write(
     details: Details,
     head: &Parts,
 ) -> Result<Option<Origin>, Refusal> {
-    let rule = proxy.policy.allows_upload(repository, None);
+    let policy = proxy.policy();
+    let rule = policy.allows_upload(repository, None);
     let is_approved = |id: &str| lock(&proxy.git.approved).uploads.contains(&(repository.clone(), id.into()));
     if rule.is_none() && !head.uri.path().split('/').any(is_approved) {
         let what = if head.method == Method::PUT { "upload files" } else { "change locks or files" };

@@ -86,7 +86,7 @@ impl State {
 impl crate::Proxy {
     /// Whether the repository is one of the project's remotes, or has a `[[git]]` rule.
     fn knows_repository(&self, repository: &Repository) -> bool {
-        self.policy.opens_repository(repository).is_some()
+        self.policy().opens_repository(repository).is_some()
             || self.git.project.as_ref().is_some_and(|project| project.is_remote(repository))
     }
 }

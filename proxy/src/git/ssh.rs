@@ -88,17 +88,18 @@ pub async fn serve(session: &Session, git: GitCommand, mut client: Client) -> Re
 /// The name that the rules know, and the rule or remote that opens the repository.
 fn identify(session: &Session, path: &str) -> Option<(Repository, Option<Origin>)> {
     let (proxy, names) = (session.proxy(), session.target().repositories(path));
-    let names = || names.iter();
-    if let Some((name, rule)) = names().find_map(|name| Some((name, proxy.policy.opens_repository(name)?))) {
+    let (names, policy) = (|| names.iter(), proxy.policy());
+    if let Some((name, rule)) = names().find_map(|name| Some((name, policy.opens_repository(name)?))) {
         return Some((name.clone(), Some(rule.clone())));
     }
     let remote =
         names().find_map(|name| proxy.git.project.as_ref()?.ssh_remote(name, &session.target().user));
-    Some((names().next()?.clone(), remote))
+    Some((names().next()?.clone(), remote.filter(|_| policy.preset(policy::Preset::Remotes).is_some())))
 }
 
 fn check_fetch(session: &Session, path: Option<&str>) -> Result<(), Refusal> {
-    let rule = session.proxy().policy.denies_ssh_fetch(session.target(), path);
+    let policy = session.proxy().policy();
+    let rule = policy.denies_ssh_fetch(session.target(), path);
     rule.map_or(Ok(()), |rule| Err(Refusal::unfetchable(rule)))
 }
 

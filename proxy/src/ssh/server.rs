@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::ErrorKind;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -73,6 +74,10 @@ pub async fn serve(proxy: Arc<Proxy>, client: TcpStream, host: Host, port: u16) 
         channels: HashMap::new(),
         backlog: Backlog::default(),
     };
+    // russh serves on a task of its own, which would outlive this future.
+    let Ok(_hang_up) = client.as_fd().try_clone_to_owned().map(|socket| HangUp(socket.into())) else {
+        return;
+    };
     let served = async { server::start_stream(Arc::new(config), client, connection).await?.1.await };
     match served.await {
         Ok(()) | Err(Error::Disconnect | Error::HUP | Error::InactivityTimeout | Error::Elapsed(_)) => {}
@@ -85,6 +90,15 @@ pub async fn serve(proxy: Arc<Proxy>, client: TcpStream, host: Host, port: u16) 
         Err(Error::NoCommonAlgo { kind: russh::AlgorithmKind::Key, .. }) => {}
         // The error itself could quote the client.
         Err(_) => dialled.log_refusal(Reason::Protocol, "the client's SSH data is malformed"),
+    }
+}
+
+struct HangUp(std::net::TcpStream);
+
+impl Drop for HangUp {
+    fn drop(&mut self) {
+        // The client may have gone first.
+        let _ = self.0.shutdown(std::net::Shutdown::Both);
     }
 }
 

@@ -119,7 +119,7 @@ impl Request {
         let typed =
             Typed::new(host.clone(), *port, &self.user).map_err(|why| Refusal::new(Reason::Protocol, why))?;
         // A denied name is not even shown to the user's `Match exec` commands.
-        if let Some(rule) = proxy.policy.denies(host, *port) {
+        if let Some(rule) = proxy.policy().denies(host, *port) {
             return Err(denied(Denial { rule: rule.clone(), cause: Cause::Listed, quiet: false }));
         }
         let route = self.outside()?.route(&typed).await.map_err(failure)?;
@@ -195,7 +195,7 @@ impl Session {
 
     async fn approve(&self, command: &Command, purpose: Purpose) -> Result<Permit, Refusal> {
         let (target, text) = (self.target(), command.text());
-        let question = match (self.proxy().policy.decide_ssh(target, text), purpose.allowed_by) {
+        let question = match (self.proxy().policy().decide_ssh(target, text), purpose.allowed_by) {
             (SshVerdict::Allow(permit), _) => return Ok(permit),
             (SshVerdict::Deny(denial), _) => return Err(denied(denial)),
             (SshVerdict::Ask(question), Some(rule)) if question.rule.is_none() => {
@@ -237,12 +237,12 @@ impl Session {
         if elsewhere {
             return Ok(None);
         }
-        if route.familiar || proxy.policy.names_ssh(&route.target) {
-            if proxy.policy.denies_an_address() {
+        if route.familiar || proxy.policy().names_ssh(&route.target) {
+            if proxy.policy().denies_an_address() {
                 // The name may be one that only ssh can resolve, by mDNS or a search domain.
                 let found = timeout(PROXIED_LOOKUP_WAIT, proxy.resolver.lookup(permit)).await;
                 for address in found.ok().and_then(Result::ok).unwrap_or_default() {
-                    if let Err(why @ Blocked::Denied(_)) = proxy.policy.guard(permit, address, &[]) {
+                    if let Err(why @ Blocked::Denied(_)) = proxy.policy().guard(permit, address, &[]) {
                         return Err(Refusal::blocked(address, why));
                     }
                 }

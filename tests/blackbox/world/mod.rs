@@ -94,7 +94,7 @@ pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
     assert!(eventually(condition), "timed out waiting until {what}");
 }
 
-fn eventually(mut condition: impl FnMut() -> bool) -> bool {
+pub fn eventually(mut condition: impl FnMut() -> bool) -> bool {
     let deadline = Instant::now() + PATIENCE;
     while !condition() {
         if Instant::now() > deadline {
