@@ -66,9 +66,9 @@ impl Reloader {
             let Ok(read) = tokio::task::spawn_blocking(move || reader.read()).await else { return };
             let (verdict, told) = match read {
                 Ok(Loaded { policy, files, notices }) => {
-                    stamps(files)
-                        .into_iter()
-                        .for_each(|(file, stamp)| drop(taken.entry(file).or_insert(stamp)));
+                    for (file, stamp) in stamps(files) {
+                        taken.entry(file).or_insert(stamp);
+                    }
                     notices.into_iter().for_each(|notice| record.notices.once(notice.clone(), || notice));
                     proxy.reload(policy);
                     (

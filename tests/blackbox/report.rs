@@ -11,8 +11,8 @@ fn report(w: &World, options: &[&str], script: &str) -> String {
 
 #[test]
 fn the_report_names_what_changed_and_calls_out_what_git_would_not_show() {
-    for options in [&[][..], &["--review"]] {
-        world(|w| {
+    world(|w| {
+        for options in [&["--review"][..], &[]] {
             w.write(".gitignore", ".venv/\n*.pyc\n");
             for file in ["old/a", "old/deep/b", "edited", "saved", "untouched", ".venv/lib.py"] {
                 w.write(file, "one\n");
@@ -35,8 +35,8 @@ fn the_report_names_what_changed_and_calls_out_what_git_would_not_show() {
                 assert_has(&text, line);
             }
             assert_lacks(&text, "untouched");
-        });
-    }
+        }
+    });
 }
 
 #[test]
