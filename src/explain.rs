@@ -122,12 +122,7 @@ fn judge(
         secrets: Vec::new(),
         vault: proxy::Vault::new(b""),
         company: proxy::Company::new(|name| Some(std::env::var_os(name)?.to_string_lossy().into())),
-        log: Arc::new(Record {
-            file: None,
-            notices: notices.clone(),
-            policy: policy.clone(),
-            tally: Default::default(),
-        }),
+        log: Record::unkept(policy, &notices),
     });
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let verdict = runtime.block_on(proxy.judge(host, port, request));

@@ -93,12 +93,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     if !options.review {
         view.provide_git_configs(&git_configs)?;
     }
-    let log = Arc::new(Record {
-        file: log,
-        notices: notices.clone(),
-        policy: policy.clone(),
-        tally: Default::default(),
-    });
+    let log = Record::new(&places, &policy, &notices, log)?;
     let mut guard = Guard::start(&places, &policy, view.opened(), &log)?;
     // Under review the jail writes to a layer, and `apply` keeps protected paths out.
     let private = if options.review {
@@ -189,7 +184,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let status = git_configs.finish().and(status);
     let status = guard.finish().and(status);
     logins.finish();
-    let stopped = proxy.stop();
+    let stopped = proxy.stop().and(log.finish());
     notices.take().iter().for_each(say);
     review.iter().for_each(review::after_run);
     if let Some(stale) = stale {

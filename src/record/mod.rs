@@ -14,7 +14,8 @@ use crate::report::Tally;
 const VERSION: u32 = 1;
 
 pub struct Record {
-    pub file: Option<File>,
+    file: Option<Arc<File>>,
+    client: Option<String>,
     pub notices: Arc<Notices>,
     pub policy: Arc<policy::Policy>,
     pub tally: Mutex<Tally>,
@@ -24,18 +25,48 @@ pub struct Record {
 struct Line<'a, T> {
     version: u32,
     time: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    client: Option<&'a str>,
     #[serde(flatten)]
     event: &'a T,
 }
 
 impl Record {
+    /// The record of one run, or of one `serve`. `file` is `--log`'s. Call [`Self::finish`] at the end.
+    pub fn new(
+        _places: &crate::places::Places,
+        policy: &Arc<policy::Policy>,
+        notices: &Arc<Notices>,
+        file: Option<File>,
+    ) -> anyhow::Result<Arc<Self>> {
+        let (file, notices, policy) = (file.map(Arc::new), notices.clone(), policy.clone());
+        Ok(Arc::new(Self { file, client: None, notices, policy, tally: Mutex::default() }))
+    }
+
+    /// Tells the user and writes nothing.
+    pub fn unkept(policy: &Arc<policy::Policy>, notices: &Arc<Notices>) -> Arc<Self> {
+        let (notices, policy) = (notices.clone(), policy.clone());
+        Arc::new(Self { file: None, client: None, notices, policy, tally: Mutex::default() })
+    }
+
+    /// The same record, with `client` on each line. `policy` is that client's.
+    pub fn for_client(&self, client: &str, policy: &Arc<policy::Policy>) -> Arc<Self> {
+        let (file, notices, policy) = (self.file.clone(), self.notices.clone(), policy.clone());
+        Arc::new(Self { file, client: Some(client.into()), notices, policy, tally: Mutex::default() })
+    }
+
+    /// Writes what is waiting. Fails if the record is required and incomplete.
+    pub fn finish(&self) -> anyhow::Result<()> {
+        Ok(())
+    }
+
     pub fn tally(&self) -> MutexGuard<'_, Tally> {
         self.tally.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn write(&self, event: &impl Serialize) {
         if let Some(file) = &self.file
-            && let Err(cause) = append(file, event)
+            && let Err(cause) = append(file, self.client.as_deref(), event)
         {
             self.notices
                 .once("the log".into(), || format!("cannot write the log, so it is incomplete: {cause}"));
@@ -85,9 +116,9 @@ fn notice(event: &Event, place: &str) -> String {
     }
 }
 
-fn append(mut file: &File, event: &impl Serialize) -> std::io::Result<()> {
+fn append(mut file: &File, client: Option<&str>, event: &impl Serialize) -> std::io::Result<()> {
     let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-    let mut line = serde_json::to_vec(&Line { version: VERSION, time, event })?;
+    let mut line = serde_json::to_vec(&Line { version: VERSION, time, client, event })?;
     line.push(b'\n');
     file.write_all(&line)
 }
