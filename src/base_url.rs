@@ -21,6 +21,10 @@ pub fn follow(policy: &mut Policy, places: &Places, notices: &mut Vec<String>) -
         let Some(url) = url.filter(|url| !url.trim().is_empty()) else { continue };
         let endpoint =
             Base::parse(&url).map_err(|problem| anyhow!(problem)).context(base.setting.to_string())?;
+        if let Some(lock) = policy.lock_on_gateway(&base.replaces, &endpoint) {
+            notices.push(format!("the base URL in {} is not followed: {lock}", base.setting));
+            continue;
+        }
         policy.follow(&base.replaces, Entry { value: endpoint, origin })?;
     }
     Ok(())

@@ -2,12 +2,14 @@
 
 use std::ffi::OsStr;
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
-use policy::{Flags, Layer, MAX_POLICY_BYTES, Origin, Policy};
+use anyhow::{Context, Result, anyhow, bail};
+use policy::{Flags, Layer, Locks, MAX_POLICY_BYTES, Origin, Policy};
 
-use crate::cli::PolicyOptions;
+use crate::cli::{PolicyOptions, RunOptions};
+use crate::includes::{self, Remote};
 use crate::places::{PROJECT_POLICY, Places, SYSTEM_POLICY};
 use crate::{profiles, store, trust};
 
@@ -15,7 +17,23 @@ pub struct Loaded {
     pub policy: Policy,
     /// Every file whose change, appearance or loss could change the policy.
     pub files: Vec<PathBuf>,
+    /// Those among them that are included, and count as they are on the disk.
+    pub included: Vec<PathBuf>,
+    /// Those that the project includes, and that count only as they were trusted.
+    pub vetted: Vec<PathBuf>,
     /// For the user.
+    pub notices: Vec<String>,
+}
+
+/// The layers before they are merged. The other fields are as in [`Loaded`].
+#[derive(Default)]
+pub struct Stack {
+    /// Weakest first, with includes expanded and without what a lock forbids.
+    pub layers: Vec<Layer>,
+    pub locks: Locks,
+    pub files: Vec<PathBuf>,
+    pub included: Vec<PathBuf>,
+    pub vetted: Vec<PathBuf>,
     pub notices: Vec<String>,
 }
 
@@ -28,32 +46,58 @@ pub fn load(places: &Places, options: &PolicyOptions, program: Option<&OsStr>) -
 
 /// `program` chooses the profile, unless an option does.
 pub fn read_all(places: &Places, options: &PolicyOptions, program: Option<&OsStr>) -> Result<Loaded> {
-    let mut notices = Vec::new();
-    let mut files = vec![SYSTEM_POLICY.into(), places.user_policy(), places.saved_policy()];
-    let mut layers = profiles::layers(places, options.profile.as_deref(), program)?;
-    notices.extend(layers.iter_mut().filter_map(|layer| drop_prompting(layer, "a profile")));
-    for file in &files {
-        layers.extend(read(file)?);
+    let Stack { layers, locks, files, included, vetted, mut notices } = stack(places, options, program)?;
+    let mut policy = Policy::new(layers)?.with_locks(locks);
+    crate::base_url::follow(&mut policy, places, &mut notices)?;
+    Ok(Loaded { policy, files, included, vetted, notices })
+}
+
+/// Every layer that [`read_all`] merges, each entry with its own file and line.
+pub fn stack(places: &Places, options: &PolicyOptions, program: Option<&OsStr>) -> Result<Stack> {
+    let (mut stack, mut remote) = (Stack::default(), Remote::new(places));
+    let own_profiles = profiles::own_files(places)?;
+    // Where the layers are that no lock binds.
+    let mut base = Vec::new();
+    for layer in profiles::layers(places, options.profile.as_deref(), program)? {
+        let file = own_profiles.iter().find(|file| layer.source() == Some(&name_of(file)));
+        let added = stack.add(layer, file.map(PathBuf::as_path), Some("a profile"), &mut remote)?;
+        base.extend(added.filter(|_| file.is_none()));
     }
-    files.extend(profiles::own_files(places)?);
-    files.extend([places.project_policy(), trust::record_path(places)]);
-    layers.extend(trust::enclosing_layers(places)?);
+    for file in [SYSTEM_POLICY.into(), places.user_policy(), places.saved_policy()] {
+        if let Some(layer) = read(&file)? {
+            let added = stack.add(layer, Some(&file), None, &mut remote)?;
+            base.extend(added.filter(|_| file == Path::new(SYSTEM_POLICY)));
+        }
+        stack.files.push(file);
+    }
+    stack.files.extend(own_profiles);
+    stack.files.extend([places.project_policy(), trust::record_path(places)]);
+    stack.layers.extend(trust::enclosing_layers(places)?);
     // Named on the command line, the project's file is trusted like any other.
     let is_projects = |file: &PathBuf| file.canonicalize().is_ok_and(|file| file == places.project_policy());
     if !options.files.iter().any(is_projects) {
-        let mut project = trust::project_layers(places, &mut notices)?;
-        notices.extend(project.iter_mut().filter_map(|layer| drop_prompting(layer, PROJECT_POLICY)));
-        layers.extend(project);
+        let (mut project, vetted) = trust::project_layers(places, &mut remote, &mut stack.notices)?;
+        stack.notices.extend(project.iter_mut().filter_map(|layer| drop_prompting(layer, PROJECT_POLICY)));
+        stack.layers.extend(project);
+        stack.vetted = vetted;
     }
     for file in &options.files {
-        let mut layer = read(file)?.with_context(|| format!("--policy {file:?}: there is no such file"))?;
-        if is_projects(file) {
-            notices.extend(drop_prompting(&mut layer, PROJECT_POLICY));
-        }
-        layers.push(layer);
-        files.push(places.current.join(file));
+        let layer = read(file)?.with_context(|| format!("--policy {file:?}: there is no such file"))?;
+        let path = places.current.join(file);
+        stack.add(layer, Some(&path), is_projects(file).then_some(PROJECT_POLICY), &mut remote)?;
+        stack.files.push(path);
     }
-    layers.push(Layer::from_flags(Flags {
+    stack.files.extend(stack.included.iter().chain(&stack.vetted).cloned());
+    stack.notices.extend(remote.notices);
+
+    stack.locks = Locks::new(base.iter().map(|at| &stack.layers[*at]));
+    for (_, layer) in stack.layers.iter_mut().enumerate().filter(|(at, _)| !base.contains(at)) {
+        for lock in stack.locks.bind(layer) {
+            let source = layer.source().unwrap_or_default();
+            stack.notices.push(format!("{lock}, so what {source} would loosen there is ignored"));
+        }
+    }
+    let mut flags = Layer::from_flags(Flags {
         allow: options.allow.clone(),
         deny: options.deny.clone(),
         writable: options.rw.clone(),
@@ -64,18 +108,39 @@ pub fn read_all(places: &Places, options: &PolicyOptions, program: Option<&OsStr
         sockets: options.socket.clone(),
         ask_via: options.ask_via.clone(),
         approver: options.approver.clone(),
-    })?);
-    notices.extend(layers.iter().flat_map(Layer::warnings));
-    let mut expanded = Vec::new();
-    for layer in layers {
-        for preset in layer.includes() {
-            expanded.extend(profiles::preset(preset)?);
-        }
-        expanded.push(layer);
+    })?;
+    if let Some(lock) = stack.locks.bind(&mut flags).first() {
+        bail!("{lock}, so no flag can loosen it; leave the flag out, or ask that file's owner");
     }
-    let mut policy = Policy::new(expanded)?;
-    crate::base_url::follow(&mut policy, places, &mut notices)?;
-    Ok(Loaded { policy, files, notices })
+    stack.layers.push(flags);
+    stack.notices.extend(stack.layers.iter().flat_map(Layer::warnings));
+    Ok(stack)
+}
+
+impl Stack {
+    /// Adds `layer` and what it includes, and says where. `foreign` names a source that may not set `[prompt]`.
+    fn add(
+        &mut self,
+        layer: Layer,
+        file: Option<&Path>,
+        foreign: Option<&str>,
+        remote: &mut Remote,
+    ) -> Result<Range<usize>> {
+        let (start, mut expanded) = (self.layers.len(), includes::expand(layer, file, None, remote)?);
+        self.notices.extend(expanded.layers.iter_mut().filter_map(|layer| drop_prompting(layer, foreign?)));
+        self.layers.extend(expanded.layers);
+        self.included.extend(expanded.files);
+        Ok(start..self.layers.len())
+    }
+}
+
+/// Holds the flags of `run` that are no layer to the locks.
+pub fn check_run_flags(policy: &Policy, options: &RunOptions) -> Result<()> {
+    let env = Vec::from_iter(options.env.iter().map(|flag| flag.to_string_lossy().into_owned()));
+    match policy.locks().on_flags(&env, options.home.as_ref().map(|home| home == "empty")) {
+        Some(lock) => bail!("{lock}; leave the flag out, or ask that file's owner"),
+        None => Ok(()),
+    }
 }
 
 /// Whoever chooses the approver can answer every prompt, so trust in a file does not reach that far.

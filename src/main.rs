@@ -14,6 +14,7 @@ mod git_config;
 mod git_login;
 mod git_project;
 mod helper;
+mod includes;
 mod jails;
 mod layers;
 mod local_ports;

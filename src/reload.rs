@@ -65,7 +65,7 @@ impl Reloader {
             let reader = this.clone();
             let Ok(read) = tokio::task::spawn_blocking(move || reader.read()).await else { return };
             let (verdict, told) = match read {
-                Ok(Loaded { policy, files, notices }) => {
+                Ok(Loaded { policy, files, notices, .. }) => {
                     for (file, stamp) in stamps(files) {
                         taken.entry(file).or_insert(stamp);
                     }
@@ -90,8 +90,11 @@ impl Reloader {
         let loaded = layers::read_all(&self.places, &self.options, Some(&self.program))?;
         let helpers = Helpers::new(&self.places, &self.first);
         let inode = |stamp: Stamp| stamp.map(|(inode, ..)| inode);
-        // Trust guards the project's own file. Any other was held by a mount, which does not outlast its inode.
-        for file in loaded.files.iter().filter(|file| helpers.jail_can_change(file) && !self.is_own(file)) {
+        let is_guarded = |file: &PathBuf| {
+            !loaded.included.contains(file) && (self.is_own(file) || loaded.vetted.contains(file))
+        };
+        // Trust guards the project's own files. Any other was held by a mount, which does not outlast its inode.
+        for file in loaded.files.iter().filter(|file| helpers.jail_can_change(file) && !is_guarded(file)) {
             if self.at_start.get(file).is_none_or(|first| inode(*first) != inode(stamp(file))) {
                 bail!(
                     "{file:?} is new or was replaced, and the jail could have written it; read it, and start again"

@@ -46,6 +46,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let argv = or_shell(&options.command);
     let loaded = layers::read_all(&places, &options.policy, Some(&argv[0]))?;
     loaded.notices.iter().for_each(say);
+    layers::check_run_flags(&loaded.policy, options)?;
     let policy = Arc::new(loaded.policy);
     // After the policy, which needs the lasting trust records.
     let _throwaway =
@@ -65,7 +66,8 @@ pub fn run(options: &RunOptions) -> Result<u8> {
 
     let mut view = View::new(&places, &policy, &home_layer)?;
     view.fill_empty_home(&policy, &environment, &argv[0]);
-    options.policy.files.iter().try_for_each(|file| view.protect(file))?;
+    let included = loaded.included.iter().chain(&loaded.vetted);
+    options.policy.files.iter().chain(included).try_for_each(|file| view.protect(file))?;
     let log = match &options.log {
         Some(file) if options.dry_run => view.protect(file).map(|()| None)?,
         file => file.as_ref().map(|file| view.open_log(file)).transpose()?,

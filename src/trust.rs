@@ -4,13 +4,15 @@ use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use policy::{Layer, MAX_POLICY_BYTES, Origin};
+use policy::{Difference, Layer, MAX_POLICY_BYTES, Origin};
 use serde::{Deserialize, Serialize};
 
+use crate::includes::{self, Expanded, Remote, Snapshot};
 use crate::layers::{name_of, text_of};
-
 use crate::places::{PROJECT_POLICY, Places};
-use crate::{project, store};
+use crate::project::{self, Project};
+use crate::store;
+use crate::view::resolve::resolve;
 
 const VERSION: u64 = 1;
 /// Follows the file's name wherever one of its lines is cited before it is trusted.
@@ -22,10 +24,23 @@ struct Record {
     /// For the reader; the record's file name is what ties it to the project.
     project: String,
     policy: String,
+    #[serde(default)]
+    included: Snapshot,
+}
+
+impl Record {
+    fn layers(&self, name: &str, places: &Places, remote: &mut Remote) -> Result<Vec<Layer>> {
+        let layer = Layer::parse(name, &self.policy)?;
+        Ok(includes::expand(layer, Some(&places.project_policy()), Some(&self.included), remote)?.layers)
+    }
 }
 
 pub fn record_path(places: &Places) -> PathBuf {
-    places.lasting_state.join("trust").join(format!("{}.json", places.project.id()))
+    record_of(&places.project, places)
+}
+
+fn record_of(project: &Project, places: &Places) -> PathBuf {
+    places.lasting_state.join("trust").join(format!("{}.json", project.id()))
 }
 
 fn current_text(path: &Path) -> Result<Option<String>> {
@@ -36,30 +51,46 @@ fn current_text(path: &Path) -> Result<Option<String>> {
     text_of(path, store::read_no_follow(path, MAX_POLICY_BYTES))
 }
 
-/// The last trusted version, and whatever tightens in the current one.
-pub fn project_layers(places: &Places, notices: &mut Vec<String>) -> Result<Vec<Layer>> {
+/// The last trusted version, and whatever tightens in the current one. Also the files that the former includes.
+pub fn project_layers(
+    places: &Places,
+    remote: &mut Remote,
+    notices: &mut Vec<String>,
+) -> Result<(Vec<Layer>, Vec<PathBuf>)> {
     let name = name_of(&places.project_policy());
     let current = current_text(&places.project_policy())?;
-    let trusted = store::read_record::<Record>(&record_path(places), VERSION)?.map(|record| record.policy);
-    if current == trusted {
-        return Ok(Vec::from_iter(current.map(|text| Layer::parse(&name, &text)).transpose()?));
-    }
-    let old = trusted.map(|text| Layer::parse(&format!("{name} (as last trusted)"), &text)).transpose()?;
-    let new = current.map(|text| {
-        // An error is about the file, trusted or not, and editors can jump to a plain name.
-        Layer::parse(&format!("{name}{UNTRUSTED}"), &text).or_else(|_| Layer::parse(&name, &text))
-    });
-    let new = new.transpose()?;
-    let problem = match (&old, &new) {
-        (Some(_), Some(_)) => Some("has changed, so the version that you last trusted stays in force"),
-        (Some(_), None) => Some("is gone, so the version that you last trusted stays in force"),
-        (None, Some(new)) if new.widens() => Some("is not trusted yet, so only what it forbids applies"),
-        _ => None,
+    let record = store::read_record::<Record>(&record_path(places), VERSION)?;
+    let mut tell = |file: &str, problem: &str| {
+        notices.push(format!("{file} {problem}. Review it with `egressjail trust`."));
     };
-    if let Some(problem) = problem {
-        notices.push(format!("{PROJECT_POLICY} {problem}. Review it with `egressjail trust`."));
+    let Some(record) = record else {
+        let new = current.map(|text| untrusted(&name, &text)).transpose()?;
+        if new.as_ref().is_some_and(Layer::widens) {
+            tell(PROJECT_POLICY, "is not trusted yet, so only what it forbids applies");
+        }
+        return Ok((Vec::from_iter(new.map(|layer| layer.tightening())), Vec::new()));
+    };
+    let mut changed =
+        Vec::from_iter(record.included.changed()?.into_iter().map(|(file, now)| (file, file, now)));
+    let is_same = current.as_ref() == Some(&record.policy);
+    let old_name = if is_same { name.clone() } else { format!("{name} (as last trusted)") };
+    let mut layers = record.layers(&old_name, places, remote)?;
+    if !is_same {
+        changed.push((PROJECT_POLICY, &name, current));
     }
-    Ok(old.into_iter().chain(new.map(|layer| layer.tightening())).collect())
+    for (short_name, name, now) in changed {
+        let what = if now.is_some() { "has changed" } else { "is gone" };
+        tell(short_name, &format!("{what}, so the version that you last trusted stays in force"));
+        layers.extend(now.map(|text| untrusted(name, &text)).transpose()?.map(|layer| layer.tightening()));
+    }
+    // One that has become a symlink is gone, and where it leads is none of the project's business.
+    let files = record.included.texts.keys().map(PathBuf::from).filter(|file| resolve(file).links.is_empty());
+    Ok((layers, files.collect()))
+}
+
+fn untrusted(name: &str, text: &str) -> Result<Layer> {
+    // An error is about the file, trusted or not, and editors can jump to a plain name.
+    Ok(Layer::parse(&format!("{name}{UNTRUSTED}"), text).or_else(|_| Layer::parse(name, text))?)
 }
 
 /// What the policies in the folders above the project forbid. Otherwise a jail could shed its project's policy, by
@@ -70,6 +101,13 @@ pub fn enclosing_layers(places: &Places) -> Result<Vec<Layer>> {
         let Some(text) = current_text(&folder.join(PROJECT_POLICY))? else { continue };
         let up = "../".repeat(root.iter().count() - folder.iter().count());
         layers.push(Layer::parse(&format!("{up}{PROJECT_POLICY}{UNTRUSTED}"), &text)?.tightening());
+        let record = record_of(&Project::around(folder, &places.home), places);
+        for (file, text) in
+            store::read_record::<Record>(&record, VERSION)?.iter().flat_map(|it| &it.included.texts)
+        {
+            layers
+                .push(Layer::parse(&format!("{up}{PROJECT_POLICY}: {file}{UNTRUSTED}"), text)?.tightening());
+        }
     }
     Ok(layers)
 }
@@ -94,20 +132,65 @@ pub fn command() -> Result<u8> {
         writeln!(out, "{name} is gone, and the version that you trusted is now forgotten.")?;
         return Ok(0);
     };
-    let layer = Layer::parse(&name, &policy)?;
-    let lines = [layer.describe(), layer.warnings()].concat();
-    writeln!(out, "{name} {}", if lines.is_empty() { "changes nothing." } else { "will:" })?;
-    lines.iter().try_for_each(|line| writeln!(out, "  - {line}"))?;
+    let mut remote = Remote::new(&places);
+    let new = expand(&places, &policy, &mut remote)?;
+    // If the old version cannot be had, the whole of the new one is shown.
+    let old = store::read_record::<Record>(&record, VERSION).ok().flatten();
+    let old = old.and_then(|old| old.layers(&name, &places, &mut remote).ok());
+    remote.notices.iter().for_each(crate::notices::say);
+    show(&name, old.as_deref(), &new.layers, &mut out)?;
     if io::stdin().is_terminal() && !confirmed()? {
         writeln!(out, "Not trusted.")?;
         return Ok(1);
     }
-    let bytes =
-        serde_json::to_vec(&Record { version: VERSION, project: name_of(&places.project.root), policy })?;
-    let save = || -> io::Result<_> { Ok(store::stage(&record, &bytes)?.persist(&record)?) };
-    save().with_context(|| format!("cannot save {record:?}"))?;
+    save(&places, policy, new.snapshot)?;
     writeln!(out, "Trusted.")?;
     Ok(0)
+}
+
+fn show(name: &str, old: Option<&[Layer]>, new: &[Layer], out: &mut impl Write) -> io::Result<()> {
+    let mut list = |heading: &str, lines: &[String]| {
+        writeln!(out, "{heading}")?;
+        lines.iter().try_for_each(|line| writeln!(out, "  - {line}"))
+    };
+    let warnings = Vec::from_iter(new.iter().flat_map(Layer::warnings));
+    let difference = old.map(|old| Difference::between(old, new));
+    let Some(Difference { widens, other }) = difference.filter(|it| it.widens.len() + it.other.len() > 0)
+    else {
+        let lines = [Layer::describe_all(new), warnings].concat();
+        return list(
+            &format!("{name} {}", if lines.is_empty() { "changes nothing." } else { "will:" }),
+            &lines,
+        );
+    };
+    let verdict = if widens.is_empty() { "widens nothing." } else { "widens what the jail can do. It will:" };
+    list(
+        &format!("Against the version that you last trusted, {name} {verdict}"),
+        &[widens, warnings].concat(),
+    )?;
+    if other.is_empty() { Ok(()) } else { list("It will also:", &other) }
+}
+
+fn expand(places: &Places, text: &str, remote: &mut Remote) -> Result<Expanded> {
+    let file = places.project_policy();
+    includes::expand(Layer::parse(&name_of(&file), text)?, Some(&file), None, remote)
+}
+
+fn save(places: &Places, policy: String, included: Snapshot) -> Result<()> {
+    let (path, project) = (record_path(places), name_of(&places.project.root));
+    let bytes = serde_json::to_vec(&Record { version: VERSION, project, policy, included })?;
+    let write = || -> io::Result<_> { Ok(store::stage(&path, &bytes)?.persist(&path)?) };
+    write().map(drop).with_context(|| format!("cannot save {path:?}"))
+}
+
+/// Trusts `new`, which the user made of `old`, if `old` is just what they trusted. Returns whether it did. Included
+/// files keep the text that was trusted.
+pub fn carry_over(places: &Places, old: Option<&str>, new: &str) -> Result<bool> {
+    let record = store::read_record::<Record>(&record_path(places), VERSION)?;
+    if record.as_ref().map(|record| &*record.policy) != old {
+        return Ok(false);
+    }
+    save(places, new.into(), record.map(|record| record.included).unwrap_or_default()).map(|()| true)
 }
 
 fn confirmed() -> io::Result<bool> {

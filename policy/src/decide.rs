@@ -16,6 +16,7 @@ use crate::{
 pub struct Policy {
     /// Where the user has pointed the agent, in place of its provider.
     pub(crate) gateways: Vec<Base>,
+    pub(crate) locks: crate::Locks,
     pub(crate) allow: HostSet,
     read_only: HostSet,
     pub(crate) private: HostSet,
@@ -140,6 +141,7 @@ impl Policy {
         let mut passthrough = Vec::new();
         for Layer {
             network,
+            sharing: _,
             secrets,
             ssh,
             logins,

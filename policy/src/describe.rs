@@ -13,6 +13,7 @@ impl Layer {
         let Self {
             network:
                 Network { allow, read_only: readable, private, passthrough, rules, deny, quiet, unlisted },
+            sharing,
             secrets,
             ssh,
             logins,
@@ -58,6 +59,7 @@ impl Layer {
         lines.extend(each(private, |host| format!("let {host} lead to this machine or a private network")));
         lines.extend(rules.iter().map(ToString::to_string));
         lines.extend(presets.describe());
+        lines.extend(each(&sharing.includes, ToString::to_string));
         lines.extend(each(set, |(name, value)| format!("set ${name} in the jail to: {value}")));
         lines.extend(each(etc, |file| format!("give the jail its own {}: {}", file.path, file.text)));
         lines.extend(each(seed, |seed| format!("merge into the jail's {}: {}", seed.path, seed.json)));

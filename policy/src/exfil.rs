@@ -17,12 +17,12 @@ pub struct Exfil {
     pub watch: Vec<Entry<String>>,
     /// Fingerprints of false alarms.
     pub waive: Vec<String>,
-    dotenv: Option<bool>,
-    by_form: Option<bool>,
-    refuses: Option<bool>,
-    refuses_unreadable: Option<bool>,
-    read_budget: Option<u64>,
-    upload_budget: Option<u64>,
+    pub(crate) dotenv: Option<bool>,
+    pub(crate) by_form: Option<bool>,
+    pub(crate) refuses: Option<bool>,
+    pub(crate) refuses_unreadable: Option<bool>,
+    pub(crate) read_budget: Option<u64>,
+    pub(crate) upload_budget: Option<u64>,
 }
 
 impl Exfil {

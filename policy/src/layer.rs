@@ -6,6 +6,7 @@ use crate::{Entry, Error, HostPattern, Origin, SecretRule};
 #[derive(Clone, Debug, Default)]
 pub struct Layer {
     pub(crate) network: Network,
+    pub(crate) sharing: crate::include::Sharing,
     pub(crate) secrets: Vec<SecretRule>,
     pub(crate) ssh: Vec<crate::ssh::SshRule>,
     pub(crate) logins: Vec<crate::LoginRule>,
@@ -163,6 +164,7 @@ impl Layer {
         // Every field is named, so that a new key does not compile until it is classed.
         let Self {
             network: Network { allow, read_only, private, passthrough, rules, deny: _, quiet, unlisted },
+            sharing,
             secrets,
             ssh,
             logins,
@@ -184,6 +186,7 @@ impl Layer {
         let local = writable.len() + etc.len() + seed.len() + pass.len() + set.len();
         network + local > 0
             || rules.iter().any(|rule| rule.action != Action::Deny || rule.quiet)
+            || !sharing.includes.is_empty()
             || !unprotected.is_empty()
             || prompt.is_set()
             || ssh.iter().any(|rule| rule.action != Action::Deny)

@@ -5,7 +5,7 @@ use toml::de::{DeTable, DeValue};
 use crate::host_set::HostSet;
 use crate::layer::{Network, host_entry, path_entry};
 use crate::node::{File, Node};
-use crate::preset::{Preset, Presets};
+use crate::preset::Presets;
 use crate::rule::Rule;
 use crate::{Entry, Env, Error, EtcFile, Files, Layer, Origin, PathGlob, SecretRule, Seed, Source, Unlisted};
 
@@ -27,7 +27,9 @@ impl Layer {
             file.error(at, format!("not valid TOML: {}{}", error.message(), stray_character(text, at)))
         })?;
         let root = DeValue::Table(table.into_inner());
-        layer(Node { file: &file, key: "", at: 0, value: Some(&root) })
+        let mut layer = layer(Node { file: &file, key: "", at: 0, value: Some(&root) })?;
+        layer.sharing.source = Some(source_name.into());
+        Ok(layer)
     }
 }
 
@@ -53,6 +55,8 @@ fn layer(root: Node) -> Result<Layer, Error> {
     let [
         _,
         include,
+        serial,
+        lock,
         net,
         secrets,
         ssh,
@@ -70,6 +74,8 @@ fn layer(root: Node) -> Result<Layer, Error> {
     ] = root.fields([
         "version",
         "include",
+        "serial",
+        "lock",
         "network",
         "secret",
         "ssh",
@@ -93,9 +99,11 @@ fn layer(root: Node) -> Result<Layer, Error> {
     })?;
 
     let (network, defaults) = network(net)?;
+    let (sharing, included) = crate::include::Sharing::parse([include, serial, lock])?;
     Ok(Layer {
         network,
-        presets: Presets { included: includes(include)?, defaults },
+        sharing,
+        presets: Presets { included, defaults },
         secrets: secrets.members()?.into_iter().map(secret).collect::<Result<_, _>>()?,
         logins: logins.members()?.into_iter().map(crate::LoginRule::parse).collect::<Result<_, _>>()?,
         ssh: ssh.items().into_iter().map(crate::ssh::SshRule::parse).collect::<Result<_, _>>()?,
@@ -111,16 +119,6 @@ fn layer(root: Node) -> Result<Layer, Error> {
         provider_fetch: crate::provider_fetch::ProviderFetch::parse(provider_fetch)?,
         profile: crate::Profile::parse(profile)?,
     })
-}
-
-fn includes(list: Node) -> Result<Vec<Entry<Preset>>, Error> {
-    let preset = |item: Node| match item.value {
-        Some(DeValue::Table(_)) => {
-            Err(item.expected(r#"a list of presets, such as "preset:github"; it takes no URL"#))
-        }
-        _ => item.string(Preset::parse),
-    };
-    list.items().into_iter().map(preset).collect()
 }
 
 /// The lists and rules, and `defaults`.

@@ -25,12 +25,9 @@ impl Preset {
     }
 
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
-        Self::ALL.into_iter().find(|preset| preset.name() == text.trim()).ok_or_else(|| {
-            let all = Self::ALL.map(Self::name).join(", ");
-            match text.contains("preset:") {
-                true => format!("there is no `{text}`; there are: {all}"),
-                false => format!("`include` takes only presets ({all}); give another file with --policy"),
-            }
+        let found = Self::ALL.into_iter().find(|preset| preset.name().eq_ignore_ascii_case(text.trim()));
+        found.ok_or_else(|| {
+            format!("there is no `{text}`; there are: {}", Self::ALL.map(Self::name).join(", "))
         })
     }
 

@@ -26,9 +26,9 @@ pub enum Via {
 /// Each key is one value, so a later `via` replaces an earlier one and can take a way away.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Prompting {
-    via: Option<Vec<Via>>,
-    approver: Option<Entry<String>>,
-    timeout: Option<Duration>,
+    pub(crate) via: Option<Vec<Via>>,
+    pub(crate) approver: Option<Entry<String>>,
+    pub(crate) timeout: Option<Duration>,
 }
 
 impl Prompting {

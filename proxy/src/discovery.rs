@@ -4,7 +4,7 @@ use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 
-use http_body_util::{BodyExt, Empty, Limited};
+use http_body_util::{BodyExt, Empty, LengthLimitError, Limited};
 use hyper::body::Bytes;
 use hyper::client::conn::http1;
 use hyper::header::{HOST, LOCATION, USER_AGENT};
@@ -100,7 +100,12 @@ async fn get(
         _ if !head.status.is_success() => Ok(Fetched::Absent),
         _ if limit == 0 => Ok(Fetched::Body(Vec::new())),
         _ => Ok(Fetched::Body(
-            Limited::new(body, limit).collect().await.map_err(io::Error::other)?.to_bytes().into(),
+            Limited::new(body, limit).collect().await.map_err(body_error)?.to_bytes().into(),
         )),
     }
+}
+
+fn body_error(cause: Box<dyn std::error::Error + Send + Sync>) -> io::Error {
+    let is_long = cause.is::<LengthLimitError>();
+    io::Error::new(if is_long { io::ErrorKind::FileTooLarge } else { io::ErrorKind::Other }, cause)
 }

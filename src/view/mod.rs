@@ -156,7 +156,10 @@ impl<'a> View<'a> {
                 continue;
             }
             // Naming a path also shows it, which a repository's own file must not be able to do.
-            if trust::is_trusted(&entry.origin) && self.refuse_planted_link(&found).is_ok() {
+            if trust::is_trusted(&entry.origin)
+                && policy.locks().lets_show(entry)
+                && self.refuse_planted_link(&found).is_ok()
+            {
                 self.tree.reveal(&path);
                 self.shown.insert(path.clone());
                 self.keep_links(found);

@@ -56,6 +56,7 @@ mod review;
 mod review_commits;
 mod rules;
 mod scrub;
+mod sharing;
 mod side_doors;
 mod signing;
 mod sources;

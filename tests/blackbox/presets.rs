@@ -90,12 +90,12 @@ fn a_forges_preset_reads_once_it_is_trusted() {
 }
 
 #[test]
-fn include_takes_known_presets_only() {
+fn an_include_that_names_nothing_usable_is_refused() {
     world(|w| {
         for (item, words) in [
             ("'preset:gihtub'", "preset:github"),
-            ("'../base.toml'", "--policy"),
-            ("{ url = 'https://www.example.com/base.toml' }", "no URL"),
+            ("'../base.toml'", "no such file"),
+            ("{ url = 'https://www.example.com/base.toml' }", "sha256"),
         ] {
             w.policy(&format!("include = [{item}]"));
             w.egressjail(&["true"]).run().assert_refused(&["policy.toml:1", words]);
