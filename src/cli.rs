@@ -25,6 +25,8 @@ pub enum Subcommand {
     /// Check and run commands in one jail: JSON Lines on stdin, results in order on stdout
     #[command(mut_arg("command", |command| command.hide(true)))]
     Batch(Box<RunOptions>),
+    /// Run the proxy with no jail, for containers, VMs and CI fleets
+    Serve(Box<crate::serve::Options>),
     /// Answer an agent's pre-tool hook, whose event is on stdin
     Hook,
     /// List the agents' profiles, or print one

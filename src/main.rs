@@ -36,6 +36,7 @@ mod review;
 mod run;
 mod secrets;
 mod sensitive;
+mod serve;
 mod signing;
 mod ssh;
 mod store;
@@ -81,6 +82,7 @@ fn main() -> ExitCode {
         Subcommand::Profile { name } => profiles::command(name.as_deref()),
         Subcommand::Doctor(options) => doctor::command(&options),
         Subcommand::Batch(options) => batch::command(*options),
+        Subcommand::Serve(options) => serve::command(&options),
         Subcommand::Hook => Ok(checks::hook::command()),
         Subcommand::Trust => trust::command(),
         Subcommand::Diff(options) => review::diff::command(&options),

@@ -90,7 +90,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     view.name_sockets(&mut environment);
     view.provide_signer(&mut environment);
     view.provide_own_program();
-    let watched = crate::watched::read(&places, &policy, &view)?;
+    let watched = crate::watched::read(&places, &policy, Some(&view))?;
     let git_configs = GitConfigs::open(&places, &notices)?;
     if !options.review {
         view.provide_git_configs(&git_configs)?;

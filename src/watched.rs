@@ -47,22 +47,30 @@ struct File {
     seen: bool,
 }
 
-/// Reads the files now, before the jail can change them, and leaves the rest for the first request.
-pub fn read(places: &Arc<Places>, policy: &Policy, view: &View) -> Result<WatchedValues> {
+/// Reads the files now, before the jail can change them, and leaves the rest for the first request. Without a
+/// `view` there is no jail, and a client may have seen any of them.
+pub fn read(places: &Arc<Places>, policy: &Policy, view: Option<&View>) -> Result<WatchedValues> {
+    let shows = |path: &PathBuf| view.is_none_or(|view| view.shows(path));
     let mut watched = Vec::new();
     for entry in &policy.exfil().watch {
-        let path = view.locate_distrustfully(entry)?;
+        let path = match view {
+            Some(view) => view.locate_distrustfully(entry)?,
+            None => {
+                let path = places.expand(&entry.value, &places.project.root);
+                path.canonicalize().unwrap_or(path)
+            }
+        };
         match store::read_no_follow(&path, MAX_FILE_BYTES)
             .with_context(|| format!("{}: cannot watch {path:?}", entry.origin))?
         {
-            Some(bytes) => watched.push(File { seen: view.shows(&path), path, bytes }),
+            Some(bytes) => watched.push(File { seen: shows(&path), path, bytes }),
             None => say(format_args!("{}: there is no {path:?} to watch", entry.origin)),
         }
     }
     let folders = [&places.project.root, &places.current].into_iter().filter(|_| policy.exfil().dotenv());
     let usual = folders.flat_map(|folder| USUAL.map(|name| folder.join(name)));
     let dotenvs: BTreeMap<_, _> =
-        usual.filter_map(|path| Some((path.clone(), open(path.clone(), view.shows(&path))?))).collect();
+        usual.filter_map(|path| Some((path.clone(), open(path.clone(), shows(&path))?))).collect();
     // Where the policy hides anything, a file that is found later may be among it.
     let (places, search, all_seen) =
         (places.clone(), policy.exfil().dotenv(), policy.files().hidden.is_empty());

@@ -1,4 +1,4 @@
-//! The authority of one run. Its key is never written anywhere, and dies with the process.
+//! The authority that clients trust. A run's key is never written anywhere, and dies with the process.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -6,18 +6,20 @@ use std::time::SystemTime;
 
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
-    KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, SerialNumber,
+    KeyIdMethod, KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, SerialNumber,
 };
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::sign::{CertifiedKey, SigningKey};
 use time::{Duration, OffsetDateTime};
 
-use crate::Error;
+use crate::{Error, supplied};
 
 /// Covers a clock that is set back during the run.
 const BACKDATE: Duration = Duration::days(2);
 /// With the back-dating, under the 398 days that browsers accept.
 const LIFETIME: Duration = Duration::days(390);
+/// Of an authority that is kept.
+const LASTING_LIFETIME: Duration = Duration::days(3650);
 /// The jail chooses the names, so the cache needs an end.
 const MAX_CACHED_LEAVES: usize = 1024;
 /// X.509's limit on a common name.
@@ -27,6 +29,8 @@ pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
     certificate: CertificateDer<'static>,
     pem: String,
+    /// Of a supplied authority: its own certificate, and those that lead to a root.
+    chain: Vec<CertificateDer<'static>>,
     leaves: Mutex<Option<Leaves>>,
 }
 
@@ -39,15 +43,43 @@ struct Leaves {
 
 impl Authority {
     pub fn new() -> Result<Self, Error> {
-        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
-        // Trust stores look up by name, so no two runs may share one.
-        let run = u64::from_be_bytes(random()?);
-        let mut params = params(Vec::new(), &format!("egressjail run {run:016x}"))?;
-        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        let (params, key) = root("run")?;
         let signed = params.self_signed(&key)?;
         let (pem, certificate) = (signed.pem(), signed.into());
-        Ok(Self { issuer: Issuer::new(params, key), certificate, pem, leaves: Mutex::new(None) })
+        Ok(Self {
+            issuer: Issuer::new(params, key),
+            certificate,
+            pem,
+            chain: Vec::new(),
+            leaves: Mutex::new(None),
+        })
+    }
+
+    /// The certificate and the key of a new authority that is to be kept.
+    pub fn lasting_pem() -> Result<(String, String), Error> {
+        let (mut params, key) = root("serve")?;
+        params.not_after = params.not_before + LASTING_LIFETIME;
+        Ok((params.self_signed(&key)?.pem(), key.serialize_pem()))
+    }
+
+    /// `certificates` begins with the authority's own.
+    pub fn from_pem(certificates: &str, key: &str) -> Result<Self, Error> {
+        let (chain, key) = supplied::read(certificates, key)?;
+        // Each leaf gets the real name in place of this one.
+        let mut params = params(Vec::new(), "the issuer")?;
+        if let Some(id) = supplied::key_id(&chain[0]) {
+            params.key_identifier_method = KeyIdMethod::PreSpecified(id.into());
+        }
+        let (issuer, certificate) = (Issuer::new(params, key), chain[0].clone());
+        let mut this = Self { issuer, certificate, pem: String::new(), chain, leaves: Mutex::new(None) };
+        // Written afresh, since the file may hold the key too.
+        this.pem = String::from_utf8_lossy(&crate::Roots::of(&this).pem()).into();
+        Ok(this)
+    }
+
+    /// The certificates between its own and a root.
+    pub(crate) fn above(&self) -> &[CertificateDer<'static>] {
+        self.chain.get(1..).unwrap_or_default()
     }
 
     pub(crate) fn certificate(&self) -> &CertificateDer<'static> {
@@ -75,8 +107,13 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
-        let certificate = params.signed_by(&leaves.key, &self.issuer)?;
-        let leaf = Arc::new(CertifiedKey::new(vec![certificate.into()], leaves.signer.clone()));
+        let mut certificate = CertificateDer::from(params.signed_by(&leaves.key, &self.issuer)?);
+        if !self.chain.is_empty() {
+            certificate = supplied::reissue(&certificate, &self.certificate, self.issuer.key())
+                .ok_or(Error::Supplied("its key cannot sign; make a new one"))?;
+        }
+        let chain = [certificate].into_iter().chain(self.chain.iter().cloned()).collect();
+        let leaf = Arc::new(CertifiedKey::new(chain, leaves.signer.clone()));
         if leaves.by_host.len() >= MAX_CACHED_LEAVES {
             leaves.by_host.clear();
         }
@@ -92,6 +129,15 @@ impl Leaves {
         let signer = rustls::crypto::ring::sign::any_ecdsa_type(&der)?;
         Ok(Self { key, signer, by_host: HashMap::new() })
     }
+}
+
+fn root(purpose: &str) -> Result<(CertificateParams, KeyPair), Error> {
+    // Trust stores look up by name, so no two authorities may share one.
+    let number = u64::from_be_bytes(random()?);
+    let mut params = params(Vec::new(), &format!("egressjail {purpose} {number:016x}"))?;
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    Ok((params, KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?))
 }
 
 fn params(hosts: Vec<String>, common_name: &str) -> Result<CertificateParams, Error> {

@@ -6,6 +6,7 @@ const VERSION_TAG: u8 = 0xa0;
 pub struct Names<'a> {
     pub serial: &'a [u8],
     pub issuer: &'a [u8],
+    pub validity: &'a [u8],
     pub subject: &'a [u8],
 }
 
@@ -15,8 +16,8 @@ pub fn names(certificate: &[u8]) -> Option<Names<'_>> {
         rest = element(rest)?.1;
     }
     let mut next = || rest.split_off(..rest.len() - element(rest)?.1.len());
-    let (serial, _algorithm, issuer, _validity, subject) = (next()?, next()?, next()?, next()?, next()?);
-    Some(Names { serial, issuer, subject })
+    let (serial, _algorithm, issuer, validity, subject) = (next()?, next()?, next()?, next()?, next()?);
+    Some(Names { serial, issuer, validity, subject })
 }
 
 /// The contents of the first element, and what follows it.

@@ -4,6 +4,7 @@ mod authority;
 mod der;
 mod sqlite;
 mod stores;
+mod supplied;
 mod upstream;
 
 pub use authority::Authority;
@@ -22,6 +23,8 @@ pub enum Error {
     Issue(#[from] rcgen::Error),
     #[error("cannot use the certificate's key: {0}")]
     Key(#[from] rustls::Error),
+    #[error("cannot use the CA: {0}")]
+    Supplied(&'static str),
     #[error("the system gave no random bytes")]
     Random,
     #[error("no trusted root certificates{0}; install ca-certificates, or set SSL_CERT_FILE")]

@@ -33,7 +33,7 @@ pub struct Roots(Vec<CertificateDer<'static>>);
 
 impl Roots {
     pub fn of(authority: &Authority) -> Self {
-        Self(vec![authority.certificate().clone()])
+        Self([authority.certificate()].into_iter().chain(authority.above()).cloned().collect())
     }
 
     /// Adds those that upstreams are checked against. It takes milliseconds.
@@ -84,7 +84,7 @@ impl Roots {
         use Value::{Blob, Null};
         let mut rows = Vec::new();
         for (number, certificate) in self.0.iter().enumerate() {
-            let Some(der::Names { serial, issuer, subject }) = der::names(certificate) else { continue };
+            let Some(der::Names { serial, issuer, subject, .. }) = der::names(certificate) else { continue };
             let (label, hash) = (label(number), digest(&SHA1_FOR_LEGACY_USE_ONLY, certificate));
             let (label, hash) = (Blob(label.as_bytes()), Blob(hash.as_ref()));
             let object = |class, own: &[Value]| {

@@ -30,6 +30,8 @@ pub struct Connection {
     pub tls: bool,
     pub sni: Option<Host>,
     pub upstream: Upstream,
+    /// Whether it carries one request for a whole URL, as a client sends it to a proxy.
+    pub is_absolute: bool,
     requests: AtomicU64,
 }
 
@@ -103,9 +105,7 @@ async fn serve_by_protocol(proxy: Arc<Proxy>, client: TcpStream, host: Host, por
             }
         },
     };
-    let upstream = Upstream::new(proxy.clone(), Key::new(&proxy, &host, port, tls));
-    let mut connection =
-        Connection { proxy, host, port, opened, tls, sni: None, upstream, requests: 0.into() };
+    let mut connection = Connection::new(proxy, host, port, tls, opened);
     if !tls {
         return connection.serve_http(client).await;
     }
@@ -149,6 +149,11 @@ async fn opening(client: &TcpStream, wait: Duration) -> Opening {
 }
 
 impl Connection {
+    pub fn new(proxy: Arc<Proxy>, host: Host, port: u16, tls: bool, opened: Instant) -> Self {
+        let upstream = Upstream::new(proxy.clone(), Key::new(&proxy, &host, port, tls));
+        Self { proxy, host, port, opened, tls, sni: None, upstream, is_absolute: false, requests: 0.into() }
+    }
+
     /// The version is told by the first bytes: some clients offer HTTP/2 in TLS and then do not use it.
     async fn serve_http(mut self, client: impl Client) {
         let mut client = BufReader::with_capacity(http2::PREFACE.len(), client);

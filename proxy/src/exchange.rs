@@ -29,6 +29,7 @@ pub async fn serve(
     let is_head = head.method == Method::HEAD;
     let mut record = Record::new(proxy, host, *port);
     let outcome = async {
+        crate::explicit::receive(connection, &mut head)?;
         let outlet = Outlet::new(proxy, Kind::Http, host, *port);
         let stripped = exfil::head::strip(&outlet, &mut head, body.is_some())?;
         record.request = Some((head.method.clone(), head.uri.clone()));

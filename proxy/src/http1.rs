@@ -33,9 +33,13 @@ pub async fn serve(connection: &Connection, client: BufReader<impl Client>) {
             request.extensions_mut().insert(TwoLengths);
         }
         is_old.store(request.version() == Version::HTTP_10, Ordering::Relaxed);
+        let version = request.version();
         async move {
             let mut response = exchange::serve(connection, request).await;
             *lock(switch) = response.extensions_mut().remove::<Switch>();
+            if connection.is_absolute {
+                crate::explicit::end_after(&mut response, version);
+            }
             Ok::<_, Infallible>(response)
         }
     });
@@ -55,9 +59,16 @@ pub async fn serve(connection: &Connection, client: BufReader<impl Client>) {
         .preserve_header_case(true)
         .auto_date_header(false)
         .serve_connection(TokioIo::new(watched), service);
+    let no_more = async {
+        tokio::select! {
+            () = half_closed.notified() => {}
+            () = connection.proxy.retired() => {}
+        }
+    };
     let served = tokio::select! {
+        biased;
         served = &mut server => served,
-        () = half_closed.notified() => {
+        () = no_more => {
             Pin::new(&mut server).graceful_shutdown();
             (&mut server).await
         }

@@ -22,7 +22,7 @@ pub async fn serve(connection: Arc<Connection>, client: BufReader<impl Client>) 
         connection.count_request();
         async move { Ok::<_, Infallible>(exchange::serve(&connection, request).await) }
     });
-    let served = Builder::new(TokioExecutor::new())
+    let server = Builder::new(TokioExecutor::new())
         .max_concurrent_streams(MAX_STREAMS)
         // A browser that leaves a page cancels all its streams at once.
         .max_pending_accept_reset_streams(MAX_STREAMS as usize)
@@ -32,7 +32,15 @@ pub async fn serve(connection: Arc<Connection>, client: BufReader<impl Client>) 
         .max_send_buf_size(MAX_BUFFER_BYTES)
         .max_header_list_size(MAX_HEAD_BYTES as u32)
         .auto_date_header(false)
-        .serve_connection(TokioIo::new(client), service)
-        .await;
+        .serve_connection(TokioIo::new(client), service);
+    let mut server = std::pin::pin!(server);
+    let served = tokio::select! {
+        biased;
+        served = &mut server => served,
+        () = connection.proxy.retired() => {
+            server.as_mut().graceful_shutdown();
+            server.await
+        }
+    };
     connection.log_end(served.as_ref().err().filter(|error| error.is_parse()));
 }

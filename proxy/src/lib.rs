@@ -7,6 +7,7 @@
 //! |---|---|
 //! | give each name an address, asking nobody | `dns` |
 //! | accept, and name the destination | `listen`, `connection`, `tls` |
+//! | or take a token and a destination from a client of `serve` | `explicit` |
 //! | read requests | `http1`, `framing`, `http2`, `request_body` |
 //! | decide | `exchange`, `request`, `discovery`, `consent`, `approver`, `foreign`, `key_names`, `provider_fetch`, `refusal` |
 //! | hold a git push, and judge it | `git` |
@@ -30,6 +31,7 @@ mod discovery;
 mod dns;
 mod exchange;
 mod exfil;
+pub mod explicit;
 mod foreign;
 mod frames;
 mod framing;
@@ -118,6 +120,7 @@ pub struct Proxy {
     resolver: resolve::Resolver,
     idle: pool::Pool,
     exfil: exfil::State,
+    explicit: explicit::State,
     admitted: foreign::Admitted,
     /// Turns to hold a whole request in memory.
     gathering: Arc<tokio::sync::Semaphore>,
@@ -158,6 +161,7 @@ impl Proxy {
             resolver: Default::default(),
             idle: Default::default(),
             exfil: Default::default(),
+            explicit: Default::default(),
             admitted: Default::default(),
             gathering: tokio::sync::Semaphore::new(limits::MAX_GATHERED_AT_ONCE).into(),
             vault,

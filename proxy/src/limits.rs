@@ -18,6 +18,12 @@ pub const MAX_NAMES: usize = 100_000;
 /// After a failed accept or receive: long enough not to spin, short enough not to be felt.
 pub const ERROR_PAUSE: Duration = Duration::from_millis(50);
 
+/// Connections to `serve` that have shown no token yet, and how long one may take.
+pub const MAX_STRANGERS: usize = 512;
+pub const STRANGER_WAIT: Duration = Duration::from_secs(10);
+/// After a reload of `serve`, an older connection may still start requests for this long.
+pub const RETIRED_GRACE: Duration = Duration::from_secs(30);
+
 /// For a refused client to show that it speaks TLS or HTTP, and so could read a 403.
 pub const FIRST_BYTES_WAIT: Duration = Duration::from_millis(500);
 /// For the jail's TLS handshake, and for the next request's head. Above the idle time of clients'

@@ -93,7 +93,7 @@ fn register(listener: std::net::TcpListener) -> io::Result<TcpListener> {
 }
 
 /// How many connections fit, at two descriptors each, without starving the supervisor.
-fn connection_budget() -> io::Result<usize> {
+pub(crate) fn connection_budget() -> io::Result<usize> {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
     let limit = setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard);
     let budget = (limit.saturating_sub(SPARE_DESCRIPTORS) / 2).max(limit / 4);

@@ -294,6 +294,7 @@ impl Refusal {
                  with the body hashed whole or unsigned, as the `aws` command does."
                     .into()
             }
+            (None, Reason::Reloaded) => "A new connection gets the new policy.".into(),
             (None, _) => {
                 "Send well-formed HTTP straight to the host that you mean, with no proxy settings.".into()
             }

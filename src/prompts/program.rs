@@ -40,7 +40,12 @@ pub struct Program {
 
 impl Program {
     /// Finds the program, and keeps the jail from changing it.
-    pub fn find(named: &Entry<String>, places: &Places, helpers: Helpers, view: &mut View) -> Result<Self> {
+    pub fn find(
+        named: &Entry<String>,
+        places: &Places,
+        helpers: Helpers,
+        view: Option<&mut View>,
+    ) -> Result<Self> {
         let Entry { value, origin } = named;
         let base = if layers::is_flag(origin) { &places.current } else { &places.project.root };
         let path = match value.contains('/') {
@@ -53,7 +58,7 @@ impl Program {
         };
         ensure!(path.is_file(), "{origin}: there is no program {path:?}");
         ensure!(access(&path, Access::EXEC_OK).is_ok(), "{origin}: {path:?} cannot be run; chmod +x it");
-        view.protect(&path).with_context(|| origin.to_string())?;
+        view.map(|view| view.protect(&path)).transpose().with_context(|| origin.to_string())?;
         let start = head(&path).unwrap_or_default();
         if let Some(line) = start.strip_prefix("#!") {
             let interpreter = line.lines().next().and_then(|line| line.split_whitespace().next());

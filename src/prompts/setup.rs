@@ -19,6 +19,21 @@ use crate::places::Places;
 use crate::view::View;
 
 impl Settings {
+    /// For a server, where only `approver` can answer.
+    pub fn headless(places: &Places, policy: &Policy, notices: &Arc<Notices>) -> Result<Self> {
+        let prompting = policy.prompting();
+        let find = |named| Program::find(named, places, Helpers::new(places, policy), None);
+        Ok(Self {
+            terminal: false,
+            second_terminal: false,
+            answerer: prompting.approver().map(find).transpose()?.map(|program| Box::new(program) as _),
+            wait: prompting.timeout(),
+            notices: notices.clone(),
+            // A program never answers "always".
+            save: Box::new(|_| {}),
+        })
+    }
+
     pub fn new(places: &Places, policy: &Policy, notices: &Arc<Notices>, view: &mut View) -> Result<Self> {
         let prompting = policy.prompting();
         let has_terminal = has_terminal();
@@ -27,7 +42,7 @@ impl Settings {
         let is_shown = has_terminal || dialog.is_some() || prompting.has(Via::Approve);
         let reader = prompting.has(Via::Fingerprint).then_some(Fingerprint { is_shown });
         let answerer: Option<Box<dyn Answerer>> = match (prompting.approver(), dialog, reader) {
-            (Some(named), ..) => Some(Box::new(Program::find(named, places, helpers(), view)?)),
+            (Some(named), ..) => Some(Box::new(Program::find(named, places, helpers(), Some(view))?)),
             (None, Some(dialog), Some(reader)) => Some(Box::new(Either(dialog, reader, notices.clone()))),
             (None, Some(dialog), None) => Some(Box::new(dialog)),
             (None, None, Some(reader)) => Some(Box::new(reader)),

@@ -57,6 +57,7 @@ mod review_commits;
 mod rules;
 mod scrub;
 mod sharing;
+mod serve;
 mod side_doors;
 mod signing;
 mod sources;

@@ -1,0 +1,112 @@
+//! One client's policy, secrets and proxy.
+
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use policy::{Origin, Policy, Repository};
+use proxy::git::{Hash, Project, Store};
+use proxy::{Company, Config, Event, Log, Proxy, Secret, Vault};
+use ring::digest::{SHA256, digest};
+use scan::Watched;
+use secrecy::ExposeSecret;
+
+use super::config::{Declared, Setup};
+use super::metrics::Metrics;
+use crate::defaults::Defaults;
+use crate::notices::{Notices, say};
+use crate::prompts::{Desk, Settings};
+use crate::record::Record;
+use crate::secrets::Secrets;
+use crate::{layers, store, watched};
+
+pub struct Client<'a> {
+    setup: &'a Setup,
+    declared: &'a Declared,
+    pub policy: Arc<Policy>,
+    pub secrets: Secrets,
+    for_proxy: Vec<Secret>,
+    vault: Arc<Vault>,
+}
+
+impl<'a> Client<'a> {
+    pub fn read(setup: &'a Setup, declared: &'a Declared) -> Result<Self> {
+        let loaded = layers::read_all(&setup.places, &declared.policy, None)?;
+        loaded.notices.iter().for_each(say);
+        let policy = Arc::new(loaded.policy);
+        // From the token, so that all replicas agree on the placeholders and no two clients share one.
+        let salt = digest(&SHA256, format!("placeholders {}", declared.token.expose_secret()).as_bytes());
+        let vault = Vault::new(salt.as_ref());
+        let (secrets, for_proxy, _) = Secrets::read(&setup.places, &policy, &vault)?;
+        Ok(Self { setup, declared, policy, secrets, for_proxy, vault })
+    }
+
+    pub fn into_proxy(
+        self,
+        record: &Record,
+        metrics: &Arc<Metrics>,
+        notices: &Arc<Notices>,
+    ) -> Result<Arc<Proxy>> {
+        let Self { setup: Setup { places, authority, .. }, declared, policy, for_proxy, vault, .. } = self;
+        let in_files = watched::read(places, &policy, None)?;
+        let token = Watched::new("the proxy's token", declared.token.expose_secret().as_bytes());
+        let record = record.for_client(&declared.name, &policy);
+        let log = Counted { client: declared.name.clone(), record, metrics: metrics.clone() };
+        let proxy = Proxy::new(Config {
+            ssh: None,
+            approver: Some(Desk::new(Settings::headless(places, &policy, notices)?)?),
+            token_desk: None,
+            discovery: Some(Arc::new(Defaults::new(places, &policy, &[], notices))),
+            project: Some(Arc::new(NoProject { scratch: places.state.join("pushes") })),
+            policy: policy.clone(),
+            authority: authority.clone(),
+            secrets: for_proxy,
+            vault,
+            company: Company::new(|name| Some(std::env::var_os(name)?.to_string_lossy().into())),
+            log: Arc::new(log),
+        });
+        proxy.admit(policy.env().set.iter().map(|entry| entry.value.1.clone()));
+        proxy.watch(Box::new(move || in_files().into_iter().chain(token).collect()));
+        Ok(proxy)
+    }
+}
+
+/// Counts each decision on its way to the record.
+struct Counted {
+    client: String,
+    record: Arc<Record>,
+    metrics: Arc<Metrics>,
+}
+
+impl Log for Counted {
+    fn record(&self, event: &Event) {
+        self.metrics.decided(&self.client, event);
+        self.record.record(event);
+    }
+}
+
+/// The client's repository is elsewhere, so the gate judges a push by its pack and the `[[git]]` rules alone.
+struct NoProject {
+    scratch: PathBuf,
+}
+
+impl Project for NoProject {
+    fn is_remote(&self, _: &Repository) -> bool {
+        false
+    }
+
+    fn ssh_remote(&self, _: &Repository, _: &str) -> Option<Origin> {
+        None
+    }
+
+    fn scratch_file(&self) -> io::Result<File> {
+        store::create_folders(&self.scratch)?;
+        tempfile::tempfile_in(&self.scratch)
+    }
+
+    fn objects(&self, _: Hash) -> io::Result<Box<dyn Store>> {
+        Err(io::ErrorKind::NotFound.into())
+    }
+}
