@@ -29,6 +29,12 @@ pub enum Subcommand {
     Serve(Box<crate::serve::Options>),
     /// Answer an agent's pre-tool hook, whose event is on stdin
     Hook,
+    /// Write a starter .egressjail.toml for this project
+    Init,
+    /// Add hosts to the project's policy, or to your own
+    Allow(crate::author::allow::Options),
+    /// Translate the settings of Claude Code or sandbox-runtime into a policy
+    Import(crate::author::import::Options),
     /// List the agents' profiles, or print one
     Profile { name: Option<String> },
     /// Show the project's .egressjail.toml and accept it as it now is
@@ -94,6 +100,9 @@ pub struct RunOptions {
     /// Write this run's decisions to FILE, as JSON Lines
     #[arg(long, value_name = "FILE")]
     pub log: Option<PathBuf>,
+    /// At exit, propose the policy lines for what the run asked for
+    #[arg(long)]
+    pub learn: bool,
     /// Print the mounts, masks, ports, command and variables' names, and run nothing
     #[arg(long)]
     pub dry_run: bool,

@@ -1,5 +1,6 @@
 //! The supervisor: reads the policy, holds the secrets, and wires the jail to the proxy.
 
+mod author;
 mod base_url;
 mod batch;
 mod checks;
@@ -84,6 +85,9 @@ fn main() -> ExitCode {
         Subcommand::Batch(options) => batch::command(*options),
         Subcommand::Serve(options) => serve::command(&options),
         Subcommand::Hook => Ok(checks::hook::command()),
+        Subcommand::Init => author::init::command(),
+        Subcommand::Allow(options) => author::allow::command(&options),
+        Subcommand::Import(options) => author::import::command(&options),
         Subcommand::Trust => trust::command(),
         Subcommand::Diff(options) => review::diff::command(&options),
         Subcommand::Quarantine { action } => protect::command::command(action),

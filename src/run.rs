@@ -10,6 +10,7 @@ use jail::{Command, Init, Plan, Signals};
 use proxy::ssh::{NO_PORT, Ssh};
 use proxy::{Company, Config, Listeners, Proxy, Vault};
 
+use crate::author::learn::{self, Learner};
 use crate::checks::service::Commands;
 use crate::checks::{Gate, watch_execs};
 use crate::cli::RunOptions;
@@ -138,9 +139,10 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let gate = Gate::new(places.clone(), policy.clone(), desk.clone(), log.clone());
     let checks_execs = policy.shell().mode != Some(policy::ShellMode::Off);
     let control = Server::bind(&places, &plan.command).context("cannot make the control socket")?;
+    let learner = options.learn.then(Learner::default);
     let proxy = Proxy::new(Config {
         ssh: Some(ssh),
-        approver: Some(desk.clone()),
+        approver: Some(learn::approver(learner.as_ref(), desk.clone())),
         token_desk: Some(logins.clone()),
         discovery: Some(defaults),
         project: Some(GitProject::new(&places, &policy, &remotes)),
@@ -149,8 +151,9 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         secrets: logins.joined_with(for_proxy),
         vault,
         company,
-        log: log.clone(),
+        log: learn::log(learner.as_ref(), log.clone()),
     });
+    let learning = learner.map(|learner| (learner, proxy.clone()));
     proxy.admit(passed);
     proxy.watch(watched);
     let started = std::time::SystemTime::now();
@@ -196,6 +199,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     if log.tally().has_stripped() {
         crate::marked_files::report(&places.project.root, started);
     }
+    learning.iter().for_each(|(learner, proxy)| learner.propose(&proxy.policy()));
     uncovered.and_then(|why| why.try_recv().ok()).map_or(stopped.and(status), Err)
 }
 

@@ -107,6 +107,11 @@ impl<'a> Request<'a> {
         path::Route::of(self.path).filter(|_| !self.reroutes)
     }
 
+    /// Whether `read_only` admits the request, whichever method a server takes it for.
+    pub fn only_reads(&self) -> bool {
+        self.reads(self.method) && self.overrides.iter().all(|method| self.reads(method))
+    }
+
     /// Whether `read_only` admits the request, taken as `method`.
     pub(crate) fn reads(&self, method: &str) -> bool {
         let fetches = || {

@@ -70,6 +70,9 @@ pub struct Event<'a> {
     /// The change of policy that would lift a refusal. It is for the user, not for the log.
     #[serde(skip)]
     pub fix: Option<&'a str>,
+    /// The request is one that `read_only` admits.
+    #[serde(skip)]
+    pub reads: bool,
     /// The policy asks that the user not be told.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub quiet: bool,
@@ -93,6 +96,7 @@ impl<'a> Event<'a> {
             fingerprint: None,
             secret: None,
             fix: None,
+            reads: false,
             quiet: false,
         }
     }
@@ -111,6 +115,7 @@ pub(crate) struct Record<'a> {
     host: &'a Host,
     port: u16,
     pub request: Option<(Method, Uri)>,
+    pub reads: bool,
     pub ssh: Option<SshFacts>,
     pub allowed_by: Option<Origin>,
     pub refusal: Option<Refusal>,
@@ -126,6 +131,7 @@ impl<'a> Record<'a> {
             host,
             port,
             request: None,
+            reads: false,
             ssh: None,
             allowed_by: None,
             refusal: None,
@@ -199,6 +205,7 @@ impl Drop for Record<'_> {
             secret: self.secret.as_deref(),
             fingerprint: None,
             fix: denial.and_then(|denial| self.fix(denial)).as_deref(),
+            reads: self.reads,
             quiet: refusal.is_some_and(|refusal| refusal.quiet),
         });
     }

@@ -110,6 +110,7 @@ pub(crate) async fn decide_request(
     record: &mut Record<'_>,
 ) -> Result<Permit, Refusal> {
     let request = crate::request::judged(head, has_body);
+    record.reads = request.only_reads();
     match proxy.judge(host, *port, &request).await {
         Verdict::Ask(question) => {
             let caller = Caller { host, port: *port, opened: *opened, request: Some(&request) };

@@ -49,6 +49,11 @@ impl Survey {
             return false;
         }
         if is_old || self.quarantine.was_accepted(path) {
+            // The user has replaced it with another that they accept, and its cover fell off.
+            let changed = changed_at(about);
+            if !is_old && self.accepted.insert(path.to_owned(), changed) != Some(changed) {
+                self.late.remove(path);
+            }
             self.cover_late(path, about, role);
         } else if self.phase == Phase::During && about.len() == 0 && now() - changed_at(about) < BEING_WRITTEN
         {

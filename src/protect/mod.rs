@@ -29,7 +29,7 @@ use crate::record::Record;
 use crate::store;
 use cover::Cover;
 use ledger::{Ledger, Mark, Time};
-use quarantine::Quarantine;
+pub use quarantine::Quarantine;
 use report::Report;
 use role::{Role, Scope};
 use survey::{Phase, Survey};

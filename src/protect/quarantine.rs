@@ -19,6 +19,8 @@ use crate::store;
 const VERSION: u64 = 1;
 const RECORD: &str = "record.json";
 const CONTENTS: &str = "contents";
+/// In a receipt, tells a file's contents from a symlink's target.
+const FILE: &[u8; 2] = b"\0f";
 /// In the project's root: the start of the name of what cannot be moved to the state folder.
 const PARKED: &str = ".egressjail-quarantined-";
 /// What is larger is not copied to another file system.
@@ -110,6 +112,13 @@ impl Quarantine {
         self.receipt(path, path).is_some_and(|receipt| receipt.exists())
     }
 
+    /// Accepts a file that the user is about to write, so that a jail that is running leaves it alone.
+    pub fn expect(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
+        let receipt = self.receipt_for(path, FILE, bytes);
+        store::create_folders(split(&receipt)?.0)?;
+        File::create(receipt).map(drop)
+    }
+
     /// Puts an item back. It replaces nothing and follows no symlink.
     pub fn accept(&self, item: &Item) -> io::Result<()> {
         let (parent, name) = split(&item.path)?;
@@ -134,11 +143,15 @@ impl Quarantine {
     fn receipt(&self, path: &Path, contents: &Path) -> Option<PathBuf> {
         let (kind, bytes) = match contents.read_link() {
             Ok(target) => (b"\0l", target.into_os_string().into_vec()),
-            Err(_) => (b"\0f", store::read_no_follow(&real_place(contents).ok()?, MAX_JUDGED_BYTES).ok()??),
+            Err(_) => (FILE, store::read_no_follow(&real_place(contents).ok()?, MAX_JUDGED_BYTES).ok()??),
         };
+        Some(self.receipt_for(path, kind, &bytes))
+    }
+
+    fn receipt_for(&self, path: &Path, kind: &[u8], bytes: &[u8]) -> PathBuf {
         let mut digest = Context::new(&SHA256);
-        [path.as_os_str().as_bytes(), kind, &bytes].iter().for_each(|part| digest.update(part));
-        Some(self.folder.join("accepted").join(store::hex(digest.finish().as_ref())))
+        [path.as_os_str().as_bytes(), kind, bytes].iter().for_each(|part| digest.update(part));
+        self.folder.join("accepted").join(store::hex(digest.finish().as_ref()))
     }
 }
 

@@ -94,6 +94,8 @@ pub struct Survey {
     pub held: BTreeMap<PathBuf, Held>,
     /// What was found and covered while the jail ran.
     pub late: BTreeSet<PathBuf>,
+    /// When each accepted file last changed, as of its cover.
+    pub accepted: std::collections::HashMap<PathBuf, Time>,
     /// The inodes of protected files that have other names.
     pub linked: HashSet<u64>,
     /// Folders with a file that may be half written.
@@ -123,6 +125,7 @@ impl Survey {
             named: Named::default(),
             held: BTreeMap::new(),
             late: BTreeSet::new(),
+            accepted: Default::default(),
             linked: HashSet::new(),
             unsettled: Vec::new(),
             emptied: BTreeSet::new(),

@@ -5,6 +5,7 @@ mod world;
 
 mod agent;
 mod apply;
+mod author;
 mod aws;
 mod batch;
 mod budgets;
