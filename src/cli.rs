@@ -35,6 +35,11 @@ pub enum Subcommand {
     Allow(crate::author::allow::Options),
     /// Translate the settings of Claude Code or sandbox-runtime into a policy
     Import(crate::author::import::Options),
+    /// Show the policy in force, test it, or print its schema
+    Policy {
+        #[command(subcommand)]
+        action: crate::inspect::Action,
+    },
     /// List the agents' profiles, or print one
     Profile { name: Option<String> },
     /// Show the project's .egressjail.toml and accept it as it now is

@@ -29,20 +29,31 @@ struct Url {
 }
 
 pub fn command(options: &ExplainOptions) -> Result<u8> {
-    if let Some(url) = options.url.trim().strip_prefix("ssh://") {
-        let places = Arc::new(Places::find()?);
-        let policy = Arc::new(layers::load(&places, &options.policy, None)?);
-        return crate::ssh::explain::command(&places, &policy, url, options.command.as_deref());
+    let places = Arc::new(Places::find()?);
+    let policy = Arc::new(layers::load(&places, &options.policy, None)?);
+    let (status, text) = answer(&places, &policy, &options.url, &options.method, options.command.as_deref())?;
+    writeln!(io::stdout(), "{text}")?;
+    Ok(status)
+}
+
+/// The exit status, and the text that explains it.
+pub fn answer(
+    places: &Arc<Places>,
+    policy: &Arc<Policy>,
+    url: &str,
+    method: &str,
+    command: Option<&str>,
+) -> Result<(u8, String)> {
+    if let Some((_, url)) = url.trim().split_once("://").filter(|it| it.0.eq_ignore_ascii_case("ssh")) {
+        return crate::ssh::explain::answer(places, policy, url, command);
     }
-    ensure!(options.command.is_none(), "--command is for an ssh:// URL");
-    let Url { host, port, target } = Url::parse(options.url.trim())?;
-    let method = options.method.trim().to_ascii_uppercase();
+    ensure!(command.is_none(), "--command is for an ssh:// URL");
+    let Url { host, port, target } = Url::parse(url.trim())?;
+    let method = method.trim().to_ascii_uppercase();
     ensure!(
         !method.is_empty() && method.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-'),
         "--method takes one HTTP method, such as POST"
     );
-    let places = Arc::new(Places::find()?);
-    let policy = Arc::new(layers::load(&places, &options.policy, None)?);
 
     let bound = policy.secrets().iter().any(|secret| secret.binds(&host, port));
     let unlisted = policy.decide(&host, port).is_unlisted();
@@ -54,7 +65,7 @@ pub fn command(options: &ExplainOptions) -> Result<u8> {
         request.header("content-type", GIT_FETCH_TYPE.as_bytes());
         let path = target.split('?').next().unwrap_or_default().escape_debug();
         (
-            judge(&places, &policy, &host, port, &request)?,
+            judge(places, policy, &host, port, &request)?,
             format!("{method} {}{path}", proxy::place(&host, port)),
         )
     } else {
@@ -62,8 +73,8 @@ pub fn command(options: &ExplainOptions) -> Result<u8> {
     };
     let git = Request::new(&method, &target, false).git(&host, port).filter(|_| decrypted);
     let asks = matches!(verdict, Verdict::Ask(_));
-    let (status, word, lines) = match proxy::permit(verdict).and_then(|permit| guard(&policy, permit)) {
-        Ok(permit) => (ALLOW, "allow", allowed(&policy, &permit, decrypted)),
+    let (status, word, lines) = match proxy::permit(verdict).and_then(|permit| guard(policy, permit)) {
+        Ok(permit) => (ALLOW, "allow", allowed(policy, &permit, decrypted)),
         Err(refusal) if asks => (ASK, "ask", refused(&refusal, &host, port)),
         Err(refusal) => (DENY, "deny", refused(&refusal, &host, port)),
     };
@@ -89,7 +100,7 @@ pub fn command(options: &ExplainOptions) -> Result<u8> {
     };
     let repository = match git {
         Some(GitRequest::Clear(repository, _)) => Some(repository),
-        _ => Repository::parse(&options.url),
+        _ => Repository::parse(url),
     };
     lines.extend(
         repository
@@ -97,8 +108,7 @@ pub fn command(options: &ExplainOptions) -> Result<u8> {
             .flat_map(|repository| policy.describe_git(repository))
             .map(|rule| format!("git: {rule}")),
     );
-    writeln!(io::stdout(), "{word}: {subject}\n  {}", lines.join("\n  "))?;
-    Ok(status)
+    Ok((status, format!("{word}: {subject}\n  {}", lines.join("\n  "))))
 }
 
 /// Asks a proxy that serves nobody, so that the presets discover just what they would in a run.

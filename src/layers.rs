@@ -46,7 +46,11 @@ pub fn load(places: &Places, options: &PolicyOptions, program: Option<&OsStr>) -
 
 /// `program` chooses the profile, unless an option does.
 pub fn read_all(places: &Places, options: &PolicyOptions, program: Option<&OsStr>) -> Result<Loaded> {
-    let Stack { layers, locks, files, included, vetted, mut notices } = stack(places, options, program)?;
+    merge(stack(places, options, program)?, places)
+}
+
+pub fn merge(stack: Stack, places: &Places) -> Result<Loaded> {
+    let Stack { layers, locks, files, included, vetted, mut notices } = stack;
     let mut policy = Policy::new(layers)?.with_locks(locks);
     crate::base_url::follow(&mut policy, places, &mut notices)?;
     Ok(Loaded { policy, files, included, vetted, notices })

@@ -16,6 +16,7 @@ mod git_login;
 mod git_project;
 mod helper;
 mod includes;
+mod inspect;
 mod jails;
 mod layers;
 mod local_ports;
@@ -80,6 +81,7 @@ fn main() -> ExitCode {
         Subcommand::Run(options) => run::run(&options),
         Subcommand::Explain(options) => explain::command(&options),
         Subcommand::Check(options) => checks::command::command(&options),
+        Subcommand::Policy { action } => inspect::command(action),
         Subcommand::Profile { name } => profiles::command(name.as_deref()),
         Subcommand::Doctor(options) => doctor::command(&options),
         Subcommand::Batch(options) => batch::command(*options),

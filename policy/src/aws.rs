@@ -26,7 +26,7 @@ impl AwsPart {
     }
 
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
-        match text {
+        match &*text.trim().to_ascii_lowercase() {
             "key_id" => Ok(Self::KeyId),
             "secret_key" => Ok(Self::SecretKey),
             "session_token" => Ok(Self::SessionToken),

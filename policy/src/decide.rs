@@ -17,6 +17,8 @@ pub struct Policy {
     /// Where the user has pointed the agent, in place of its provider.
     pub(crate) gateways: Vec<Base>,
     pub(crate) locks: crate::Locks,
+    /// The same, as entries of `allow`.
+    gateway_entries: Vec<Entry<String>>,
     pub(crate) allow: HostSet,
     read_only: HostSet,
     pub(crate) private: HostSet,
@@ -24,12 +26,14 @@ pub struct Policy {
     pub(crate) rules: Rules,
     /// One list for each layer.
     pub(crate) ssh: Vec<Vec<crate::ssh::SshRule>>,
+    pub(crate) ssh_index: crate::ssh::SshIndex,
     pub(crate) deny: HostSet,
     quiet: HostSet,
     unlisted: Option<Entry<Unlisted>>,
     secrets: Vec<SecretRule>,
     logins: Vec<crate::LoginRule>,
     pub(crate) git: Vec<crate::git::GitRule>,
+    pub(crate) git_index: crate::git::GitIndex,
     files: Files,
     pub(crate) protected: crate::Protected,
     env: Env,
@@ -140,6 +144,7 @@ impl Policy {
         let mut policy = Self::default();
         let mut passthrough = Vec::new();
         for Layer {
+            written: _,
             network,
             sharing: _,
             secrets,
@@ -190,6 +195,8 @@ impl Policy {
             policy.env.strip.extend(env.strip);
             replace(&mut policy.env.set, env.set, |entry| &entry.value.0);
         }
+        policy.ssh_index = crate::ssh::SshIndex::new(policy.ssh.iter().map(Vec::as_slice));
+        policy.git_index = crate::git::GitIndex::new(&policy.git);
         let is_passed = |name: &str| policy.env.pass.iter().any(|entry| entry.value == name);
         crate::aws::add_companions(&mut policy.secrets, is_passed);
         for SecretRule { from, origin, .. } in &policy.secrets {
@@ -222,6 +229,7 @@ impl Policy {
         if gateway.is_loopback() {
             self.local.reach(Entry { value: port, origin: entry.origin.clone() }, host)?;
         }
+        self.gateway_entries.push(Entry { value: entry.value.to_string(), origin: entry.origin.clone() });
         self.allow.extend(vec![entry]);
         self.gateways.push(gateway.clone());
         let logins = self.logins.iter_mut().map(|login| &mut login.binding);
@@ -231,6 +239,11 @@ impl Policy {
             secret.gateways.push((gateway.clone(), usual.clone()));
         }
         Ok(())
+    }
+
+    /// What [`Self::follow`] has allowed.
+    pub fn gateways(&self) -> &[Entry<String>] {
+        &self.gateway_entries
     }
 
     pub fn shell(&self) -> &crate::Shell {

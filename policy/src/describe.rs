@@ -11,6 +11,7 @@ impl Layer {
     pub fn describe(&self) -> Vec<String> {
         // Every field is named, so that no new key can be trusted unseen.
         let Self {
+            written: _,
             network:
                 Network { allow, read_only: readable, private, passthrough, rules, deny, quiet, unlisted },
             sharing,

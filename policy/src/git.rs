@@ -1,11 +1,13 @@
 //! `[[git]]`: how a rule is written, and what the rules say of a fetch or of one ref of a push.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use crate::describe::joined;
+use crate::glob_index::{GlobIndex, key};
 use crate::node::Node;
 use crate::parse::{boolean, values};
-use crate::repository::RepositoryPattern;
+use crate::repository::{RepositoryPattern, place_text};
 use crate::{
     Access, Cause, Denial, Error, GitAction, GitRequest, Grant, Host, Origin, PathGlob, Permit, Policy,
     Repository, Request, SSH_PORT, SshTarget, Verdict,
@@ -38,7 +40,33 @@ pub(crate) struct GitRule {
     push: Vec<PathGlob>,
     force: bool,
     delete: bool,
-    origin: Origin,
+    pub origin: Origin,
+}
+
+/// Places in `Policy::git`. Where no ref is asked about, only the first rule of each kind can matter.
+#[derive(Debug, Default)]
+pub(crate) struct GitIndex {
+    by_place: GlobIndex<usize>,
+    by_repository: GlobIndex<usize>,
+    by_ref: GlobIndex<usize>,
+}
+
+impl GitIndex {
+    pub fn new(rules: &[GitRule]) -> Self {
+        let (mut index, mut places, mut repositories) = (Self::default(), HashSet::new(), HashSet::new());
+        for (at, GitRule { repo, fetch, push, .. }) in rules.iter().enumerate() {
+            if places.insert((&repo.place, fetch)) {
+                index.by_place.insert(&repo.place_key(), at);
+            }
+            if repositories.insert((repo.to_string(), fetch, push.is_empty())) {
+                index.by_repository.insert(&repo.key(), at);
+            }
+            for glob in push {
+                index.by_ref.insert(&[repo.key(), key(" "), glob.key()].concat(), at);
+            }
+        }
+        index
+    }
 }
 
 impl GitRule {
@@ -68,6 +96,12 @@ impl GitRule {
 
     pub fn widens(&self) -> bool {
         self.fetch || !self.push.is_empty()
+    }
+
+    /// Whether it lets the jail push to anyone's repository, or rewrite a main branch.
+    pub fn is_wide(&self) -> bool {
+        let has_main = self.covers("refs/heads/main") || self.covers("refs/heads/master");
+        !self.push.is_empty() && self.repo.is_whole_server() || has_main && (self.force || self.delete)
     }
 
     fn covers(&self, name: &str) -> bool {
@@ -123,19 +157,35 @@ impl SshTarget {
 
 impl Policy {
     fn git_rules<'a>(&'a self, repository: &Repository) -> impl Iterator<Item = &'a GitRule> {
-        self.git.iter().filter(|rule| rule.repo.matches(repository))
+        let found = self.git_index.by_repository.find([repository.index_text()]);
+        found.into_iter().map(|at| &self.git[at]).filter(|rule| rule.repo.matches(repository))
+    }
+
+    fn git_rules_on(&self, host: &Host, port: u16) -> impl Iterator<Item = &GitRule> {
+        let found = self.git_index.by_place.find(std::iter::once_with(|| place_text(host, port)));
+        found.into_iter().map(|at| &self.git[at]).filter(move |rule| rule.repo.is_on(host, port))
+    }
+
+    fn git_rules_covering(&self, repository: &Repository, name: &str) -> impl Iterator<Item = &GitRule> {
+        let found = self.git_index.by_ref.find([format!("{} /{name}", repository.index_text())]);
+        found
+            .into_iter()
+            .map(|at| &self.git[at])
+            .filter(|rule| rule.repo.matches(repository) && rule.covers(name))
     }
 
     /// The rules for a repository in plain words, each with its place.
     pub fn describe_git(&self, repository: &Repository) -> Vec<String> {
-        self.git_rules(repository)
+        self.git
+            .iter()
+            .filter(|rule| rule.repo.matches(repository))
             .map(|rule| crate::error::printable(&format!("{rule} ({})", rule.origin)))
             .collect()
     }
 
     /// Whether a `[[git]]` rule is about a repository at this destination.
     pub fn has_git_rule(&self, host: &Host, port: u16) -> bool {
-        self.git.iter().any(|rule| rule.repo.is_on(host, port))
+        self.git_rules_on(host, port).next().is_some()
     }
 
     pub(crate) fn git_ports(&self) -> impl Iterator<Item = u16> {
@@ -149,9 +199,11 @@ impl Policy {
 
     /// `None` is a repository whose name is unclear, and so may be any.
     pub fn decide_fetch(&self, host: &Host, port: u16, repository: Option<&Repository>) -> GitVerdict<'_> {
-        let applies =
-            |rule: &&GitRule| repository.map_or(rule.repo.is_on(host, port), |it| rule.repo.matches(it));
-        match self.git.iter().filter(applies).min_by_key(|rule| rule.fetch) {
+        let strictest = match repository {
+            Some(repository) => self.git_rules(repository).min_by_key(|rule| rule.fetch),
+            None => self.git_rules_on(host, port).min_by_key(|rule| rule.fetch),
+        };
+        match strictest {
             Some(rule) if !rule.fetch => GitVerdict::Deny(&rule.origin),
             Some(rule) if repository.is_some() => GitVerdict::Allow(&rule.origin),
             _ => GitVerdict::Uncovered,
@@ -171,7 +223,7 @@ impl Policy {
 
     /// Rules add up: one that covers the ref and admits the change is enough.
     pub fn decide_push(&self, repository: &Repository, name: &str, change: Change) -> GitVerdict<'_> {
-        let covering = || self.git_rules(repository).filter(|rule| rule.covers(name));
+        let covering = || self.git_rules_covering(repository, name);
         let admits = |rule: &&GitRule| match change {
             Change::Create | Change::FastForward => true,
             Change::Force | Change::Unknown => rule.force,
@@ -186,10 +238,11 @@ impl Policy {
 
     /// A rule that lets something be pushed to the repository: the ref `name`, if there is one.
     pub fn allows_upload(&self, repository: &Repository, name: Option<&str>) -> Option<&Origin> {
-        let mut rules = self.git_rules(repository);
-        rules
-            .find(|rule| name.map_or(!rule.push.is_empty(), |name| rule.covers(name)))
-            .map(|rule| &rule.origin)
+        let rule = match name {
+            Some(name) => self.git_rules_covering(repository, name).next(),
+            None => self.git_rules(repository).find(|rule| !rule.push.is_empty()),
+        };
+        rule.map(|rule| &rule.origin)
     }
 
     /// Amends the host's verdict on a request of git's. A rule or a remote among `grants` opens the way to its

@@ -132,7 +132,7 @@ fn split_port(text: &str) -> Result<(&str, Option<u16>), HostError> {
 }
 
 /// One entry of a host list: a host or everything below a name, and perhaps a port.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct HostPattern {
     pub(crate) host: Host,
     pub(crate) below: bool,
@@ -140,6 +140,22 @@ pub struct HostPattern {
 }
 
 impl HostPattern {
+    /// One of the hosts that it covers.
+    pub(crate) fn sample(&self) -> Host {
+        match self.host.name().filter(|_| self.below) {
+            Some(name) => Host(Form::Name(format!("_.{name}").into())),
+            None => self.host.clone(),
+        }
+    }
+
+    /// Whether it covers every host of `other`, whatever the ports.
+    pub(crate) fn has_hosts_of(&self, other: &Self) -> bool {
+        match self.below {
+            true => other.sample().name().is_some_and(|name| name.ends_with(&format!(".{}", self.host))),
+            false => !other.below && self.host == other.host,
+        }
+    }
+
     /// Reads an entry as people type or paste it.
     pub fn parse(text: &str) -> Result<Self, HostError> {
         let text = text.trim();

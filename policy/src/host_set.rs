@@ -12,6 +12,10 @@ pub(crate) enum Portless {
 }
 
 impl Portless {
+    pub(crate) fn covers_entry(self, named: Option<u16>, other: Option<u16>) -> bool {
+        other.map_or(named.is_none(), |port| self.covers(named, port))
+    }
+
     pub(crate) fn covers(self, named: Option<u16>, port: u16) -> bool {
         named.map_or(matches!((self, port), (Self::Every, _) | (Self::Web, 80 | 443)), |named| named == port)
     }
@@ -61,11 +65,22 @@ impl<T> HostMap<T> {
 
     /// An entry, on any port, that covers every host of the pattern.
     pub(crate) fn containing(&self, pattern: &HostPattern) -> Option<&T> {
+        self.around(pattern).next().map(|(_, value)| value)
+    }
+
+    /// The entries that cover every host and port of the pattern.
+    pub(crate) fn covering(&self, pattern: &HostPattern, portless: Portless) -> impl Iterator<Item = &T> {
+        let port = pattern.port;
+        let covering = self.around(pattern).filter(move |(named, _)| portless.covers_entry(*named, port));
+        covering.map(|(_, value)| value)
+    }
+
+    fn around(&self, pattern: &HostPattern) -> impl Iterator<Item = &Item<T>> {
         let same = match pattern.host.name() {
             Some(name) if pattern.below => self.below.get(name),
             _ => self.exact.get(&pattern.host),
         };
-        same.into_iter().flatten().chain(self.above(&pattern.host)).next().map(|(_, value)| value)
+        same.into_iter().flatten().chain(self.above(&pattern.host))
     }
 
     /// Each entry's name, without its wildcard.

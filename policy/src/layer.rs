@@ -5,6 +5,7 @@ use crate::{Entry, Error, HostPattern, Origin, SecretRule};
 
 #[derive(Clone, Debug, Default)]
 pub struct Layer {
+    pub(crate) written: crate::written::Written,
     pub(crate) network: Network,
     pub(crate) sharing: crate::include::Sharing,
     pub(crate) secrets: Vec<SecretRule>,
@@ -105,9 +106,9 @@ impl Layer {
         let mut layer = Self::default();
         layer.network.allow = flag("--allow", &flags.allow, host_entry)?;
         layer.network.deny = flag("--deny", &flags.deny, host_entry)?;
-        layer.files.writable = flag("--rw", &flags.writable, path_entry)?;
-        layer.files.read_only = flag("--ro", &flags.read_only, path_entry)?;
-        layer.files.hidden = flag("--hide", &flags.hidden, path_entry)?;
+        layer.files.writable = flag("--rw", &flags.writable, exact_path)?;
+        layer.files.read_only = flag("--ro", &flags.read_only, exact_path)?;
+        layer.files.hidden = flag("--hide", &flags.hidden, exact_path)?;
         layer.local = crate::Local::from_flags(&flags.publish, &flags.host_ports, &flags.sockets)?;
         layer.prompt = crate::Prompting::from_flags(&flags.ask_via, &flags.approver)?;
         Ok(layer)
@@ -137,6 +138,8 @@ impl Layer {
     /// The part that can only take away, and so needs no trust.
     pub fn tightening(&self) -> Self {
         let mut tight = Self::default();
+        tight.written.source = self.written.source.clone();
+        tight.written.tightened = true;
         tight.network.deny = self.network.deny.clone();
         // Not the rules that ask: they would outrank `read_only` and `unlisted = "deny"`.
         tight.network.rules =
@@ -163,6 +166,7 @@ impl Layer {
     pub fn widens(&self) -> bool {
         // Every field is named, so that a new key does not compile until it is classed.
         let Self {
+            written: _,
             network: Network { allow, read_only, private, passthrough, rules, deny: _, quiet, unlisted },
             sharing,
             secrets,
@@ -220,7 +224,13 @@ pub(crate) fn host_entry(text: &str) -> Result<HostPattern, String> {
     HostPattern::parse(text).map_err(|error| format!("`{text}` is not a host: {error}"))
 }
 
+/// A stray space would leave the path that was meant unhidden.
 pub(crate) fn path_entry(text: &str) -> Result<String, String> {
+    exact_path(text.trim())
+}
+
+/// A shell has already dropped the stray spaces of a flag.
+fn exact_path(text: &str) -> Result<String, String> {
     if text.trim().is_empty() || text.contains('\0') {
         return Err("a path cannot be empty or hold a NUL; write `.` for the project".into());
     }

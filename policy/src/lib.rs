@@ -4,14 +4,17 @@
 //! allows holds a permit which only this crate can make, and the proxy needs one to dial or to use a key.
 
 mod address;
+mod audit;
 mod aws;
 mod decide;
 mod describe;
 mod difference;
 mod error;
 mod exfil;
+mod expect;
 mod git;
 mod git_request;
+mod glob_index;
 mod grant;
 mod host;
 mod host_set;
@@ -40,13 +43,16 @@ mod secret;
 mod shell;
 mod source;
 mod ssh;
+mod written;
 
 pub use address::{Range, reserved_range};
+pub use audit::{Warning, audit};
 pub use aws::AwsPart;
 pub use decide::{AddressPermit, Blocked, Cause, Denial, Permit, Policy, Verdict};
 pub use difference::Difference;
 pub use error::{Entry, Error, Origin};
 pub use exfil::Exfil;
+pub use expect::{Expectation, Subject};
 pub use git::{Change, GitVerdict};
 pub use git_request::{GitAction, GitRequest, LfsBatch};
 pub use grant::{Access, Grant};
@@ -56,6 +62,7 @@ pub use layer::{Env, EtcFile, Files, Flags, Layer, Seed, Unlisted};
 pub use local::{Local, LocalPort};
 pub use lock::Locks;
 pub use login::{Encoding, Endpoint, Expiry, Field, LoginRule};
+pub use node::spelling;
 pub use parse::MAX_POLICY_BYTES;
 pub use path::PathGlob;
 pub use place::Places;
@@ -71,3 +78,4 @@ pub use secret::{SecretPermit, SecretRule};
 pub use shell::{SHELL_CHECKS, Severity, Shell, ShellMode};
 pub use source::{Part, Source};
 pub use ssh::{SSH_PORT, SshQuestion, SshTarget, SshVerdict};
+pub use written::{Line, SCHEMA, lines_in_force};

@@ -2,7 +2,7 @@
 
 use crate::host_set::HostSet;
 use crate::rule::{Action, Rules};
-use crate::{Entry, Error, HostPattern, Layer, Origin, SecretRule};
+use crate::{Entry, Error, HostPattern, Layer, Origin, SecretRule, Warning};
 
 /// Nothing is read on a passthrough host, so a rule or a secret there would silently do nothing.
 pub(crate) fn check_passthrough(
@@ -42,6 +42,10 @@ pub(crate) fn check_passthrough(
 impl Layer {
     /// One line for each wildcard that opens names which anyone can register, and each entry for localhost.
     pub fn warnings(&self) -> Vec<String> {
+        self.cautions().iter().map(|it| format!("warning: {}: {}", it.origin, it.message)).collect()
+    }
+
+    pub(crate) fn cautions(&self) -> Vec<Warning> {
         let network = &self.network;
         let lists = [&network.allow, &network.read_only, &network.private, &network.passthrough];
         let listed = lists.into_iter().flatten().map(|entry| (&entry.value, &entry.origin));
@@ -54,25 +58,23 @@ impl Layer {
             listed.chain(tables.flat_map(|(hosts, origin)| hosts.iter().map(move |host| (host, origin))));
         let local =
             network.allow.iter().filter(|entry| entry.value.host.name() == Some("localhost")).map(|entry| {
-                format!(
-                    "warning: {}: localhost is the jail's own; --host-port PORT reaches this machine's",
-                    entry.origin
-                )
+                let message = "localhost is the jail's own; --host-port PORT reaches this machine's";
+                Warning::new("ineffective", &entry.origin, message)
             });
         all.filter(|(pattern, _)| is_open_to_anyone(pattern))
             .map(|(pattern, origin)| {
                 let suffix = &pattern.host;
-                format!(
-                    "warning: {origin}: {pattern} covers strangers' hosts, since {suffix} is a public suffix; \
-                     name the hosts that you need"
-                )
+                let message = format!(
+                    "{pattern} covers strangers' hosts, since {suffix} is a public suffix; name the hosts that you need"
+                );
+                Warning::new("wide", origin, &message)
             })
             .chain(local)
             .collect()
     }
 }
 
-fn is_open_to_anyone(pattern: &HostPattern) -> bool {
+pub(crate) fn is_open_to_anyone(pattern: &HostPattern) -> bool {
     pattern.host.name().filter(|_| pattern.below).is_some_and(|name| {
         // Asked of a child, so that the list's own wildcards count too.
         let child = format!("_.{name}");

@@ -76,7 +76,7 @@ pub struct Endpoint {
 impl Endpoint {
     fn parse(text: &str) -> Result<Self, String> {
         let parsed = || {
-            let rest = text.trim().strip_prefix("https://")?;
+            let (_, rest) = text.trim().split_once("://").filter(|it| it.0.eq_ignore_ascii_case("https"))?;
             let (host, path) = rest.split_at(rest.find('/')?);
             let plain = path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte));
             path::normalise(path).filter(|_| plain)?;
@@ -131,7 +131,7 @@ impl LoginRule {
         }
         let file = file.string(file_path)?.value;
         let moved = |member: Node| {
-            let start = |text: &str| match std::path::Path::new(&file).starts_with(text) {
+            let start = |text: &str| match std::path::Path::new(&file).starts_with(text.trim()) {
                 true => Ok((variable(member.key)?, file_path(text)?)),
                 false => Err(format!("name the part of {file} that ${} replaces", member.key)),
             };
@@ -145,7 +145,7 @@ impl LoginRule {
             "grant_type" | "refresh_token" => Err(member.error("egressjail sets this field; remove it")),
             key => Ok(member.string(|text| Ok((key.to_owned(), text.to_owned())))?.value),
         };
-        let encoding = encoding.optional(|text| match text {
+        let encoding = encoding.optional(|text| match &*text.trim().to_ascii_lowercase() {
             "json" => Ok(Encoding::Json),
             "form" => Ok(Encoding::Form),
             _ => Err(r#"`encoding` is "json" or "form""#.into()),
@@ -247,6 +247,7 @@ fn each<'a, T>(table: Node<'a>, read: impl Fn(Node<'a>) -> Result<T, Error>) -> 
 }
 
 fn file_path(text: &str) -> Result<String, String> {
+    let text = text.trim();
     match text == "~" || text.starts_with("~/") || text.starts_with('/') {
         true => path_entry(text),
         false => Err("start this path with ~/ or /".into()),
@@ -254,6 +255,7 @@ fn file_path(text: &str) -> Result<String, String> {
 }
 
 fn pointer(text: &str) -> Result<String, String> {
+    let text = text.trim();
     match text.starts_with('/') {
         true => Ok(text.into()),
         false => Err(format!("`{text}` is not a JSON pointer; write one like /tokens/access_token")),
@@ -261,6 +263,7 @@ fn pointer(text: &str) -> Result<String, String> {
 }
 
 fn lock_name(text: &str) -> Result<String, String> {
+    let text = text.trim();
     match text.contains(['/', '\0']) || matches!(text, "" | "." | "..") {
         true => Err("a lock is a plain name in the folder of `file`".into()),
         false => Ok(text.into()),

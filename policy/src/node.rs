@@ -30,6 +30,11 @@ impl<'a> File<'a> {
     }
 }
 
+/// A key of the policy's own, however it was typed.
+pub fn spelling(key: &str) -> String {
+    key.trim().to_ascii_lowercase().replace('-', "_")
+}
+
 /// A key's value. A key that is absent reads as an empty table or list.
 #[derive(Clone, Copy)]
 pub(crate) struct Node<'a> {
@@ -73,8 +78,14 @@ impl<'a> Node<'a> {
     pub fn fields<const N: usize>(self, keys: [&'static str; N]) -> Result<[Self; N], Error> {
         let mut fields = keys.map(|key| Self { key, value: None, ..self });
         for member in self.members()? {
-            match fields.iter_mut().find(|field| field.key == member.key) {
-                Some(field) => *field = member,
+            let key = spelling(member.key);
+            match fields.iter_mut().find(|field| field.key == key) {
+                Some(field) if field.value.is_some() => {
+                    return Err(
+                        member.error(format!("`{key}` is here in two spellings; merge them into one"))
+                    );
+                }
+                Some(field) => *field = Self { key: field.key, ..member },
                 None => return Err(member.unknown(&keys)),
             }
         }

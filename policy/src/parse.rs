@@ -21,7 +21,7 @@ impl Layer {
             return Err(Error::new(origin, format!("larger than {limit} MiB; use wildcards to shorten it")));
         }
         let text = text.trim_start_matches('\u{feff}');
-        let file = File::new(origin, text);
+        let file = File::new(origin.clone(), text);
         let table = DeTable::parse(text).map_err(|error| {
             let at = error.span().map_or(0, |span| span.start);
             file.error(at, format!("not valid TOML: {}{}", error.message(), stray_character(text, at)))
@@ -29,6 +29,7 @@ impl Layer {
         let root = DeValue::Table(table.into_inner());
         let mut layer = layer(Node { file: &file, key: "", at: 0, value: Some(&root) })?;
         layer.sharing.source = Some(source_name.into());
+        layer.written.source = Some((origin, text.into()));
         Ok(layer)
     }
 }
@@ -37,17 +38,25 @@ impl Layer {
 fn stray_character(text: &str, at: usize) -> &'static str {
     let before = text.bytes().take(at).filter(|&byte| byte == b'\n').count();
     let hint = |c| match c {
+        '`' => Some("; remove the Markdown fence, and quote text with \""),
         '\r' => Some("; save the file with LF or CRLF line ends"),
         '“' | '”' | '‘' | '’' => Some("; use straight quotes"),
         _ if c.is_whitespace() && !c.is_ascii() => Some("; replace the non-breaking space with a plain one"),
         _ => None,
     };
-    text.lines().nth(before).and_then(|line| line.chars().find_map(hint)).unwrap_or_default()
+    let line = text.lines().nth(before).unwrap_or_default();
+    let value = line.split_once('=').map_or("", |(_, value)| value.trim());
+    let capital = ["True", "TRUE", "False", "FALSE"].iter().any(|word| value.starts_with(word));
+    line.chars()
+        .find_map(hint)
+        .or(capital.then_some("; write true or false in lower case"))
+        .unwrap_or_default()
 }
 
 fn layer(root: Node) -> Result<Layer, Error> {
     // A newer file has keys that are unknown here, and its version is the better explanation.
-    if let Some(version) = root.members()?.into_iter().find(|member| member.key == "version")
+    if let Some(version) =
+        root.members()?.into_iter().find(|member| crate::node::spelling(member.key) == "version")
         && !matches!(version.value, Some(DeValue::Integer(number)) if number.as_str() == "1")
     {
         return Err(version.error("this egressjail reads `version = 1`; write that, or upgrade"));
@@ -58,6 +67,7 @@ fn layer(root: Node) -> Result<Layer, Error> {
         serial,
         lock,
         net,
+        expect,
         secrets,
         ssh,
         logins,
@@ -77,6 +87,7 @@ fn layer(root: Node) -> Result<Layer, Error> {
         "serial",
         "lock",
         "network",
+        "expect",
         "secret",
         "ssh",
         "login",
@@ -100,7 +111,9 @@ fn layer(root: Node) -> Result<Layer, Error> {
 
     let (network, defaults) = network(net)?;
     let (sharing, included) = crate::include::Sharing::parse([include, serial, lock])?;
+    let expectations = expect.items().into_iter().map(crate::Expectation::parse).collect::<Result<_, _>>()?;
     Ok(Layer {
+        written: crate::written::Written { expectations, ..Default::default() },
         network,
         sharing,
         presets: Presets { included, defaults },
@@ -220,7 +233,7 @@ fn files(table: Node) -> Result<Files, Error> {
 }
 
 fn etc_file(member: Node) -> Result<Entry<EtcFile>, Error> {
-    let below = member.key.strip_prefix("/etc/").unwrap_or(member.key);
+    let below = member.key.trim().strip_prefix("/etc/").unwrap_or(member.key.trim());
     if !stays_below(below) {
         return Err(member.error(r#"name a file below /etc, such as "/etc/tool/settings.json""#));
     }
@@ -229,8 +242,8 @@ fn etc_file(member: Node) -> Result<Entry<EtcFile>, Error> {
 
 fn seed_file(table: Node) -> Result<Entry<Seed>, Error> {
     let [path, json, needs, overwrite] = table.fields(["path", "json", "needs", "overwrite"])?;
-    let path = path.string(|text| match text.strip_prefix("/etc/") {
-        Some(below) if stays_below(below) => Ok(text.to_owned()),
+    let path = path.string(|text| match text.trim().strip_prefix("/etc/") {
+        Some(below) if stays_below(below) => Ok(text.trim().to_owned()),
         _ => below_home(text).map_err(|hint| hint + ", or below /etc"),
     })?;
     let needs = needs.optional(variable)?.map(|entry| entry.value);
@@ -242,6 +255,7 @@ fn seed_file(table: Node) -> Result<Entry<Seed>, Error> {
 }
 
 pub(crate) fn below_home(text: &str) -> Result<String, String> {
+    let text = text.trim();
     match text.strip_prefix("~/") {
         Some(below) if stays_below(below) => Ok(text.to_owned()),
         _ => Err(r#"name a file below home, such as "~/.tool.json""#.into()),

@@ -97,6 +97,18 @@ impl PathGlob {
         Self::parse(&fold(&String::from_utf8_lossy(&normalise(text.trim()).unwrap_or_default())))
     }
 
+    pub(crate) fn key(&self) -> crate::glob_index::Key {
+        self.parts.iter().map(|part| if let Part::Byte(byte) = part { Some(*byte) } else { None }).collect()
+    }
+
+    /// Whether it is sure to match all that `other` does.
+    pub(crate) fn contains(&self, other: &Self) -> bool {
+        let literal: Option<Vec<u8>> = other.key().into_iter().collect();
+        self.parts == other.parts
+            || matches!(&self.parts[..], [start @ .., Part::Anything] if other.parts.starts_with(start))
+            || literal.is_some_and(|path| self.matches(&path))
+    }
+
     /// Follows every way to match at once, so that no path can make it backtrack.
     pub(crate) fn matches(&self, path: &[u8]) -> bool {
         // `matched[n]`: the first n parts match what has been read.

@@ -96,6 +96,7 @@ fn header_name(text: &str) -> Result<String, String> {
 }
 
 fn parameter_name(text: &str) -> Result<String, String> {
+    let text = text.trim();
     match is_word(text, "-_.$[]") {
         true => Ok(text.into()),
         false => Err(format!("`{text}` cannot carry a secret; give a parameter's name alone, such as key")),
@@ -104,6 +105,7 @@ fn parameter_name(text: &str) -> Result<String, String> {
 
 /// The name is written into a shell command for git, so it holds no quote or backslash.
 fn user_name(text: &str) -> Result<String, String> {
+    let text = text.trim();
     match is_word(text, "-_.@+$~=") {
         true => Ok(text.into()),
         false => Err(format!("`{text}` is not a user name; use letters, digits and -_.@+$~=")),
@@ -111,7 +113,7 @@ fn user_name(text: &str) -> Result<String, String> {
 }
 
 fn allows(text: &str) -> Result<bool, String> {
-    match text {
+    match &*text.trim().to_ascii_lowercase() {
         "allow" => Ok(true),
         "deny" => Ok(false),
         _ => Err(r#"`other_keys` must be "deny" or "allow""#.into()),

@@ -185,13 +185,13 @@ impl History {
         let unclear = || keep.expected(r#""name", or a table with one of marker, field, lines and members"#);
         let keep = match keep.value {
             None => Keep::Nothing,
-            Some(DeValue::String(text)) if text == "name" => Keep::Name,
+            Some(DeValue::String(text)) if text.trim().eq_ignore_ascii_case("name") => Keep::Name,
             Some(DeValue::Table(members)) if members.len() == 1 => {
                 let [marker, field, lines, members] = keep.fields(["marker", "field", "lines", "members"])?;
                 let found = [
-                    marker.optional(|text| Ok(Keep::Marker(text.into())))?,
-                    field.optional(|text| Ok(Keep::Field(text.into())))?,
-                    lines.optional(|text| Ok(Keep::Lines(text.into())))?,
+                    marker.optional(|text| Ok(Keep::Marker(text.trim().into())))?,
+                    field.optional(|text| Ok(Keep::Field(text.trim().into())))?,
+                    lines.optional(|text| Ok(Keep::Lines(text.trim().into())))?,
                     members.optional(|text| pointer(text).map(Keep::Members))?,
                 ];
                 found.into_iter().flatten().next().ok_or_else(unclear)?.value
@@ -216,6 +216,7 @@ impl History {
 }
 
 fn pointer(text: &str) -> Result<String, String> {
+    let text = text.trim();
     match text.starts_with('/') {
         true => Ok(text.into()),
         false => Err(r#"give a JSON pointer, such as "/env/BASE_URL""#.into()),

@@ -71,6 +71,14 @@ impl Prompting {
         self.timeout = later.timeout.or(self.timeout);
     }
 
+    pub(crate) fn sets(&self, key: &str) -> bool {
+        match key {
+            "via" => self.via.is_some(),
+            "approver" => self.approver.is_some(),
+            _ => self.timeout.is_some(),
+        }
+    }
+
     pub(crate) fn is_set(&self) -> bool {
         *self != Self::default()
     }

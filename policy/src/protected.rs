@@ -35,6 +35,7 @@ pub struct PathPattern {
 
 impl PathPattern {
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        let text = text.trim();
         let below = text.strip_prefix("./").or_else(|| text.strip_prefix('/'));
         let rest = below.unwrap_or(text).trim_end_matches("/**").trim_end_matches('/');
         let floating = rest.strip_prefix("**/");

@@ -97,7 +97,7 @@ impl Api {
             let [at, kind, hosts] = table.fields(["at", "type", "hosts"])?;
             Ok(Tool {
                 at: at.string(field)?.value,
-                kind: kind.optional(|text| Ok(text.to_owned()))?.map(|entry| entry.value),
+                kind: kind.optional(|text| Ok(text.trim().to_owned()))?.map(|entry| entry.value),
                 hosts: hosts.optional(field)?.map(|entry| entry.value),
             })
         };
@@ -140,6 +140,7 @@ impl Api {
 }
 
 fn field(text: &str) -> Result<Field, String> {
+    let text = text.trim();
     let keys: Field = text.trim().split('.').map(|key| fold(key.as_bytes())).collect();
     match keys.iter().any(String::is_empty) {
         true => Err(format!("`{text}` is not a field; join its keys with dots, as in tools.server_url")),

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::glob_index::{Key, key};
 use crate::{Host, HostPattern, PathGlob, path};
 
 /// Forges stop at 255 for a name, and at 20 levels of groups.
@@ -27,6 +28,11 @@ impl Repository {
     pub fn parse(text: &str) -> Option<Self> {
         let (HostPattern { host, below, port }, path) = split(text).ok()?;
         Self::new(&host, port.unwrap_or(443), &path).filter(|_| !below)
+    }
+
+    /// The text that [`RepositoryPattern::key`] is matched against.
+    pub(crate) fn index_text(&self) -> String {
+        place_text(&self.host, self.port.unwrap_or(443)) + &self.path
     }
 
     pub fn host(&self) -> &Host {
@@ -59,6 +65,20 @@ impl RepositoryPattern {
         Ok(Self { place, path: PathGlob::parse(&path)? })
     }
 
+    /// For [`place_text`].
+    pub fn place_key(&self) -> Key {
+        let star = if self.place.below { "*." } else { "" };
+        key(&format!("{star}{}", place_text(&self.place.host, self.place.port.unwrap_or(443))))
+    }
+
+    pub fn key(&self) -> Key {
+        [self.place_key(), self.path.key()].concat()
+    }
+
+    pub fn is_whole_server(&self) -> bool {
+        self.place.below || self.path.key().starts_with(&[Some(b'/'), None])
+    }
+
     pub fn is_on(&self, host: &Host, port: u16) -> bool {
         let named = &self.place.host;
         let is_below = || host.name()?.strip_suffix(named.name()?).map(|start| start.ends_with('.'));
@@ -76,6 +96,10 @@ impl fmt::Display for RepositoryPattern {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}{}", self.place, self.path)
     }
+}
+
+pub(crate) fn place_text(host: &Host, port: u16) -> String {
+    format!("{host} {}", unusual(port).unwrap_or(0))
 }
 
 fn unusual(port: u16) -> Option<u16> {

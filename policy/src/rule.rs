@@ -1,9 +1,11 @@
 //! `[[network.rule]]`: how one is written, and which one a request meets.
 
 use std::cell::LazyCell;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use crate::describe::joined;
+use crate::glob_index::{GlobIndex, is_small_product};
 use crate::host_set::{HostMap, Portless};
 use crate::layer::host_entry;
 use crate::node::Node;
@@ -16,7 +18,7 @@ const METHODS: &str = "GET HEAD POST PUT PATCH DELETE OPTIONS TRACE CONNECT QUER
     UNLINK LIST PROPFIND PROPPATCH MKCOL MKCALENDAR MKACTIVITY COPY MOVE LOCK UNLOCK MERGE CHECKOUT ACL";
 
 /// Weakest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Action {
     Allow,
     Ask,
@@ -78,7 +80,21 @@ impl Rule {
         })
     }
 
-    fn is_blanket(&self) -> bool {
+    /// Whether it matches every request that `later` names.
+    fn contains(&self, later: &Self) -> bool {
+        let portless = if self.action == Action::Allow { Portless::Web } else { Portless::Every };
+        let has_host = |host: &HostPattern| {
+            self.hosts.iter().any(|own| own.has_hosts_of(host) && portless.covers_entry(own.port, host.port))
+        };
+        let has_path =
+            |(path, _): &(PathGlob, PathGlob)| self.paths.iter().any(|(own, _)| own.contains(path));
+        later.hosts.iter().all(has_host)
+            && (self.methods.is_empty()
+                || !later.methods.is_empty() && later.methods.iter().all(|it| self.methods.contains(it)))
+            && (self.paths.is_empty() || !later.paths.is_empty() && later.paths.iter().all(has_path))
+    }
+
+    pub fn is_blanket(&self) -> bool {
         self.methods.is_empty() && self.paths.is_empty()
     }
 
@@ -90,6 +106,11 @@ impl Rule {
             Action::Ask | Action::Deny => named.eq_ignore_ascii_case(method),
         };
         self.methods.is_empty() || self.methods.iter().any(same)
+    }
+
+    /// With no port, a rule that restricts covers every port.
+    fn has_port(&self, named: Option<u16>, port: u16) -> bool {
+        if self.action == Action::Allow { Portless::Web } else { Portless::Every }.covers(named, port)
     }
 
     fn has_path(&self, route: &Route) -> bool {
@@ -146,14 +167,52 @@ impl Ruling<'_> {
 pub(crate) struct Rules {
     /// Each with the number of its layer, in the order of layers and then of lines.
     all: Vec<(usize, Rule)>,
+    /// Both lead to `groups`.
     index: HostMap<usize>,
+    entries: HashMap<HostPattern, usize>,
+    groups: Vec<Group>,
+}
+
+/// The rules that share a host entry, as places in `Rules::all`.
+#[derive(Debug, Default)]
+struct Group {
+    /// The first of each kind. Where the path is not consulted, a later one of its kind can never come first.
+    leaders: Vec<usize>,
+    /// Layer, action, whether it has paths, and a method.
+    kinds: HashSet<(usize, Action, bool, Option<String>)>,
+    by_path: GlobIndex<usize>,
+}
+
+impl Group {
+    fn add(&mut self, at: usize, layer: usize, rule: &Rule) {
+        let methods = rule.methods.iter().cloned().map(Some).chain(rule.methods.is_empty().then_some(None));
+        let known = self.kinds.len();
+        self.kinds.extend(methods.map(|method| (layer, rule.action, rule.paths.is_empty(), method)));
+        let is_filed = is_small_product(&[rule.hosts.len(), rule.paths.len()]);
+        if self.kinds.len() > known || !is_filed {
+            self.leaders.push(at);
+        }
+        for (glob, folded) in rule.paths.iter().filter(|_| is_filed) {
+            self.by_path.insert(&glob.key(), at);
+            if rule.action != Action::Allow {
+                self.by_path.insert(&folded.key(), at);
+            }
+        }
+    }
 }
 
 impl Rules {
     pub fn add_layer(&mut self, rules: Vec<Rule>) {
         let layer = self.all.len();
         for rule in rules {
-            rule.hosts.iter().for_each(|host| self.index.insert(host.clone(), self.all.len()));
+            for host in &rule.hosts {
+                let group = *self.entries.entry(host.clone()).or_insert_with(|| {
+                    self.index.insert(host.clone(), self.groups.len());
+                    self.groups.push(Group::default());
+                    self.groups.len() - 1
+                });
+                self.groups[group].add(self.all.len(), layer, &rule);
+            }
             self.all.push((layer, rule));
         }
     }
@@ -171,30 +230,59 @@ impl Rules {
         self.index.find(host, port, Portless::Web).is_some()
     }
 
-    /// The rules for a destination, in order. With no port, one that restricts covers every port.
-    fn on(&self, host: &Host, port: u16) -> impl Iterator<Item = &(usize, Rule)> {
-        let covers = |(named, at): &(Option<u16>, usize)| {
-            let allows = self.all[*at].1.action == Action::Allow;
-            if allows { Portless::Web } else { Portless::Every }.covers(*named, port).then_some(*at)
-        };
-        let mut found: Vec<usize> = self.index.on(host).filter_map(covers).collect();
+    /// The rules that could be a layer's first match for a destination and perhaps a path, in order.
+    fn places<'r>(&self, host: &Host, port: u16, route: impl Fn() -> Option<&'r Route>) -> Vec<usize> {
+        let mut found = Vec::new();
+        for (named, group) in self.index.on(host).filter(|(named, _)| named.is_none_or(|it| it == port)) {
+            let Group { leaders, by_path, .. } = &self.groups[*group];
+            let route = if by_path.is_empty() { None } else { route() };
+            let hits =
+                route.map(|Route { exact, folded: [bare, slashed] }| by_path.find([exact, bare, slashed]));
+            let all = leaders.iter().copied().chain(hits.into_iter().flatten());
+            found.extend(all.filter(|at| self.all[*at].1.has_port(*named, port)));
+        }
         found.sort_unstable();
-        found.into_iter().map(|at| &self.all[at])
+        found.dedup();
+        found
+    }
+
+    fn on<'r>(
+        &self,
+        host: &Host,
+        port: u16,
+        route: impl Fn() -> Option<&'r Route>,
+    ) -> impl Iterator<Item = &(usize, Rule)> {
+        self.places(host, port, route).into_iter().map(|at| &self.all[at])
+    }
+
+    /// Each rule that an earlier one leaves nothing to, and that one. For the rules of one layer.
+    pub fn shadowed(&self) -> impl Iterator<Item = (&Origin, &Origin)> {
+        self.iter().enumerate().filter_map(|(at, rule)| {
+            let host = rule.hosts.first()?;
+            let route = rule.paths.first().and_then(|(glob, _)| Route::of(&glob.to_string()));
+            let places = self.places(&host.sample(), host.port.unwrap_or(443), || route.as_ref());
+            let mut earlier = places.into_iter().take_while(|it| *it < at).map(|it| &self.all[it].1);
+            Some((&rule.origin, &earlier.find(|earlier| earlier.contains(rule))?.origin))
+        })
     }
 
     /// The rules for a destination as text, each with whether it allows.
     pub fn texts_on(&self, host: &Host, port: u16) -> Vec<(String, bool)> {
-        self.on(host, port).map(|(_, rule)| (rule.to_string(), rule.action == Action::Allow)).collect()
+        let here = HostPattern { host: host.clone(), below: false, port: None };
+        let rules = self.iter().filter(|rule| {
+            rule.hosts.iter().any(|entry| entry.has_hosts_of(&here) && rule.has_port(entry.port, port))
+        });
+        rules.map(|rule| (rule.to_string(), rule.action == Action::Allow)).collect()
     }
 
     /// A rule for this destination that can apply only where requests are read.
     pub fn needing_requests(&self, host: &Host, port: u16) -> Option<&Rule> {
-        self.on(host, port).map(|(_, rule)| rule).find(|rule| !rule.is_blanket())
+        self.on(host, port, || None).map(|(_, rule)| rule).find(|rule| !rule.is_blanket())
     }
 
     /// Whether a rule for this destination asks about some methods or paths only.
     pub fn ask_by_request(&self, host: &Host, port: u16) -> bool {
-        self.on(host, port).any(|(_, rule)| rule.action == Action::Ask && !rule.is_blanket())
+        self.on(host, port, || None).any(|(_, rule)| rule.action == Action::Ask && !rule.is_blanket())
     }
 
     /// The names of the rules that allow.
@@ -226,7 +314,7 @@ impl Rules {
             matched.then_some(Ruling::Matched(rule))
         };
         let mut answered = None;
-        let offers = self.on(host, port).filter_map(|(layer, rule): &(usize, Rule)| {
+        let offers = self.on(host, port, || route.as_ref()).filter_map(|(layer, rule): &(usize, Rule)| {
             let offer = (answered != Some(*layer)).then_some(rule).and_then(meet)?;
             answered = Some(*layer);
             Some(offer)

@@ -85,7 +85,7 @@ impl Source {
         Ok(if let Some(path) = file.optional(path_entry)? {
             let part = match profile.optional(word)? {
                 Some(profile) => Part::Profile {
-                    profile: profile.value,
+                    profile: profile.value.trim().into(),
                     key: key.optional(variable)?.map_or_else(|| name.to_lowercase(), |key| key.value),
                 },
                 None => json.optional(pointer)?.map_or(Part::Whole, |pointer| Part::Json(pointer.value)),
@@ -105,6 +105,7 @@ impl Source {
 }
 
 fn pointer(text: &str) -> Result<String, String> {
+    let text = text.trim();
     match text.starts_with('/') {
         true => Ok(text.into()),
         false => Err(r#"`json` is a JSON Pointer, which starts with a slash, as in "/openai/key""#.into()),
@@ -140,6 +141,7 @@ pub(crate) fn like(node: Node, from: &[Source]) -> Result<Option<String>, Error>
         return Err(node.error("`like` is for a command or the keyring; other values give their own shape"));
     }
     let shape = node.optional(|text| {
+        let text = text.trim();
         match LIKE_BYTES.contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic()) {
             true => Ok(text.to_owned()),
             false => Err(format!(

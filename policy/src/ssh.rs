@@ -1,8 +1,10 @@
 //! `[[ssh]]`: how a rule is written, and the verdict on one command for one server.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use crate::describe::joined;
+use crate::glob_index::{GlobIndex, Key, is_small_product, key};
 use crate::layer::host_entry;
 use crate::node::Node;
 use crate::parse::values;
@@ -54,7 +56,67 @@ pub(crate) struct SshRule {
     /// Empty: every command.
     commands: Vec<Glob>,
     pub action: Action,
-    origin: Origin,
+    pub origin: Origin,
+}
+
+/// Finds rules, each as its layer and its place there.
+#[derive(Debug, Default)]
+pub(crate) struct SshIndex {
+    by_command: GlobIndex<(usize, usize)>,
+    /// For each host, the first rule that does not deny.
+    by_host: GlobIndex<(usize, usize)>,
+}
+
+impl SshIndex {
+    pub fn new<'a>(layers: impl IntoIterator<Item = &'a [SshRule]>) -> Self {
+        let (mut index, mut named) = (Self::default(), HashSet::new());
+        for (layer, rules) in layers.into_iter().enumerate() {
+            for (at, rule) in rules.iter().enumerate() {
+                let lengths = [rule.hosts.len(), rule.users.len().max(1), rule.commands.len().max(1)];
+                let keys = |globs: &[Glob]| match globs.is_empty() || !is_small_product(&lengths) {
+                    true => vec![key("\n*")],
+                    false => globs.iter().map(|glob| [&key("\n")[..], &glob.parts].concat()).collect(),
+                };
+                let (users, commands) = (keys(&rule.users), keys(&rule.commands));
+                for host in rule.hosts.iter().map(Hosts::key) {
+                    for (user, command) in users.iter().flat_map(|it| commands.iter().map(move |c| (it, c))) {
+                        index.by_command.insert(&[&host[..], user, command].concat(), (layer, at));
+                    }
+                    if rule.action != Action::Deny && named.insert(host.clone()) {
+                        index.by_host.insert(&host, (layer, at));
+                    }
+                }
+            }
+        }
+        index
+    }
+
+    /// The rules that may match, in order.
+    fn find(&self, host: &str, user: &str, command: &str) -> Vec<(usize, usize)> {
+        let commands = [command.to_owned()].into_iter().chain(pieces(command));
+        self.by_command.find(commands.map(|command| format!("{host}\n{user}\n{command}")))
+    }
+}
+
+/// Each rule of a layer that an earlier one leaves nothing to, and that one.
+pub(crate) fn shadowed(rules: &[SshRule]) -> impl Iterator<Item = (&Origin, &Origin)> {
+    let index = SshIndex::new([rules]);
+    rules.iter().enumerate().filter_map(move |(at, rule)| {
+        let sample = |key: &[Option<u8>]| {
+            String::from_utf8_lossy(&Vec::from_iter(key.iter().map(|it| it.unwrap_or(b'*')))).into_owned()
+        };
+        let first = |globs: &[Glob]| globs.first().map(|glob| sample(&glob.parts)).unwrap_or_default();
+        let found =
+            index.find(&sample(&rule.hosts.first()?.key()), &first(&rule.users), &first(&rule.commands));
+        let mut earlier = found.into_iter().take_while(|it| it.1 < at).map(|it| &rules[it.1]);
+        Some((&rule.origin, &earlier.find(|earlier| earlier.contains(rule))?.origin))
+    })
+}
+
+/// The commands of a list or pipeline.
+fn pieces(command: &str) -> impl Iterator<Item = String> {
+    let pieces = command.split([';', '&', '|', '`', '(', ')', '\n']);
+    pieces.map(|piece| Vec::from_iter(piece.split_whitespace()).join(" "))
 }
 
 #[derive(Clone, Debug)]
@@ -67,7 +129,11 @@ enum Hosts {
 
 impl Hosts {
     fn parse(text: &str) -> Result<Self, String> {
-        let text = text.trim();
+        let text = match text.trim().split_once("://") {
+            Some((scheme, rest)) if ["ssh", "http", "https"].contains(&&*scheme.to_ascii_lowercase()) => rest,
+            _ => text.trim(),
+        };
+        let text = text.strip_suffix('/').unwrap_or(text);
         if text == "*" {
             return Ok(Self::Any);
         }
@@ -77,6 +143,14 @@ impl Hosts {
         let port = host_entry(&text.replace('*', "a"))?.port;
         let name = text.split(':').next().unwrap_or(text).trim_end_matches('.');
         Ok(Self::Glob(Glob::parse(&name.to_ascii_lowercase())?, port))
+    }
+
+    fn key(&self) -> Key {
+        match self {
+            Self::Any => key("*"),
+            Self::Entry(entry) => key(&HostPattern { port: None, ..entry.clone() }.to_string()),
+            Self::Glob(glob, _) => glob.parts.clone(),
+        }
     }
 
     fn has(&self, host: &Host) -> bool {
@@ -121,6 +195,7 @@ struct Glob {
 
 impl Glob {
     fn parse(text: &str) -> Result<Self, String> {
+        let text = text.trim_matches(' ');
         if text.trim().is_empty() {
             return Err("a pattern cannot be empty; remove the key to mean all".into());
         }
@@ -189,6 +264,41 @@ impl SshRule {
         })
     }
 
+    /// Whether it lends the user's keys for any host, or for any command on hosts that it does not name.
+    pub fn is_wide(&self) -> bool {
+        let any_command = self.commands.is_empty() || self.commands.iter().any(|glob| glob.parts == [None]);
+        let is_wide =
+            |hosts: &Hosts| matches!(hosts, Hosts::Any) || any_command && hosts.key().contains(&None);
+        self.action == Action::Allow && self.hosts.iter().any(is_wide)
+    }
+
+    /// Whether it is sure to match all that `later` names.
+    fn contains(&self, later: &Self) -> bool {
+        let has_host = |host: &Hosts| {
+            self.hosts.iter().any(|own| {
+                let has_port =
+                    own.port() == host.port() || own.port().is_none() && self.action != Action::Allow;
+                has_port
+                    && match (own, host) {
+                        (Hosts::Any, _) => true,
+                        (Hosts::Entry(own), Hosts::Entry(entry)) => own.has_hosts_of(entry),
+                        _ => own.key() == host.key(),
+                    }
+            })
+        };
+        let has_all = |own: &[Glob], later: &[Glob]| {
+            let has = |glob: &Glob| {
+                let is_literal = !glob.text.contains(['*', '\\']);
+                own.iter()
+                    .any(|own| own.parts == glob.parts || is_literal && own.matches(&glob.text, is_plain))
+            };
+            own.is_empty() || !later.is_empty() && later.iter().all(has)
+        };
+        later.hosts.iter().all(has_host)
+            && has_all(&self.users, &later.users)
+            && has_all(&self.commands, &later.commands)
+    }
+
     /// With no port, a rule that restricts covers every port.
     fn has_place(&self, host: &Host, ports: [u16; 2]) -> bool {
         self.hosts.iter().filter(|hosts| hosts.has(host)).any(|hosts| match hosts.port() {
@@ -204,9 +314,7 @@ impl SshRule {
             if self.action == Action::Allow {
                 return glob.matches(command, is_plain);
             }
-            let pieces = command.split([';', '&', '|', '`', '(', ')', '\n']);
-            let mut pieces = pieces.map(|piece| Vec::from_iter(piece.split_whitespace()).join(" "));
-            glob.matches(command, |_| true) || pieces.any(|piece| glob.matches(&piece, |_| true))
+            glob.matches(command, |_| true) || pieces(command).any(|piece| glob.matches(&piece, |_| true))
         };
         self.commands.is_empty() || self.commands.iter().any(has)
     }
@@ -268,13 +376,24 @@ impl Policy {
         if let Some(rule) = names.iter().find_map(|(name, _)| self.denies(name, *port)) {
             return deny(rule, Cause::Listed);
         }
-        let offers = self.ssh.iter().flat_map(|layer| {
-            names.iter().filter_map(move |(name, ports)| {
-                layer.iter().find(|rule| {
-                    rule.has_place(name, *ports) && rule.has_user(user) && rule.has_command(command)
-                })
-            })
-        });
+        let command = command.trim_matches(' ');
+        let mut offers = Vec::new();
+        for (name, ports) in names {
+            let mut answered = None;
+            for (layer, at) in self.ssh_index.find(&name.to_string(), user, command) {
+                let rule = &self.ssh[layer][at];
+                if answered != Some(layer)
+                    && rule.has_place(name, ports)
+                    && rule.has_user(user)
+                    && rule.has_command(command)
+                {
+                    answered = Some(layer);
+                    offers.push((layer, rule));
+                }
+            }
+        }
+        offers.sort_by_key(|(layer, _)| *layer);
+        let offers = offers.into_iter().map(|(_, rule)| rule);
         let ask = |rule| SshVerdict::Ask(SshQuestion { rule, host: host.clone(), port: *port });
         match offers.max_by_key(|rule| rule.action).map(|rule| (rule.action, &rule.origin)) {
             Some((Action::Allow, rule)) => {
@@ -288,7 +407,8 @@ impl Policy {
 
     /// Whether the user wrote this server into a rule, and so knows where it lies.
     pub fn names_ssh(&self, target: &SshTarget) -> bool {
-        let rules = self.ssh.iter().flatten().filter(|rule| rule.action != Action::Deny);
+        let found = self.ssh_index.by_host.find([target.alias.to_string(), target.host.to_string()]);
+        let rules = found.into_iter().map(|(layer, at)| &self.ssh[layer][at]);
         let mut named = rules.flat_map(|rule| &rule.hosts).filter(|hosts| !matches!(hosts, Hosts::Any));
         named.any(|hosts| hosts.has(&target.alias) || hosts.has(&target.host))
     }

@@ -25,6 +25,12 @@ pub fn added(old: &str, more: &str) -> Result<String> {
     Ok(format!("{bom}{}", text.body))
 }
 
+/// The file's own spelling of a key, since a second one would be an error.
+fn as_typed<'a>(parent: Option<&'a Item>, key: &'a str) -> &'a str {
+    let mut keys = parent.and_then(Item::as_table_like).into_iter().flat_map(|table| table.iter());
+    keys.find(|(typed, _)| policy::spelling(typed) == key).map_or(key, |(typed, _)| typed)
+}
+
 struct Text {
     body: String,
     newline: &'static str,
@@ -33,10 +39,12 @@ struct Text {
 impl Text {
     /// `item` was parsed from `source`.
     fn add(&mut self, table: Option<&str>, key: &str, item: &Item, source: &str) -> Result<()> {
-        let name = table.map_or(key.into(), |table| format!("{table}.{key}"));
         let spelled = |value: &Value| Ok(source[place(value.span())?].to_owned());
         let document = Document::parse(self.body.clone()).context("it is not valid TOML")?;
+        let table = table.map(|table| as_typed(Some(document.as_item()), table));
         let parent = table.map_or(Some(document.as_item()), |table| document.get(table));
+        let key = as_typed(parent, key);
+        let name = table.map_or(key.into(), |table| format!("{table}.{key}"));
         let present = parent.and_then(|parent| parent.get(key));
         let lacks = |value: &Value| !values(present).iter().any(|other| meaning(other) == meaning(value));
         let is_inline = parent.is_some_and(Item::is_value) || present.is_some_and(Item::is_value);

@@ -6,7 +6,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
-use policy::Severity;
+use policy::{Policy, Severity};
 use shell::tree::Span;
 use shell::{Context, Report, Verdict};
 
@@ -40,12 +40,7 @@ pub struct Options {
 pub fn command(options: &Options) -> Result<u8> {
     let places = Places::find()?;
     let policy = layers::load(&places, &options.policy, None)?;
-    let context = Context {
-        home: &places.home,
-        project: &places.project.root,
-        folder: &places.current,
-        policy: policy.shell(),
-    };
+    let context = context(&places, &policy);
     let mut worst = Verdict::Allow;
     let mut tell = |text: &str, report: Report| {
         worst = worst.max(report.verdict);
@@ -72,11 +67,30 @@ pub fn command(options: &Options) -> Result<u8> {
             line.clear();
         }
     }
-    Ok(match worst {
+    Ok(status(worst))
+}
+
+/// The exit status for one command, and the text that explains it.
+pub fn answer(places: &Places, policy: &Policy, command: &str) -> (u8, String) {
+    let report = shell::check(command, &context(places, policy));
+    (status(report.verdict), display(command, &report))
+}
+
+fn context<'a>(places: &'a Places, policy: &'a Policy) -> Context<'a> {
+    Context {
+        home: &places.home,
+        project: &places.project.root,
+        folder: &places.current,
+        policy: policy.shell(),
+    }
+}
+
+fn status(verdict: Verdict) -> u8 {
+    match verdict {
         Verdict::Allow => ALLOW,
         Verdict::Ask => ASK,
         Verdict::Deny => DENY,
-    })
+    }
 }
 
 /// /dev/stdin cannot be opened if it is a socket, or another user's pipe.
@@ -93,7 +107,7 @@ fn text_of(bytes: &[u8]) -> String {
 }
 
 /// In ASCII, since some readers also end a line at U+2028, and a terminal obeys more than JSON escapes.
-fn json(report: &Report) -> Result<String> {
+pub fn json(report: &impl serde::Serialize) -> Result<String> {
     let mut line = String::new();
     for c in serde_json::to_string(report)?.chars() {
         if matches!(c, ' '..='~') {

@@ -1,6 +1,5 @@
 //! `egressjail explain ssh://[USER@]HOST[:PORT]`. It reads the user's ssh config and looks nothing up.
 
-use std::io::{self, Write};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
@@ -15,7 +14,12 @@ use crate::places::Places;
 use crate::remotes::{self, Remote};
 
 /// `url` is what follows the scheme. With no `command`, a shell is meant, or a git fetch if it has a path.
-pub fn command(places: &Arc<Places>, policy: &Arc<Policy>, url: &str, command: Option<&str>) -> Result<u8> {
+pub fn answer(
+    places: &Arc<Places>,
+    policy: &Arc<Policy>,
+    url: &str,
+    command: Option<&str>,
+) -> Result<(u8, String)> {
     let (authority, path) = url.split_once('/').unwrap_or((url, ""));
     let (user, place) = authority.rsplit_once('@').unwrap_or((NO_USER, authority));
     let (host, port) = Host::parse_with_port(place).context("the URL has no valid host and port")?;
@@ -54,6 +58,5 @@ pub fn command(places: &Arc<Places>, policy: &Arc<Policy>, url: &str, command: O
     lines.extend(
         repositories.iter().flat_map(|it| policy.describe_git(it)).map(|rule| format!("\n  git: {rule}")),
     );
-    writeln!(io::stdout(), "{word}: {command:?} over SSH as {target}\n  {lines}")?;
-    Ok(status)
+    Ok((status, format!("{word}: {command:?} over SSH as {target}\n  {lines}")))
 }
