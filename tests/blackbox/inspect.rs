@@ -189,6 +189,8 @@ fn a_validator_accepts_the_profiles_presets_and_examples_by_the_schema() {
             let path = file.expect("an entry").path();
             let text = std::fs::read_to_string(&path).unwrap_or_default();
             let blocks = text.split("```toml\n").skip(1).filter_map(|rest| rest.split("```").next());
+            // The settings of `serve` are no policy.
+            let blocks = blocks.filter(|block| !block.contains("[client."));
             for (at, text) in blocks.chain((folder != "docs").then_some(&*text)).enumerate() {
                 policies.insert(format!("{} #{at}", path.display()), text.into());
             }
