@@ -63,6 +63,8 @@ pub enum Subcommand {
     },
     /// Prove each wall on this machine, and name the fix for what fails; exits 1 if a wall fails
     Doctor(Box<DoctorOptions>),
+    /// Read, follow, verify, sum up or export the record of decisions
+    Log(Box<crate::record::command::Options>),
     /// List the running jails
     Ps {
         /// Print one JSON object a jail
@@ -102,7 +104,7 @@ pub struct RunOptions {
     /// Pass a variable that would be stripped, or set one
     #[arg(long, value_name = "NAME[=VALUE]")]
     pub env: Vec<OsString>,
-    /// Write this run's decisions to FILE, as JSON Lines
+    /// Also write this run's decisions to FILE, as JSON Lines
     #[arg(long, value_name = "FILE")]
     pub log: Option<PathBuf>,
     /// At exit, propose the policy lines for what the run asked for

@@ -148,8 +148,15 @@ pub fn check_run_flags(policy: &Policy, options: &RunOptions) -> Result<()> {
 }
 
 /// Whoever chooses the approver can answer every prompt, so trust in a file does not reach that far.
+/// Nor does it reach the log, which is the evidence against that file.
 fn drop_prompting(layer: &mut Layer, source: &str) -> Option<String> {
-    layer.drop_prompting().then(|| format!("[prompt] is ignored in {source}; move it to your own policy"))
+    let ignored = match (layer.drop_prompting(), layer.confine_log()) {
+        (false, false) => return None,
+        (true, false) => "[prompt] is",
+        (false, true) => "[log], but for `required = true`, is",
+        (true, true) => "[prompt], like all of [log] but `required = true`, is",
+    };
+    Some(format!("{ignored} ignored in {source}; move it to your own policy"))
 }
 
 fn read(path: &Path) -> Result<Option<Layer>> {

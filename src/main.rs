@@ -98,6 +98,7 @@ fn main() -> ExitCode {
         Subcommand::Undo(jail) => review::apply::undo::command(&jail),
         Subcommand::Reset(options) => jails::reset::command(&options),
         Subcommand::Jails(options) => jails::list::command(&options),
+        Subcommand::Log(options) => record::command::command(*options),
         Subcommand::Ps { json } => control::ps::command(json),
         Subcommand::Approve { id, watch } => control::approve::command(id, watch),
         Subcommand::Exec { command } => control::exec::command(&command),

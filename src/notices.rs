@@ -41,10 +41,16 @@ impl Notices {
         }
         let flood = queue.subjects.len() > MAX_NOTICES;
         queue.lines.push(if flood {
-            "further refusals are not shown; --log FILE records them all".into()
+            "further refusals are not shown; `egressjail log` has them".into()
         } else {
             line()
         });
+        self.bell.ring();
+    }
+
+    /// Queues a line that no flood may hide.
+    pub fn always(&self, line: String) {
+        self.queue().lines.push(line);
         self.bell.ring();
     }
 

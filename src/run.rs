@@ -96,7 +96,11 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     if !options.review {
         view.provide_git_configs(&git_configs)?;
     }
-    let log = Record::new(&places, &policy, &notices, log)?;
+    let log = if options.dry_run {
+        Record::unkept(&policy, &notices)
+    } else {
+        Record::new(&places, &policy, &notices, log)?
+    };
     let mut guard = Guard::start(&places, &policy, view.opened(), &log)?;
     // Under review the jail writes to a layer, and `apply` keeps protected paths out.
     let private = if options.review {
@@ -156,6 +160,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let learning = learner.map(|learner| (learner, proxy.clone()));
     proxy.admit(passed);
     proxy.watch(watched);
+    log.redact_with(&proxy);
     let started = std::time::SystemTime::now();
     let following = reloader.follow(proxy.clone(), log.clone());
     let (proxy, listeners) = ProxyThread::start(proxy).context("cannot start the proxy")?;
@@ -166,6 +171,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     report.iter().for_each(Report::ready);
     let listen = |execs| watch_execs(gate.clone(), proxy.runtime.clone(), execs, |it| home_layer.is_news(it));
     let (jail, sockets) = if checks_execs { init.start_watched(plan, listen)? } else { init.start(plan)? };
+    log.on_failure(jail.ender());
     let uncovered = watch.map(|watch| watch.guard(&jail)).transpose()?;
     let door = Arc::new(sockets.door);
     git_configs.serve(Cover::new(door.clone()), jail.ender())?;
@@ -185,6 +191,8 @@ pub fn run(options: &RunOptions) -> Result<u8> {
 
     let status = terminal::Relay::new(&jail, &signals, &notices, sockets.pty, place)
         .and_then(|relay| relay.with_desk(&desk).run(&proxy));
+    // Once the jail is reaped, its id may be another process's.
+    log.on_failure(|| ());
     drop(jail);
     let status = git_configs.finish().and(status);
     let status = guard.finish().and(status);

@@ -44,6 +44,7 @@ pub struct Policy {
     local: crate::Local,
     exfil: crate::Exfil,
     shell: crate::Shell,
+    log: crate::Log,
     pub(crate) provider_fetch: crate::provider_fetch::ProviderFetch,
     profile: crate::Profile,
 }
@@ -160,6 +161,7 @@ impl Policy {
             local,
             exfil,
             shell,
+            log,
             provider_fetch,
             presets,
         } in layers
@@ -170,6 +172,7 @@ impl Policy {
             policy.local.extend(local)?;
             policy.exfil.extend(exfil);
             policy.shell.extend(shell);
+            policy.log.extend(log);
             policy.provider_fetch.extend(provider_fetch);
             policy.nesting = nesting.unwrap_or(policy.nesting);
             policy.empty_home = empty_home.unwrap_or(policy.empty_home);
@@ -197,6 +200,7 @@ impl Policy {
         }
         policy.ssh_index = crate::ssh::SshIndex::new(policy.ssh.iter().map(Vec::as_slice));
         policy.git_index = crate::git::GitIndex::new(&policy.git);
+        policy.env.strip.extend(policy.log.stripped());
         let is_passed = |name: &str| policy.env.pass.iter().any(|entry| entry.value == name);
         crate::aws::add_companions(&mut policy.secrets, is_passed);
         for SecretRule { from, origin, .. } in &policy.secrets {
@@ -244,6 +248,10 @@ impl Policy {
     /// What [`Self::follow`] has allowed.
     pub fn gateways(&self) -> &[Entry<String>] {
         &self.gateway_entries
+    }
+
+    pub fn log(&self) -> &crate::Log {
+        &self.log
     }
 
     pub fn shell(&self) -> &crate::Shell {

@@ -28,6 +28,7 @@ impl Layer {
             local,
             exfil,
             shell,
+            log,
             provider_fetch,
             presets,
         } = self;
@@ -44,6 +45,7 @@ impl Layer {
         lines.extend(local.describe());
         lines.extend(exfil.describe());
         lines.extend(shell.describe());
+        lines.extend(log.describe());
         lines.extend(provider_fetch.describe());
         lines.extend(empty_home.map(|empty| match empty {
             true => "give the jail an empty home".into(),

@@ -138,7 +138,7 @@ fn fingerprint(text: &str) -> Result<String, String> {
     })
 }
 
-fn size(node: Node) -> Result<Option<u64>, Error> {
+pub(crate) fn size(node: Node) -> Result<Option<u64>, Error> {
     let read = |text: &str| {
         let (number, unit) = text
             .trim()

@@ -21,6 +21,7 @@ pub struct Layer {
     pub(crate) local: crate::Local,
     pub(crate) exfil: crate::Exfil,
     pub(crate) shell: crate::Shell,
+    pub(crate) log: crate::Log,
     pub(crate) provider_fetch: crate::provider_fetch::ProviderFetch,
     pub(crate) presets: crate::preset::Presets,
 }
@@ -156,6 +157,7 @@ impl Layer {
         tight.presets.defaults = self.presets.defaults.filter(|on| !on);
         tight.provider_fetch = self.provider_fetch.tightening();
         tight.exfil = self.exfil.tightening();
+        tight.log = self.log.tightening();
         tight.shell = self.shell.tightening();
         tight.empty_home = self.empty_home.filter(|empty| *empty);
         tight.nesting = self.nesting.filter(|nesting| !nesting);
@@ -182,6 +184,7 @@ impl Layer {
             local: doors,
             exfil,
             shell,
+            log,
             provider_fetch,
             presets,
         } = self;
@@ -202,6 +205,7 @@ impl Layer {
             || *empty_home == Some(false)
             || exfil.widens()
             || shell.widens()
+            || log.widens()
             || provider_fetch.anywhere == Some(true)
             || !doors.describe().is_empty()
             || !profile.describe().is_empty()

@@ -63,6 +63,9 @@ const KEYS: &[(&str, Transfer)] = keys! {
     "shell.ask" => shell.ask,
     "shell.deny" => shell.deny,
     "shell.checks" => shell.severities,
+    "log.required" => log.required,
+    "log.max_size" => log.max_size,
+    "log.otlp" => log.otlp,
     "provider_fetch.unlisted" => provider_fetch.anywhere,
 };
 

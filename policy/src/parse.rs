@@ -80,6 +80,7 @@ fn layer(root: Node) -> Result<Layer, Error> {
         local,
         exfil,
         shell,
+        log,
         provider_fetch,
     ] = root.fields([
         "version",
@@ -100,6 +101,7 @@ fn layer(root: Node) -> Result<Layer, Error> {
         "local",
         "exfil",
         "shell",
+        "log",
         "provider_fetch",
     ])?;
     let [nesting, home] = jail.fields(["nesting", "home"])?;
@@ -129,6 +131,7 @@ fn layer(root: Node) -> Result<Layer, Error> {
         local: crate::Local::parse(local)?,
         exfil: crate::Exfil::parse(exfil)?,
         shell: crate::Shell::parse(shell)?,
+        log: crate::Log::parse(log)?,
         provider_fetch: crate::provider_fetch::ProviderFetch::parse(provider_fetch)?,
         profile: crate::Profile::parse(profile)?,
     })

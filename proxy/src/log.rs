@@ -10,6 +10,8 @@ use crate::Proxy;
 use crate::limits::MAX_LOGGED_BYTES;
 use crate::refusal::{Reason, Refusal};
 
+pub(crate) const MIN_TOKEN_BYTES: usize = 16;
+
 pub trait Log: Send + Sync {
     /// Called on the proxy's thread, so it must not wait.
     fn record(&self, event: &Event);
@@ -162,8 +164,19 @@ impl<'a> Record<'a> {
         denial.fix(host, port)
     }
 
-    /// Text from the jail or an upstream, with no real value in it and of bounded length.
+    /// Text from the jail or an upstream, with no secret in it and of bounded length.
+    fn redact<'t>(&self, text: &str) -> Cow<'t, str> {
+        let mut text = self.proxy.redact(text);
+        text.truncate(text.floor_char_boundary(MAX_LOGGED_BYTES));
+        Cow::Owned(text)
+    }
+
+    /// The same for a method or path, which the scan has been over. Most are too plain to hold a token that it
+    /// let pass, and are spared a second search.
     fn clean<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        if text.split('/').any(|part| part.len() >= MIN_TOKEN_BYTES) {
+            return self.redact(text);
+        }
         let Ok(scrubber) = self.proxy.vault.scrubber(true) else { return Cow::Borrowed("") };
         let end = |text: &str| (0..=MAX_LOGGED_BYTES).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
         match scrubber.and_then(|scrubber| scrubber.replace(text.as_bytes())) {
@@ -185,6 +198,9 @@ impl Drop for Record<'_> {
         let refusal = self.refusal.as_ref();
         let denial = refusal.filter(|refusal| refusal.is_denial());
         let (request, ssh) = (self.request.as_ref(), self.ssh.as_ref());
+        // A new policy can close a connection whose name was refused for holding a secret.
+        let hidden = refusal.filter(|refusal| refusal.reason == Reason::Reloaded);
+        let hidden = hidden.and_then(|_| crate::exfil::name::check(self.proxy, self.host, self.port));
         self.proxy.log.record(&Event {
             kind: match (request, ssh) {
                 (Some(_), _) => Kind::Http,
@@ -192,15 +208,15 @@ impl Drop for Record<'_> {
                 _ => Kind::Tcp,
             },
             verdict: if denial.is_some() { Outcome::Deny } else { Outcome::Allow },
-            host: self.host,
+            host: hidden.as_ref().map_or(self.host, |(_, shown)| shown),
             port: self.port,
             rule: denial.map_or(self.allowed_by.as_ref(), |denial| denial.rule.as_ref()),
             reason: refusal.map(|refusal| refusal.reason.word()),
-            detail: refusal.map(|refusal| self.clean(&refusal.detail)).as_deref(),
+            detail: refusal.map(|refusal| self.redact(&refusal.detail)).as_deref(),
             method: request.map(|(method, _)| self.clean(method.as_str())).as_deref(),
             path: request.map(|(_, target)| self.clean(target.path())).as_deref(),
-            user: ssh.and_then(|ssh| Some(self.clean(ssh.user.as_ref()?))).as_deref(),
-            command: ssh.and_then(|ssh| Some(self.clean(ssh.command.as_ref()?))).as_deref(),
+            user: ssh.and_then(|ssh| Some(self.redact(ssh.user.as_ref()?))).as_deref(),
+            command: ssh.and_then(|ssh| Some(self.redact(ssh.command.as_ref()?))).as_deref(),
             status: self.status.map(|status| status.as_u16()),
             secret: self.secret.as_deref(),
             fingerprint: None,

@@ -84,6 +84,8 @@ fn defaults(policy: &Policy) -> Vec<Line> {
         single("jail.home", "cow".into()),
         single("jail.nesting", policy.nesting().into()),
         single("local.gpu", false.into()),
+        single("log.required", policy.log().required().into()),
+        single("log.max_size", i64::try_from(policy.log().max_size()).unwrap_or(i64::MAX).into()),
         single("shell.mode", "enforce".into()),
         single("exfil.action", "strip".into()),
         single("exfil.unreadable", "allow".into()),

@@ -1,82 +1,171 @@
-//! Writes the proxy's decisions to the log, and tells the user of refusals.
+//! The record of a run: keeps each decision, and tells the user of refusals. docs/log.md gives the format.
+
+mod chain;
+pub mod command;
+mod feed;
+mod filter;
+mod journal;
+mod otlp;
+mod prune;
+mod reader;
+mod repeats;
+mod summary;
+mod verify;
+mod writer;
 
 use std::fs::File;
-use std::io::Write;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::SystemTime;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use proxy::{Event, Outcome};
+use anyhow::Result;
+use policy::Policy;
+use proxy::{Event, Outcome, Proxy};
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::notices::Notices;
+use crate::places::Places;
 use crate::report::Tally;
+use journal::Journal;
+use repeats::Subject;
 
-const VERSION: u32 = 1;
+/// In the state folder.
+const FOLDER: &str = "log";
+/// The fields of the supervisor's own lines that can quote the jail.
+const QUOTING: [&str; 3] = ["path", "command", "detail"];
+const MAX_QUOTED_BYTES: usize = 4096;
 
 pub struct Record {
-    file: Option<Arc<File>>,
+    journal: Option<Arc<Journal>>,
     client: Option<String>,
     pub notices: Arc<Notices>,
-    pub policy: Arc<policy::Policy>,
-    pub tally: Mutex<Tally>,
+    policy: Arc<Policy>,
+    tally: Mutex<Tally>,
+    redactor: Mutex<Redactor>,
 }
 
-#[derive(Serialize)]
-struct Line<'a, T> {
-    version: u32,
-    time: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    client: Option<&'a str>,
-    #[serde(flatten)]
-    event: &'a T,
+/// Only the proxy knows the secrets.
+enum Redactor {
+    /// With the lines about files that wait for it.
+    Awaited(Vec<Value>),
+    Known(Weak<Proxy>),
 }
 
 impl Record {
     /// The record of one run, or of one `serve`. `file` is `--log`'s. Call [`Self::finish`] at the end.
     pub fn new(
-        _places: &crate::places::Places,
-        policy: &Arc<policy::Policy>,
+        places: &Places,
+        policy: &Arc<Policy>,
         notices: &Arc<Notices>,
         file: Option<File>,
-    ) -> anyhow::Result<Arc<Self>> {
-        let (file, notices, policy) = (file.map(Arc::new), notices.clone(), policy.clone());
-        Ok(Arc::new(Self { file, client: None, notices, policy, tally: Mutex::default() }))
+    ) -> Result<Arc<Self>> {
+        Ok(Self::of(Some(Journal::new(places, policy.log(), notices, file)?), None, policy, notices))
     }
 
     /// Tells the user and writes nothing.
-    pub fn unkept(policy: &Arc<policy::Policy>, notices: &Arc<Notices>) -> Arc<Self> {
-        let (notices, policy) = (notices.clone(), policy.clone());
-        Arc::new(Self { file: None, client: None, notices, policy, tally: Mutex::default() })
+    pub fn unkept(policy: &Arc<Policy>, notices: &Arc<Notices>) -> Arc<Self> {
+        Self::of(None, None, policy, notices)
     }
 
     /// The same record, with `client` on each line. `policy` is that client's.
-    pub fn for_client(&self, client: &str, policy: &Arc<policy::Policy>) -> Arc<Self> {
-        let (file, notices, policy) = (self.file.clone(), self.notices.clone(), policy.clone());
-        Arc::new(Self { file, client: Some(client.into()), notices, policy, tally: Mutex::default() })
+    pub fn for_client(&self, client: &str, policy: &Arc<Policy>) -> Arc<Self> {
+        Self::of(self.journal.clone(), Some(client.into()), policy, &self.notices)
     }
 
-    /// Writes what is waiting. Fails if the record is required and incomplete.
-    pub fn finish(&self) -> anyhow::Result<()> {
-        Ok(())
+    fn of(
+        journal: Option<Arc<Journal>>,
+        client: Option<String>,
+        policy: &Arc<Policy>,
+        notices: &Arc<Notices>,
+    ) -> Arc<Self> {
+        let (policy, notices, redactor) =
+            (policy.clone(), notices.clone(), Redactor::Awaited(Vec::new()).into());
+        Arc::new(Self { journal, client, notices, policy, tally: Mutex::default(), redactor })
+    }
+
+    /// Has the proxy take secrets out of what is given to [`Self::write`].
+    pub fn redact_with(&self, proxy: &Arc<Proxy>) {
+        let before = std::mem::replace(&mut *lock(&self.redactor), Redactor::Known(Arc::downgrade(proxy)));
+        if let Redactor::Awaited(lines) = before {
+            lines.iter().for_each(|line| self.write(line));
+        }
+    }
+
+    /// `end_run` is called, once and on any thread, if the record is required and cannot be written.
+    pub fn on_failure(&self, end_run: impl FnOnce() + Send + 'static) {
+        if let Some(journal) = &self.journal {
+            journal.on_failure(Box::new(end_run));
+        }
+    }
+
+    /// Writes what is waiting, and may leave notices. Fails if the record is required and incomplete.
+    pub fn finish(&self) -> Result<()> {
+        self.journal.as_deref().map_or(Ok(()), Journal::finish)
     }
 
     pub fn tally(&self) -> MutexGuard<'_, Tally> {
-        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.tally)
     }
 
+    /// Records a decision that is not the proxy's.
     pub fn write(&self, event: &impl Serialize) {
-        if let Some(file) = &self.file
-            && let Err(cause) = append(file, self.client.as_deref(), event)
-        {
-            self.notices
-                .once("the log".into(), || format!("cannot write the log, so it is incomplete: {cause}"));
+        let Ok(mut line) = serde_json::to_value(event) else { return };
+        let proxy = match &mut *lock(&self.redactor) {
+            Redactor::Awaited(lines) if line["kind"] == "file" => return lines.push(line),
+            Redactor::Awaited(_) => None,
+            Redactor::Known(proxy) => proxy.upgrade(),
+        };
+        for field in QUOTING {
+            if let Some(Value::String(text)) = line.get_mut(field) {
+                if let Some(proxy) = &proxy {
+                    *text = proxy.redact(text);
+                }
+                text.truncate(text.floor_char_boundary(MAX_QUOTED_BYTES));
+            }
+        }
+        self.add(&line);
+    }
+
+    fn add(&self, line: &Value) {
+        let subject = (line["verdict"] != "allow")
+            .then(|| Subject { text: format!("{} {}", line["kind"], line["rule"]), is_about_secret: false });
+        if let Some(journal) = &self.journal {
+            journal.add(subject.as_ref(), self.client.as_deref(), line);
         }
     }
 }
 
+/// A run that never got as far as a proxy cannot tell whether a file's name holds a secret.
+impl Drop for Record {
+    fn drop(&mut self) {
+        if let Redactor::Awaited(lines) = &mut *lock(&self.redactor) {
+            for line in lines {
+                line["path"] = "(withheld)".into();
+                self.add(line);
+            }
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// `None` for what was allowed.
+fn subject(event: &Event) -> Option<Subject> {
+    (event.verdict != Outcome::Allow).then(|| {
+        let (host, reason) = (event.host.to_string(), event.reason.unwrap_or_default());
+        // Names below one domain cost nothing to make up.
+        let domain = host.rmatch_indices('.').nth(1).map_or(&*host, |(dot, _)| &host[dot + 1..]);
+        let text = format!("{:?} {domain} {reason} {}", event.kind, event.fingerprint.unwrap_or_default());
+        Subject { text, is_about_secret: reason == "exfil" }
+    })
+}
+
 impl proxy::Log for Record {
     fn record(&self, event: &Event) {
-        self.write(event);
+        if let Some(journal) = &self.journal {
+            journal.add(subject(event).as_ref(), self.client.as_deref(), event);
+        }
         self.tally().count(event);
         if let (Some("secret"), Some(detail)) = (event.reason, event.detail) {
             self.notices.once(detail.into(), || detail.into());
@@ -114,11 +203,4 @@ fn notice(event: &Event, place: &str) -> String {
         Some("certificate") => format!("{detail} for {place}{fix}"),
         _ => format!("refused {place}: {detail}{fix}"),
     }
-}
-
-fn append(mut file: &File, client: Option<&str>, event: &impl Serialize) -> std::io::Result<()> {
-    let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-    let mut line = serde_json::to_vec(&Line { version: VERSION, time, client, event })?;
-    line.push(b'\n');
-    file.write_all(&line)
 }

@@ -134,7 +134,11 @@ async fn serve(fleet: &Arc<Fleet>, setup: &Setup, drain: Duration) -> Result<()>
             tokio::time::sleep(TICK).await;
         }
     };
+    let (fail, log_failed) = tokio::sync::oneshot::channel();
+    fleet.record.on_failure(move || fail.send(()).unwrap_or(()));
     tokio::select! {
+        // Nothing is drained, since it could not be recorded. `Record::finish` gives the error.
+        Ok(()) = log_failed => return Ok(()),
         () = front.accept(listener) => {}
         () = reloading => {}
         () = telling => {}

@@ -52,6 +52,7 @@ mod prompts;
 mod protected;
 mod protocols;
 mod provider_fetch;
+mod record;
 mod reload;
 mod report;
 mod review;

@@ -2,6 +2,7 @@
 //! finding means and logs it.
 
 mod budget;
+mod redact;
 
 pub mod body;
 pub mod flow;
@@ -39,6 +40,7 @@ struct Scanners {
     plain: Arc<Scanner>,
     /// For the names of hosts and headers.
     caseless: Arc<Scanner>,
+    for_log: Arc<OnceLock<Arc<Scanner>>>,
 }
 
 impl Proxy {
@@ -63,7 +65,7 @@ impl Proxy {
         let settings = self.settings();
         let values = settings.values.iter().flat_map(name::caseless).collect();
         let caseless = Scanner::new(Settings { values, by_form: false, ignored: settings.ignored.clone() });
-        Scanners { plain: Scanner::new(settings), caseless }
+        Scanners { plain: Scanner::new(settings), caseless, for_log: Arc::default() }
     }
 
     fn settings(&self) -> Settings {
