@@ -16,11 +16,12 @@ fn log(w: &World, options: &[&str]) -> Output {
 
 fn lines(w: &World, options: &[&str]) -> Vec<Value> {
     let text = log(w, &[&["--json"], options].concat()).success();
-    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    text.lines().map(|line| serde_json::from_str(line).expect("a line is JSON")).collect()
 }
 
 fn paths(w: &World, options: &[&str]) -> String {
-    Vec::from_iter(lines(w, options).iter().map(|line| line["path"].as_str().unwrap())).join(" ")
+    Vec::from_iter(lines(w, options).iter().map(|line| line["path"].as_str().expect("it has a path")))
+        .join(" ")
 }
 
 #[test]
