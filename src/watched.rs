@@ -40,10 +40,13 @@ const COMMON: [&str; 9] = [
     "undefined",
 ];
 
+/// Whether the jail can read this value in this file of the project.
+type Sight = dyn Fn(&Path, &str) -> bool;
+
 struct File {
     path: PathBuf,
     bytes: Vec<u8>,
-    /// Whether the jail can read it.
+    /// Whether the jail is known to read all of it.
     seen: bool,
 }
 
@@ -71,9 +74,8 @@ pub fn read(places: &Arc<Places>, policy: &Policy, view: Option<&View>) -> Resul
     let usual = folders.flat_map(|folder| USUAL.map(|name| folder.join(name)));
     let dotenvs: BTreeMap<_, _> =
         usual.filter_map(|path| Some((path.clone(), open(path.clone(), shows(&path))?))).collect();
-    // Where the policy hides anything, a file that is found later may be among it.
-    let (places, search, all_seen) =
-        (places.clone(), policy.exfil().dotenv(), policy.files().hidden.is_empty());
+    let (places, search, sight) = (places.clone(), policy.exfil().dotenv(), view.map(View::sight_of_project));
+    let shows = move |path: &Path, value: &str| sight.as_ref().is_none_or(|shows| shows(path, value));
 
     // git replaces its index by a rename, so this stays as it is now, whatever the jail adds.
     let index = places
@@ -83,8 +85,8 @@ pub fn read(places: &Arc<Places>, policy: &Policy, view: Option<&View>) -> Resul
         .flatten()
         .map(|git| store::open_no_follow(&git.join("index"), OFlags::RDONLY));
     Ok(Box::new(move || {
-        let named = watched.iter().flat_map(|file| values(file, every_value(&file.bytes), &places));
-        let found = search.then(|| dotenv_secrets(&places, dotenvs, index, all_seen));
+        let named = watched.iter().flat_map(|file| values(file, every_value(&file.bytes), &places, &shows));
+        let found = search.then(|| dotenv_secrets(&places, dotenvs, index, &shows));
         named.chain(found.into_iter().flatten()).collect()
     }))
 }
@@ -93,10 +95,13 @@ fn open(path: PathBuf, seen: bool) -> Option<File> {
     Some(File { bytes: store::read_no_follow(&path, MAX_FILE_BYTES).ok()??, path, seen })
 }
 
-fn values(file: &File, named: Vec<(String, String)>, places: &Places) -> Vec<Arc<Watched>> {
+fn values(file: &File, named: Vec<(String, String)>, places: &Places, shows: &Sight) -> Vec<Arc<Watched>> {
     let shown = name_of(file.path.strip_prefix(&places.project.root).unwrap_or(&file.path));
-    let watch = if file.seen { Watched::new } else { Watched::unseen };
-    named.iter().filter_map(|(name, value)| watch(&format!("{name} in {shown}"), value.as_bytes())).collect()
+    let watch = |(name, value): &(String, String)| {
+        let watch = if file.seen || shows(&file.path, value) { Watched::new } else { Watched::unseen };
+        watch(&format!("{name} in {shown}"), value.as_bytes())
+    };
+    named.iter().filter_map(watch).collect()
 }
 
 /// Each value with a name that is safe to show.
@@ -159,7 +164,7 @@ fn dotenv_secrets(
     places: &Places,
     mut files: BTreeMap<PathBuf, File>,
     index: Option<std::io::Result<std::fs::File>>,
-    seen: bool,
+    shows: &Sight,
 ) -> Vec<Arc<Watched>> {
     let root = &places.project.root;
     let is_dotenv = |path: &PathBuf| {
@@ -168,7 +173,7 @@ fn dotenv_secrets(
     };
     for path in walk::files(root, MAX_DEPTH).take(MAX_ENTRIES).filter(is_dotenv) {
         if !files.contains_key(&path) {
-            files.extend(open(path.clone(), seen).map(|file| (path, file)));
+            files.extend(open(path.clone(), false).map(|file| (path, file)));
         }
     }
     if files.is_empty() {
@@ -193,6 +198,7 @@ fn dotenv_secrets(
             file,
             assigned.filter_map(|(name, value)| Some((name.clone(), secret_in(&name, &value)?))).collect(),
             places,
+            shows,
         )
     };
     private.into_iter().flat_map(secrets).collect()

@@ -126,6 +126,19 @@ impl<'a> View<'a> {
         self.tree.shows_unchanged(path)
     }
 
+    /// Whether the jail can read a value in a file of the project, be it in the copy that it gets in the file's
+    /// place. It can be asked when the view is gone.
+    pub fn sight_of_project(&self) -> impl Fn(&Path, &str) -> bool + Send + use<> {
+        let root = &self.places.project.root;
+        let copy = |path: PathBuf| self.tree.put_at(&path).map(|copy| copy.to_vec()).map(|copy| (path, copy));
+        let copies = Vec::from_iter(self.tree.covered_in(root).into_iter().filter_map(copy));
+        let shows = self.tree.sight_of(root);
+        move |path, value| match copies.iter().find(|(covered, _)| covered == path) {
+            Some((_, copy)) => memchr::memmem::find(copy, value.as_bytes()).is_some(),
+            None => shows(path),
+        }
+    }
+
     fn lay_policy(&mut self, policy: &Policy) -> Result<()> {
         let files = policy.files();
         let writable: Vec<_> =

@@ -163,6 +163,23 @@ impl Tree {
         self.shows_host(path) && !self.is_masked(path) && !self.nodes.contains_key(path)
     }
 
+    /// Answers as [`Tree::shows_unchanged`] does now, for any path in `folder`.
+    pub fn sight_of(&self, folder: &Path) -> impl Fn(&Path) -> bool + Send + use<> {
+        let marked = self.regions.keys().chain(self.nodes.keys()).map(PathBuf::as_path);
+        // Whether each is shown, and whether what lies in it is.
+        let answers: BTreeMap<PathBuf, _> = marked
+            .filter(|path| path.starts_with(folder))
+            .chain([folder])
+            .map(|path| {
+                (path.into(), (self.shows_unchanged(path), self.shows_host(path) && !self.is_masked(path)))
+            })
+            .collect();
+        move |path| match answers.get(path) {
+            Some((itself, _)) => *itself,
+            None => path.ancestors().find_map(|above| answers.get(above)).is_some_and(|(_, inside)| *inside),
+        }
+    }
+
     pub fn shows_host(&self, path: &Path) -> bool {
         !matches!(self.region_of(path).1, Region::Private(_) | Region::Fixed(_) | Region::Bare(_))
     }

@@ -167,3 +167,35 @@ fn guessing_pieces_of_a_held_key_reveals_nothing() {
         assert_eq!(world.jail(&["--allow", "*.example.com"], &guess(&KEY[8..].into())).stdout, "403 ");
     });
 }
+
+/// Sends each eight bytes of `value` in a request, then all of it. Returns which arrived as they were sent.
+fn arrivals(world: &World, value: &str) -> Vec<bool> {
+    let mut texts = Vec::from_iter(value.as_bytes().chunks(8).map(String::from_utf8_lossy));
+    texts.push(value.into());
+    let earlier = world.requests().len();
+    let script: String = texts.iter().map(|text| status(&format!("-d {text} {URL}"))).collect();
+    assert_eq!(world.jail(&["--allow", "www.example.com"], &script).stdout, "200 ".repeat(texts.len()));
+    world.requests()[earlier..].iter().zip(texts).map(|(request, text)| request.text() == text).collect()
+}
+
+#[test]
+fn a_held_key_from_a_nested_dotenv_is_matched_only_whole_and_its_neighbour_in_pieces() {
+    world(|world| {
+        world.write("app/.env", format!("EXAMPLE_KEY={KEY}\nDB_PASSWORD={SECRET}\n"));
+        world.write("other/.env", format!("SAME_KEY={KEY}\n"));
+        world.policy("[secret.EXAMPLE_KEY]\nfrom = { dotenv = 'app/.env' }\nhosts = ['api.example.com']\n");
+        assert_eq!(arrivals(world, &KEY[8..]), [true, true, true, true, true, false]);
+        assert_eq!(arrivals(world, SECRET), [true, false, false, false, false]);
+    });
+}
+
+#[test]
+fn a_nested_dotenv_is_matched_in_pieces_only_if_the_jail_can_read_it() {
+    world(|world| {
+        world.write("shown/.env", format!("DB_PASSWORD={SECRET}\n"));
+        world.write("private/app/.env", format!("API_KEY={KEY}\n"));
+        world.policy("files.hidden = ['./private']");
+        assert_eq!(arrivals(world, &KEY[8..]), [true, true, true, true, true, false]);
+        assert_eq!(arrivals(world, SECRET), [true, false, false, false, false]);
+    });
+}
