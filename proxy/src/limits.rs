@@ -100,6 +100,8 @@ pub const SHORT_PAUSE: Duration = Duration::from_millis(10);
 pub const LONG_PAUSE: Duration = Duration::from_secs(2);
 /// More text than this is searched on another thread.
 pub const MAX_INLINE_SCAN_BYTES: usize = 32 << 10;
+/// A whole body up to this is first tried as plain text, which takes less time than waking a thread and a copy.
+pub const MAX_INLINE_PLAIN_BYTES: usize = 256 << 10;
 pub const MAX_SCANS_AT_ONCE: usize = 8;
 /// What a body's `Content-Encoding` may expand to, and how much more for each byte that is sent.
 pub const FREE_EXPANSION_BYTES: usize = 128 << 20;

@@ -1,4 +1,5 @@
-//! Prints the tables of docs/scan-figures.md. Arguments name more folders of real text.
+//! Prints the tables of docs/scan-figures.md. Arguments name more folders of real text; `--traffic` prints
+//! only the last table.
 
 #[path = "../tests/engine/disguises.rs"]
 mod disguises;
@@ -11,7 +12,7 @@ use std::process::Command;
 use std::sync::Arc;
 
 use disguises::{BASE62, ENCODINGS, Form, PACKINGS, in_a_file, json, percent, random, values, watching};
-use egressjail_scan::{Finding, Keep, Scanner, Stop, Stream};
+use egressjail_scan::{Finding, Keep, Scanner, Settings, Stop, Stream, Watched};
 use fastrand::Rng;
 
 type Failure = Box<dyn Error>;
@@ -37,11 +38,15 @@ fn on_one_line(text: &[u8]) -> Vec<u8> {
 }
 
 fn main() -> Result<(), Failure> {
+    if std::env::args().nth(1).is_some_and(|argument| argument == "--traffic") {
+        return traffic();
+    }
     let values = values(&mut Rng::with_seed(1));
     caught(&values);
     let corpus = corpus()?;
     false_alarms(&values, &corpus)?;
-    speed(&corpus)
+    speed(&corpus)?;
+    traffic()
 }
 
 fn scan(scanner: &Arc<Scanner>, text: &[u8]) -> Vec<Finding> {
@@ -217,5 +222,55 @@ fn speed(corpus: &BTreeMap<&str, Vec<PathBuf>>) -> Result<(), Failure> {
         );
     }
     println!();
+    Ok(())
+}
+
+/// The least of several tries, in seconds a round.
+fn best(rounds: usize, mut work: impl FnMut()) -> f64 {
+    let once = |_| {
+        let start = std::time::Instant::now();
+        (0..rounds).for_each(|_| work());
+        start.elapsed().as_secs_f64() / rounds as f64
+    };
+    (0..200).map(once).fold(f64::MAX, f64::min)
+}
+
+/// What the proxy asks of the scanner, with held keys and one value that the jail can read.
+fn traffic() -> Result<(), Failure> {
+    let mut source = Vec::new();
+    for entry in fs::read_dir("policy/src")?.flatten().filter(|entry| entry.path().is_file()) {
+        source.extend(fs::read(entry.path())?);
+    }
+    let upload = Vec::from_iter(json(&source).into_iter().cycle().take(1 << 20));
+    let rng = &mut Rng::with_seed(3);
+    let head = format!("{HEAD}authorization: Bearer sk-test-{} \n", random(rng, BASE62, 48));
+    println!(
+        "\n| Held keys | Set-up | 1 MiB of Rust in JSON | A head of {} bytes |\n|---|---|---|---|",
+        head.len()
+    );
+    for count in [1, 1000] {
+        let keys = Vec::from_iter((0..count).map(|_| random(rng, &BASE62[..16].to_lowercase(), 40)));
+        let password = random(rng, BASE62, 24);
+        let start = std::time::Instant::now();
+        let held = keys.iter().filter_map(|key| Watched::unseen("KEY", key.as_bytes()));
+        let values = held.chain(Watched::new("PASSWORD", password.as_bytes())).collect();
+        let scanner = Scanner::new(Settings { values, by_form: true, ..Settings::default() });
+        let clean_head = || drop(scanner.clean(&mut head.clone().into_bytes()));
+        clean_head();
+        let set_up = start.elapsed().as_secs_f64();
+        let streamed = best(1, || {
+            let mut stream = Stream::new(scanner.clone());
+            for window in upload.chunks(256 << 10) {
+                assert!(stream.pass_plain(window, Keep::Overlap).is_some());
+            }
+        });
+        let (rate, head) = (upload.len() as f64 / 1e6 / streamed, best(100, clean_head) * 1e6);
+        println!("| {count} | {:.1} ms | {rate:.0} MB/s | {head:.1} µs |", set_up * 1e3);
+    }
+    let by_form = Scanner::new(Settings { by_form: true, ..Settings::default() });
+    println!("\n| A reply of 1 KiB, by form alone | Time |\n|---|---|");
+    for (kind, reply) in [("Rust in JSON", &upload[4096..][..1024]), ("one letter", &[b'x'; 1024])] {
+        println!("| {kind} | {:.1} µs |", best(100, || drop(scan(&by_form, reply))) * 1e6);
+    }
     Ok(())
 }

@@ -39,6 +39,12 @@ pub fn first_magic(text: &[u8]) -> Option<usize> {
     MAGIC.as_ref()?.find_iter(text).find(|found| &text[found.range()] != PART).map(|found| found.start())
 }
 
+fn starts_as_text(bytes: &[u8]) -> bool {
+    let start = &bytes[..bytes.len().min(HEADER_BYTES)];
+    !start.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace())
+        && std::str::from_utf8(start).err().is_none_or(|error| error.error_len().is_none())
+}
+
 /// What [`is_compressed`] data can start with.
 pub const FIRST_BYTES: [u8; 4] = [GZIP[0], ZSTD[0], ZIP[0], 0x78];
 
@@ -113,6 +119,20 @@ impl Containers {
         self.stored.as_ref().is_some_and(|stored| stored.contains(&at))
     }
 
+    /// Whether [`Containers::advance`] would find nothing to open or to report in a window of these bytes.
+    pub fn has_none(&self, bytes: &[u8]) -> bool {
+        self.open.is_empty()
+            && bytes.len() >= HEADER_BYTES
+            && (self.guessed_at_start || starts_as_text(bytes))
+            && MAGIC.as_ref().is_some_and(|magic| !magic.is_match(bytes))
+    }
+
+    /// In place of [`Containers::advance`], for such a window that ends here in the stream.
+    pub fn skip_to(&mut self, end: u64) {
+        self.guessed_at_start = true;
+        self.searched = self.searched.max(end.saturating_sub(HEADER_BYTES as u64));
+    }
+
     /// Searches all that the window decodes to.
     pub fn advance(&mut self, window: &Window, budget: &mut Budget) -> Result<(), Stop> {
         let Window { bytes, offset, .. } = *window;
@@ -178,8 +198,7 @@ impl Containers {
     /// Returns `false` if too little has arrived to tell.
     fn guess(&mut self, window: &Window, at: usize, budget: &mut Budget) -> Result<bool, Stop> {
         let start = &window.bytes[at..window.bytes.len().min(at + HEADER_BYTES)];
-        let is_text = !start.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace())
-            && std::str::from_utf8(start).err().is_none_or(|error| error.error_len().is_none());
+        let is_text = starts_as_text(start);
         let has_magic = [GZIP, ZSTD, ZIP].iter().any(|magic| start.starts_with(magic));
         if !is_text && !has_magic && self.open.len() + 2 <= MAX_OPEN && window.nesting < MAX_NESTING {
             self.start(window, at, Some(Coding::Brotli), true, budget)?;

@@ -22,7 +22,7 @@ pub fn decode(text: &[u8], found: &mut Found) {
             if is_reversed { end - to..end - from } else { start + from..start + to }
         });
     };
-    for at in memchr::memchr2_iter(b'%', b'\\', text) {
+    for at in candidates(text) {
         if rare_escape(&text[at..]).is_some() {
             forwards.cover(text, at).into_iter().for_each(|region| read(region, false));
         }
@@ -41,6 +41,27 @@ pub fn decode(text: &[u8], found: &mut Found) {
             read(region, is_reversed);
         }
     }
+}
+
+/// Each `%` and backslash that may start such an escape. JSON is full of others, so whole blocks are ruled out first.
+fn candidates(text: &[u8]) -> impl Iterator<Item = usize> {
+    const BLOCK: usize = 128;
+    let is_suspect = |start: &usize| {
+        let around = text[start.saturating_sub(1)..].first_chunk::<{ BLOCK + 2 }>();
+        let Some(around) = around.filter(|_| *start > 0) else { return true };
+        let mut found = 0;
+        for at in 0..BLOCK {
+            let (before, byte, after) = (around[at], around[at + 1], around[at + 2]);
+            let is_marked =
+                (before == b'u') | (before == b'x') | (after == b'u') | (after == b'x') | (after == b'/');
+            found |= u8::from((byte == b'%') | (byte == b'\\') & is_marked);
+        }
+        found != 0
+    };
+    (0..text.len()).step_by(BLOCK).filter(is_suspect).flat_map(|start| {
+        let block = &text[start..text.len().min(start + BLOCK)];
+        memchr::memchr2_iter(b'%', b'\\', block).map(move |at| start + at)
+    })
 }
 
 /// Text that is to be decoded in one piece.

@@ -4,14 +4,16 @@
 //! |---|---|
 //! | cut a stream into overlapping windows | `stream` |
 //! | open what is compressed in it | `containers`, `coding`, `encoded` |
-//! | search a window, and again under each encoding | `search`, `stretches`, `radix`, `escapes` |
-//! | match known values, and credentials by their form | `values`, `tokens`, `private_keys`, `randomness` |
+//! | search a window, and again under each encoding | `search`, `stretches`, `radix`, `escapes`, `harmless` |
+//! | match known values, and credentials by their form | `values`, `index`, `tokens`, `private_keys`, `randomness` |
 //! | overwrite a match | `marker` |
 
 mod coding;
 mod containers;
 mod encoded;
 mod escapes;
+mod harmless;
+mod index;
 mod marker;
 mod private_keys;
 mod radix;
@@ -52,7 +54,7 @@ pub enum Stop {
     Bomb,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Settings {
     pub values: Vec<Arc<Watched>>,
     /// Whether to look for credentials by their form.
@@ -65,19 +67,38 @@ pub struct Scanner {
     values: Arc<values::Values>,
     by_form: bool,
     ignored: HashSet<String>,
+    harmless: harmless::Harmless,
 }
 
 impl Scanner {
     pub fn new(Settings { mut values, by_form, ignored }: Settings) -> Arc<Self> {
         values.retain(|value| !ignored.contains(&*value.finding().fingerprint));
-        Arc::new(Self { values: values::Values::new(values).into(), by_form, ignored })
+        Arc::new(Self {
+            values: values::Values::new(values).into(),
+            by_form,
+            ignored,
+            harmless: Default::default(),
+        })
     }
 
     /// Leaves more credentials alone that it knows by their form. Watched values are still found.
     pub fn waiving(&self, fingerprints: &[Arc<str>]) -> Arc<Self> {
         let ignored =
             self.ignored.iter().cloned().chain(fingerprints.iter().map(ToString::to_string)).collect();
-        Arc::new(Self { values: self.values.clone(), by_form: self.by_form, ignored })
+        Arc::new(Self {
+            values: self.values.clone(),
+            by_form: self.by_form,
+            ignored,
+            harmless: Default::default(),
+        })
+    }
+
+    /// Whether a long text is sure to come out of [`Scanner::clean`] as it is, with nothing to report. It copies
+    /// nothing, and takes a time that the text's length bounds. `false` only means that it cannot tell.
+    pub fn is_plain(self: &Arc<Self>, text: &[u8]) -> bool {
+        text.len() > search::MAX_PIECE_TEXT_BYTES
+            && containers::Containers::default().has_none(text)
+            && search::is_plain(self, text)
     }
 
     /// Overwrites each secret in a whole text with the marker. Its length stays the same.
@@ -94,5 +115,7 @@ impl Scanner {
 
 /// Names a secret without giving it away, unless it can be guessed.
 pub fn fingerprint(secret: &[u8]) -> String {
-    digest(&SHA256, secret).as_ref()[..6].iter().map(|byte| format!("{byte:02x}")).collect()
+    let digits =
+        |byte: &u8| [byte >> 4, byte & 0xf].map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)]));
+    digest(&SHA256, secret).as_ref()[..6].iter().flat_map(digits).collect()
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::containers;
 use crate::search::{Found, place};
-use crate::stretches::{stretches, within};
+use crate::stretches::{sifted_stretches, stretches, within};
 
 const NO: u8 = 0xff;
 
@@ -48,8 +48,20 @@ fn is_hex(byte: u8) -> bool {
 
 /// A symbol, or a part of a line break.
 #[inline(always)]
-pub fn is_in_run(byte: u8) -> bool {
+fn is_in_run(byte: u8) -> bool {
     is_symbol(byte) | (byte == b'\r') | (byte == b'\n') | (byte == b'\\')
+}
+
+/// Rows of at least `least` symbols and line breaks.
+pub fn runs(text: &[u8], least: usize) -> impl Iterator<Item = Range<usize>> {
+    let rough = |byte: u8| {
+        (byte.cast_signed() >= b'A'.cast_signed())
+            | within(byte, b'/', b'9')
+            | (byte == b'+')
+            | (byte == b'-')
+            | (byte <= b'\r')
+    };
+    sifted_stretches(text, least, is_in_run, rough)
 }
 
 /// Hex as `od` and fingerprints write it, that could hold `bytes` bytes. A form has a plus for a space.
@@ -57,7 +69,8 @@ pub fn spaced_hex(text: &[u8], bytes: usize) -> impl Iterator<Item = Range<usize
     let class = |byte| {
         is_hex(byte) | (byte == b' ') | (byte == b':') | (byte == b'+') | (byte == b'\r') | (byte == b'\n')
     };
-    stretches(text, bytes * 2, class).filter(move |range| {
+    let rough = |byte: u8| within(byte | 0x20, b'a', b'f') | (byte <= b':');
+    sifted_stretches(text, bytes * 2, class, rough).filter(move |range| {
         let stretch = text[range.clone()].trim_ascii();
         stretch.iter().filter(|byte| is_hex(**byte)).count() >= bytes * 2
             && memchr::memchr3(b' ', b':', b'+', stretch).is_some()
@@ -160,9 +173,8 @@ impl Radix {
 
     /// The bits of up to eight symbols, from the top down.
     #[inline(always)]
-    fn join<'s>(&self, symbols: impl Iterator<Item = &'s u8>) -> [u8; 8] {
-        let place =
-            |(at, symbol): (usize, &u8)| u64::from(self.value(*symbol)) << (64 - self.bits * (at + 1));
+    fn join<'s>(&self, symbols: impl Iterator<Item = &'s u8>, bits: usize) -> [u8; 8] {
+        let place = |(at, symbol): (usize, &u8)| u64::from(self.value(*symbol)) << (64 - bits * (at + 1));
         symbols.enumerate().map(place).fold(0, |all, one| all | one).to_be_bytes()
     }
 
@@ -170,28 +182,41 @@ impl Radix {
         if !containers::FIRST_BYTES.iter().any(|first| first >> (8 - self.bits) == self.value(symbols[0])) {
             return false;
         }
-        let [one, two, three, four, ..] = self.join(symbols.iter());
+        let [one, two, three, four, ..] = self.join(symbols.iter(), self.bits);
         containers::is_compressed(&[one, two, three, four])
             && symbols.iter().all(|symbol| self.value(*symbol) != NO)
     }
 
     /// Writes the bits of the symbols, then at least eight zero bytes.
     fn pack(&self, symbols: &[u8], is_reversed: bool, packed: &mut Vec<u8>) {
+        match self.bits {
+            6 => self.pack_by::<6>(symbols, is_reversed, packed),
+            5 => self.pack_by::<5>(symbols, is_reversed, packed),
+            _ => self.pack_by::<4>(symbols, is_reversed, packed),
+        }
+    }
+
+    fn pack_by<const BITS: usize>(&self, symbols: &[u8], is_reversed: bool, packed: &mut Vec<u8>) {
         packed.clear();
+        packed.resize((symbols.len() / 8 + 1) * BITS + 8, 0);
+        let mut at = 0;
         let mut push = |bytes: [u8; 8]| {
-            packed.extend_from_slice(&bytes);
-            packed.truncate(packed.len() - 8 + self.bits);
+            packed[at..at + 8].copy_from_slice(&bytes);
+            at += BITS;
         };
         if is_reversed {
             let (rest, groups) = symbols.as_rchunks::<8>();
-            groups.iter().rev().for_each(|group| push(self.join(group.iter().rev())));
-            push(self.join(rest.iter().rev()));
+            for group in groups.iter().rev() {
+                push(self.join(group.iter().rev(), BITS));
+            }
+            push(self.join(rest.iter().rev(), BITS));
         } else {
             let (groups, rest) = symbols.as_chunks::<8>();
-            groups.iter().for_each(|group| push(self.join(group.iter())));
-            push(self.join(rest.iter()));
+            for group in groups {
+                push(self.join(group.iter(), BITS));
+            }
+            push(self.join(rest.iter(), BITS));
         }
-        packed.extend_from_slice(&[0; 8]);
     }
 }
 

@@ -7,7 +7,6 @@ use crate::containers::{self, Budget};
 use crate::encoded::Encoded;
 use crate::radix::{self, Reader, Run};
 use crate::stream::Stream;
-use crate::stretches::stretches;
 use crate::values::Values;
 use crate::{Finding, Scanner, Stop, escapes, private_keys, tokens};
 
@@ -17,6 +16,9 @@ const MAX_ENCODINGS: usize = 3;
 pub const MAX_PIECE_TEXT_BYTES: usize = 16 << 10;
 /// The least that an encoded piece must decode to.
 const MIN_ENCODED_PIECE: usize = 6;
+/// What [`is_plain`] decodes of a text: this much, and one byte in so many.
+const FREE_PLAIN_BYTES: usize = 4 << 10;
+const PLAIN_SHARE: usize = 4;
 
 pub struct Hit {
     pub range: Range<usize>,
@@ -33,6 +35,15 @@ pub fn place(marks: &[(usize, usize)], at: usize) -> usize {
     marks[..marks.partition_point(|mark| mark.0 <= at)].last().map_or(at, |mark| mark.1 + at - mark.0)
 }
 
+/// Whether a text has no secret in it, pieces apart, and little to decode. It opens nothing and counts nothing, so
+/// its time is bounded by the text's length. `false` only means that the text needs the full search.
+pub fn is_plain(scanner: &Arc<Scanner>, text: &[u8]) -> bool {
+    let mut budget = Budget::new();
+    let mut search = Search::new(scanner, &mut budget);
+    (search.pieces, search.allowance) = (false, Some(FREE_PLAIN_BYTES + text.len() / PLAIN_SHARE));
+    search.hits(text, 0).is_empty() && !search.gave_up
+}
+
 pub struct Search<'a> {
     scanner: &'a Arc<Scanner>,
     values: &'a Values,
@@ -46,6 +57,10 @@ pub struct Search<'a> {
     pub unfinished: Option<Encoded>,
     /// Encoded data that was too much to open.
     pub gave_up: bool,
+    /// How much more may be decoded, if there is a limit. Nothing compressed is opened then.
+    allowance: Option<usize>,
+    /// Counts the steps whose result depends on more than the text.
+    unrepeatable: usize,
 }
 
 impl<'a> Search<'a> {
@@ -59,6 +74,8 @@ impl<'a> Search<'a> {
             offset: 0,
             unfinished: None,
             gave_up: false,
+            allowance: None,
+            unrepeatable: 0,
         }
     }
 
@@ -68,18 +85,36 @@ impl<'a> Search<'a> {
         let shortest =
             if self.pieces && self.values.has_pieces() { MIN_ENCODED_PIECE } else { self.values.shortest };
         let deeper = encodings < MAX_ENCODINGS;
-        for range in stretches(text, (shortest * 4 / 3).min(tokens::MIN_RUN), radix::is_in_run) {
-            if scanner.by_form && range.len() >= tokens::MIN_RUN {
-                tokens::find(text, range.clone(), &mut hits);
+        let remembers = self.pieces && encodings == 0;
+        for range in radix::runs(text, (shortest * 4 / 3).min(tokens::MIN_RUN)) {
+            let symbols = &text[range.clone()];
+            if !self.affords(symbols.len()) {
+                return hits;
             }
-            if deeper {
-                run.read(text, &radix::BASE64, range);
-                run.texts(shortest, &mut |text, source| self.below(text, source, encodings, &mut hits));
-                self.binaries(text, &run, encodings, &mut hits);
+            // Padding and ruled lines: one symbol over and over is no token, and encodes none.
+            let is_filler = symbols.first() == symbols.last() && symbols[1..] == symbols[..symbols.len() - 1];
+            if scanner.by_form && range.len() >= tokens::MIN_RUN {
+                tokens::find(text, range.clone(), is_filler, &mut hits);
+            }
+            if !deeper
+                || is_filler && self.values.is_empty()
+                || remembers && scanner.harmless.contains(symbols)
+            {
+                continue;
+            }
+            let before = (hits.len(), self.unrepeatable);
+            run.read(text, &radix::BASE64, range);
+            run.texts(shortest, &mut |text, source| self.below(text, source, encodings, &mut hits));
+            self.binaries(text, &run, encodings, &mut hits);
+            if remembers && before == (hits.len(), self.unrepeatable) {
+                scanner.harmless.insert(symbols);
             }
         }
         if deeper {
             for range in radix::spaced_hex(text, shortest) {
+                if !self.affords(range.len()) {
+                    return hits;
+                }
                 run.read(text, &radix::HEX, range);
                 run.texts(shortest, &mut |text, source| self.below(text, source, encodings, &mut hits));
             }
@@ -92,11 +127,26 @@ impl<'a> Search<'a> {
             private_keys::find(text, &mut hits);
             hits.retain(|hit| !scanner.ignored.contains(&*hit.finding.fingerprint));
         }
-        self.values.find(text, self.pieces, &mut hits);
+        self.unrepeatable += usize::from(self.values.find(text, self.pieces, &mut hits));
         hits
     }
 
+    fn affords(&mut self, bytes: usize) -> bool {
+        let Some(allowance) = &mut self.allowance else { return true };
+        self.gave_up |= bytes > *allowance;
+        *allowance = allowance.saturating_sub(bytes);
+        !self.gave_up
+    }
+
+    fn may_unpack(&mut self) -> bool {
+        self.unrepeatable += 1;
+        self.affords(usize::MAX)
+    }
+
     fn below(&mut self, text: &[u8], source: &Source, encodings: usize, hits: &mut Vec<Hit>) {
+        if !self.affords(text.len()) {
+            return;
+        }
         hits.extend(
             self.hits(text, encodings + 1).into_iter().map(|hit| Hit { range: source(hit.range), ..hit }),
         );
@@ -104,6 +154,9 @@ impl<'a> Search<'a> {
 
     fn binaries(&mut self, text: &[u8], run: &Run, encodings: usize, hits: &mut Vec<Hit>) {
         for (start, radix) in run.binaries() {
+            if !self.may_unpack() {
+                return;
+            }
             let inner = Stream::nested(self.scanner.clone(), self.nesting);
             let mut encoded = Encoded::new(Reader::new(radix), inner, self.offset + start as u64);
             let hit = encoded.advance(text, self.offset, self.budget);
@@ -121,7 +174,7 @@ impl<'a> Search<'a> {
 
     /// Compressed data that was written with escapes. The hit reaches to the last byte that is not text.
     fn escaped_binary(&mut self, text: &[u8]) -> Option<Hit> {
-        let start = containers::first_magic(text)?;
+        let start = containers::first_magic(text).filter(|_| self.may_unpack())?;
         match Stream::nested(self.scanner.clone(), self.nesting).unpack(&text[start..], self.budget) {
             Err(Stop::Packed(finding)) => {
                 let end = text.iter().rposition(|byte| !matches!(byte, b' '..=b'~' | b'\r' | b'\n'))? + 1;

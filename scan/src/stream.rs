@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::containers::{Budget, Containers, Window};
 use crate::encoded::Encoded;
-use crate::search::{Hit, MAX_PIECE_TEXT_BYTES, Search};
+use crate::search::{Hit, MAX_PIECE_TEXT_BYTES, Search, is_plain};
 use crate::{Finding, Scanner, Stop, marker};
 
 /// How much is gathered before it is searched, unless it is asked for sooner.
@@ -38,6 +38,8 @@ pub struct Stream {
     scanner: Arc<Scanner>,
     nesting: usize,
     pieces: bool,
+    /// Until a window needs the full search.
+    seems_plain: bool,
     /// As it arrived. The first `released` bytes have gone out, and stay as context.
     buffer: Vec<u8>,
     released: usize,
@@ -61,6 +63,7 @@ impl Stream {
             scanner,
             nesting,
             pieces: true,
+            seems_plain: true,
             buffer: Vec::new(),
             released: 0,
             offset: 0,
@@ -95,11 +98,43 @@ impl Stream {
         Ok(out)
     }
 
+    /// [`Stream::push`] and [`Stream::release`] for ordinary text, in a time that the size of a window bounds.
+    /// `None` if the bytes need the full search; they have not been taken then.
+    pub fn pass_plain(&mut self, bytes: &[u8], keep: Keep) -> Option<Vec<u8>> {
+        let before = self.buffer.len();
+        let fits = (MAX_PIECE_TEXT_BYTES + 1..=2 * WINDOW_BYTES).contains(&(before + bytes.len()));
+        if !fits || !self.seems_plain || self.encoded.is_some() {
+            return None;
+        }
+        self.append(bytes);
+        self.seems_plain = self.containers.has_none(&self.buffer) && is_plain(&self.scanner, &self.buffer);
+        if !self.seems_plain {
+            self.buffer.truncate(before);
+            return None;
+        }
+        self.budget.earn(bytes.len());
+        self.budget.note(self.buffer.len());
+        self.containers.skip_to(self.offset + self.buffer.len() as u64);
+        let cut = self.buffer.len() - self.kept(keep).min(self.held());
+        let out = self.buffer[self.released..cut].to_vec();
+        self.forget(cut);
+        self.rest(keep);
+        Some(out)
+    }
+
+    /// Gives back a window's room when the sender has paused, which may be for hours.
+    fn rest(&mut self, keep: Keep) {
+        if keep != Keep::Overlap && self.buffer.capacity() > 2 * self.buffer.len().max(OVERLAP_BYTES) {
+            self.buffer = self.buffer.clone();
+        }
+    }
+
     /// Searches what has arrived, and returns it with each secret overwritten.
     pub fn release(&mut self, keep: Keep) -> Result<Vec<u8>, Stop> {
         let mut budget = std::mem::replace(&mut self.budget, Budget::new());
         let released = self.release_within(keep, &mut budget);
         self.budget = budget;
+        self.rest(keep);
         released
     }
 

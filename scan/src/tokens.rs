@@ -128,14 +128,17 @@ static FINDER: LazyLock<(Option<AhoCorasick>, Vec<&Form>)> = LazyLock::new(|| {
     (finder.ok(), prefixes().map(|(_, form)| form).collect())
 });
 
-/// Looks around `run`, a row of such characters.
-pub fn find(text: &[u8], run: Range<usize>, hits: &mut Vec<Hit>) {
-    let (Some(finder), forms) = &*FINDER else { return };
+/// Looks around `run`, a row of such characters. A filler is one of them repeated, which no prefix is.
+pub fn find(text: &[u8], run: Range<usize>, is_filler: bool, hits: &mut Vec<Hit>) {
     hits.extend(aws_secret(text, run.start));
     // A prefix outside the row is joined to it by a dot.
     let start =
         if text[..run.start].ends_with(b".") { run.start.saturating_sub(MAX_LEAD) } else { run.start };
     let end = if text[run.end..].starts_with(b".") { text.len().min(run.end + MAX_LEAD) } else { run.end };
+    if is_filler && (start..end) == run {
+        return;
+    }
+    let (Some(finder), forms) = &*FINDER else { return };
     for found in finder.find_overlapping_iter(&text[start..end]) {
         let (form, prefix) =
             (forms[found.pattern().as_usize() / 2], start + found.start()..start + found.end());
@@ -181,7 +184,7 @@ fn aws_secret(text: &[u8], start: usize) -> Option<Hit> {
     let is_symbol = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/".contains(byte);
     let key = text
         .get(range.clone())
-        .filter(|key| key.iter().all(is_symbol) && !text.get(range.end).is_some_and(is_symbol))?;
+        .filter(|key| !text.get(range.end).is_some_and(is_symbol) && key.iter().all(is_symbol))?;
     let before = text[start.saturating_sub(MAX_LEAD)..start].iter().filter(|byte| byte.is_ascii_alphabetic());
     let name = Vec::from_iter(before.map(u8::to_ascii_lowercase));
     let is_named =
@@ -209,7 +212,8 @@ fn read(
     let more = if let With(more) = body { *more } else { b"" };
     let inside =
         |(at, byte): &(usize, u8)| *at < prefix || byte.is_ascii_alphanumeric() || more.contains(byte);
-    let mut token = Vec::from_iter(
+    let mut token = Vec::with_capacity(prefix + lengths.start() + 2);
+    token.extend(
         text.enumerate()
             .take_while(inside)
             .map(|(_, byte)| byte)

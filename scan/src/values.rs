@@ -1,11 +1,12 @@
 //! Finds known values: whole, reversed, in a long enough part, or piece by piece.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use aho_corasick::{AhoCorasick, MatchKind};
 
+use crate::index::Index;
 use crate::randomness::{has_words, looks_random};
 use crate::search::Hit;
 use crate::{Finding, fingerprint};
@@ -14,12 +15,13 @@ use crate::{Finding, fingerprint};
 pub const MIN_VALUE_BYTES: usize = 8;
 /// A part this long is a leak by itself.
 const PART_BYTES: usize = 16;
-/// Any part covers one of the eight-byte words of the text, so only those are looked up.
-const WORD: usize = PART_BYTES / 2;
+/// Any part covers one of the words that start at every ninth byte of the text, so only those are looked up.
+const WORD: usize = 8;
+const STRIDE: usize = PART_BYTES - WORD + 1;
 /// The shortest piece that counts, of a value in a large alphabet.
 const PIECE: usize = 4;
-/// Places that are kept for one word. Only values that repeat themselves have more.
-const MAX_PLACES: usize = 8;
+/// With more spellings than this, the automaton has no vector search, so it starts at the first word of one.
+const MAX_VECTOR_PATTERNS: usize = 32;
 
 /// A value that must not leave. It has no `Debug`, and remembers which of its bytes have left.
 pub struct Watched {
@@ -101,6 +103,10 @@ fn spellings(value: &[u8]) -> BTreeSet<Vec<u8>> {
     };
     let in_form = |text: &[u8]| text.iter().map(|&byte| if byte == b' ' { b'+' } else { byte }).collect();
     let mut all = BTreeSet::from([value.to_vec()]);
+    if value.iter().all(|byte| byte.is_ascii_graphic() && !b"\"\\".contains(byte)) {
+        all.insert(reverse(value));
+        return all;
+    }
     // Decoding looks for ASCII, so any other value is encoded instead.
     if !value.is_ascii() {
         all.extend(crate::radix::spellings(value));
@@ -126,51 +132,46 @@ struct Needle {
     reversed: bool,
 }
 
-/// Where each run of `N` bytes occurs in the needles.
-#[derive(Default)]
-struct Index<const N: usize> {
-    /// One bit a hash, to spare most lookups.
-    filter: Vec<u64>,
-    places: HashMap<[u8; N], Vec<(usize, usize)>>,
+/// Short values and phrases, which count only whole.
+struct Whole {
+    finder: AhoCorasick,
+    owners: Vec<Arc<Watched>>,
+    starts: Option<Index<MIN_VALUE_BYTES>>,
 }
 
-impl<const N: usize> Index<N> {
-    fn new(needles: &[Needle]) -> Self {
-        let bytes: usize = needles.iter().map(|needle| needle.bytes.len()).sum();
-        let mut index =
-            Self { filter: vec![0; (bytes * 2).next_power_of_two().max(512)], places: HashMap::new() };
-        for (number, needle) in needles.iter().enumerate() {
-            for (at, word) in needle.bytes.array_windows().enumerate() {
-                let (slot, bit) = index.bit(word);
-                index.filter[slot] |= bit;
-                let places = index.places.entry(*word).or_default();
-                places.extend((places.len() < MAX_PLACES).then_some((number, at)));
+impl Whole {
+    fn new(patterns: &[Vec<u8>], owners: Vec<Arc<Watched>>) -> Option<Self> {
+        // Building fails only past two billion states.
+        let finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(patterns).ok()?;
+        let starts = patterns.iter().map(|pattern| &pattern[..MIN_VALUE_BYTES]).enumerate();
+        let starts = (patterns.len() > MAX_VECTOR_PATTERNS).then(|| Index::new(starts));
+        Some(Self { finder, owners, starts })
+    }
+
+    fn find(&self, text: &[u8], hits: &mut Vec<Hit>) {
+        let mut at = 0;
+        if let Some(starts) = &self.starts {
+            loop {
+                match starts.next::<1>(text, at) {
+                    Some((start, word)) if starts.places(word).next().is_none() => at = start + 1,
+                    Some((start, _)) => break at = start,
+                    None => return,
+                }
             }
         }
-        index
-    }
-
-    #[inline]
-    fn bit(&self, word: &[u8; N]) -> (usize, u64) {
-        let mut padded = [0; 8];
-        padded[..N].copy_from_slice(word);
-        let hash = (u64::from_le_bytes(padded).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize;
-        (hash >> 6 & (self.filter.len() - 1), 1 << (hash & 63))
-    }
-
-    #[inline]
-    fn get(&self, word: &[u8; N]) -> &[(usize, usize)] {
-        let (slot, bit) = self.bit(word);
-        if self.filter[slot] & bit == 0 { &[] } else { self.places.get(word).map_or(&[], Vec::as_slice) }
+        hits.extend(self.finder.find_iter(&text[at..]).map(|found| Hit {
+            range: at + found.start()..at + found.end(),
+            finding: self.owners[found.pattern()].finding.clone(),
+        }));
     }
 }
 
 pub struct Values {
     needles: Vec<Needle>,
-    words: Index<WORD>,
-    pieces: Index<PIECE>,
-    /// Short values and phrases, which count only whole.
-    whole: Option<(AhoCorasick, Vec<Arc<Watched>>)>,
+    words: OnceLock<Index<WORD>>,
+    /// Of the needles whose pieces count.
+    pieces: Option<OnceLock<Index<PIECE>>>,
+    whole: Option<Whole>,
     /// The fewest bytes that can be a match, pieces apart.
     pub shortest: usize,
 }
@@ -192,65 +193,76 @@ impl Values {
             owners.extend(own.iter().map(|_| of.clone()));
             patterns.extend(own);
         }
-        // Building fails only past two billion states.
-        let build = || AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&patterns).ok();
         Self {
-            words: Index::new(&needles),
-            pieces: Index::new(&needles),
-            whole: (!patterns.is_empty()).then(build).flatten().map(|finder| (finder, owners)),
+            words: OnceLock::new(),
+            pieces: needles.iter().any(Needle::has_pieces).then(OnceLock::new),
+            whole: if patterns.is_empty() { None } else { Whole::new(&patterns, owners) },
             shortest: watched.iter().map(|watched| watched.value.len()).fold(PART_BYTES, usize::min),
             needles,
         }
     }
 
     pub fn has_pieces(&self) -> bool {
-        !self.needles.is_empty()
+        self.pieces.is_some()
     }
 
-    /// With `pieces`, every position is looked up, which is several times slower.
-    pub fn find(&self, text: &[u8], pieces: bool, hits: &mut Vec<Hit>) {
-        if let Some((finder, owners)) = &self.whole {
-            let found = finder.find_iter(text);
-            hits.extend(
-                found.map(|found| Hit {
-                    range: found.range(),
-                    finding: owners[found.pattern()].finding.clone(),
-                }),
-            );
-        }
-        match pieces {
-            _ if self.needles.is_empty() => {}
-            true => self.follow(&self.pieces, text, text.array_windows().enumerate(), hits),
-            false => self.follow(
-                &self.words,
-                text,
-                text.as_chunks().0.iter().enumerate().map(|(n, word)| (n * WORD, word)),
-                hits,
-            ),
-        }
+    pub fn is_empty(&self) -> bool {
+        self.needles.is_empty() && self.whole.is_none()
     }
 
-    fn follow<'t, const N: usize>(
+    /// With `pieces`, every position is looked up, which is several times slower. Returns whether a piece was
+    /// counted: the same text may then be a hit another time.
+    pub fn find(&self, text: &[u8], pieces: bool, hits: &mut Vec<Hit>) -> bool {
+        if let Some(whole) = &self.whole {
+            whole.find(text, hits);
+        }
+        let needles = self.needles.iter().enumerate();
+        let pieces = self.pieces.as_ref().filter(|_| pieces);
+        if !self.needles.is_empty() && text.len() >= PART_BYTES {
+            let all = needles.clone().map(|(number, needle)| (number, &needle.bytes[..]));
+            let words = self.words.get_or_init(|| Index::new(all));
+            self.follow::<WORD, STRIDE>(words, text, hits, |needle, _, part| {
+                !(pieces.is_some() && needle.has_pieces()) && needle.is_telling(&part)
+            });
+        }
+        let mut counted = false;
+        if let Some(pieces) = pieces {
+            let some = needles.filter(|(_, needle)| needle.has_pieces());
+            let pieces =
+                pieces.get_or_init(|| Index::new(some.map(|(number, needle)| (number, &needle.bytes[..]))));
+            self.follow::<PIECE, 1>(pieces, text, hits, |needle, range, part| {
+                needle.is_telling(&part)
+                    || needle.is_piece(text, range) && {
+                        counted = true;
+                        needle.leaks_with(part)
+                    }
+            });
+        }
+        counted
+    }
+
+    /// `is_hit` takes each common run, as a range of the text and as one of the needle.
+    fn follow<const N: usize, const STEP: usize>(
         &self,
         index: &Index<N>,
         text: &[u8],
-        words: impl Iterator<Item = (usize, &'t [u8; N])>,
         hits: &mut Vec<Hit>,
+        mut is_hit: impl FnMut(&Needle, &Range<usize>, Range<usize>) -> bool,
     ) {
-        let mut done = 0;
-        for (at, word) in words {
-            let places = index.get(word);
+        let (mut next, mut done) = (0, 0);
+        while let Some((at, word)) = index.next::<STEP>(text, next) {
+            next = at + STEP;
             if at + N <= done {
                 continue;
             }
-            for &(number, from) in places {
+            for (number, from) in index.places(word) {
                 let needle = &self.needles[number];
                 let same = |(one, other): &(&u8, &u8)| one == other;
                 let before =
                     text[..at].iter().rev().zip(needle.bytes[..from].iter().rev()).take_while(same).count();
                 let after = text[at..].iter().zip(&needle.bytes[from..]).take_while(same).count();
-                let (range, part) = (at - before..at + after, from - before..from + after);
-                if needle.is_telling(&part) || N == PIECE && needle.is_leaked_by(text, &range, part) {
+                let range = at - before..at + after;
+                if is_hit(needle, &range, from - before..from + after) {
                     done = done.max(range.end);
                     hits.push(Hit { range, finding: needle.of.finding.clone() });
                 }
@@ -260,6 +272,10 @@ impl Values {
 }
 
 impl Needle {
+    fn has_pieces(&self) -> bool {
+        self.of.counts_pieces && self.of.piece.is_some()
+    }
+
     /// Whether this part is a leak by itself. The host and path of a database's URL are none.
     fn is_telling(&self, part: &Range<usize>) -> bool {
         part.len() >= PART_BYTES
@@ -269,13 +285,14 @@ impl Needle {
             })
     }
 
-    fn is_leaked_by(&self, text: &[u8], range: &Range<usize>, part: Range<usize>) -> bool {
+    fn is_piece(&self, text: &[u8], range: &Range<usize>) -> bool {
         let is_edge = |byte: Option<&u8>| byte.is_none_or(|byte| !byte.is_ascii_alphanumeric());
         let stands_alone = is_edge(text[..range.start].last()) && is_edge(text.get(range.end));
-        let part =
-            if self.reversed { self.bytes.len() - part.end..self.bytes.len() - part.start } else { part };
-        self.of.counts_pieces
-            && self.of.piece.is_some_and(|piece| range.len() >= if stands_alone { piece } else { 2 * piece })
-            && self.of.leaks_with(part)
+        self.of.piece.is_some_and(|piece| range.len() >= if stands_alone { piece } else { 2 * piece })
+    }
+
+    fn leaks_with(&self, part: Range<usize>) -> bool {
+        let length = self.bytes.len();
+        self.of.leaks_with(if self.reversed { length - part.end..length - part.start } else { part })
     }
 }

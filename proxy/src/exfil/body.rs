@@ -18,7 +18,7 @@ use super::flow::{Flow, aside, is_light};
 use super::{Outlet, Remedy, head, model};
 use crate::coding::{self, Coding, Wrapper};
 use crate::grpc::Messages;
-use crate::limits::{LONG_PAUSE, MAX_SMALL_BODY_BYTES, SHORT_PAUSE};
+use crate::limits::{LONG_PAUSE, MAX_INLINE_PLAIN_BYTES, MAX_SMALL_BODY_BYTES, SHORT_PAUSE};
 use crate::refusal::Refusal;
 use crate::request_body::RequestBody;
 use crate::sigv4::Claim;
@@ -75,7 +75,15 @@ pub async fn check(
         head::strip_trailers(&mut outlet, trailers, remedy)?;
     }
     let is_light = coding.is_none() && is_light(&sent);
-    if let Some(clean) = aside(is_light, move || strip(outlet, sent, coding, remedy)).await? {
+    let is_short = sent.len() <= MAX_INLINE_PLAIN_BYTES;
+    if coding.is_none() && is_short && outlet.scanner.is_plain(&sent) {
+        return Ok(Alarm(None));
+    }
+    let search = move || match coding.is_none() && !is_short && outlet.scanner.is_plain(&sent) {
+        true => Ok(None),
+        false => strip(outlet, sent, coding, remedy),
+    };
+    if let Some(clean) = aside(is_light, search).await? {
         if let Some(length) = head.headers.get_mut(CONTENT_LENGTH) {
             *length = clean.len().into();
         }

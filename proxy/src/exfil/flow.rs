@@ -76,6 +76,12 @@ impl Flow {
             && is_light(&bytes);
         let only_gathers = keep.is_none() && self.stream.has_room(bytes.len());
         let is_light = self.declared.is_none() && (self.holds_little || only_gathers);
+        if !is_light
+            && self.declared.is_none()
+            && let Some(out) = self.stream.pass_plain(&bytes, keep.unwrap_or(Keep::Overlap))
+        {
+            return Ok((self, out));
+        }
         aside(is_light, move || self.scan(bytes, keep).map(|out| (self, out))).await
     }
 

@@ -4,7 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, LazyLock, Mutex};
 
 use bytes::Bytes;
-use hyper::header::{CONTENT_TYPE, HeaderMap};
+use hyper::header::{
+    ACCEPT_RANGES, CACHE_CONTROL, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, DATE, HeaderMap, HeaderName,
+    SERVER,
+};
 use policy::Host;
 use scan::{Keep, Scanner, Settings, Stream};
 
@@ -16,12 +19,16 @@ use crate::{Proxy, lock};
 static BY_FORM: LazyLock<Arc<Scanner>> =
     LazyLock::new(|| Scanner::new(Settings { by_form: true, ..Settings::default() }));
 
+/// Nearly every reply has these, so their names are not read for words.
+static USUAL: [HeaderName; 7] =
+    [CONTENT_TYPE, CONTENT_LENGTH, DATE, SERVER, CONNECTION, CACHE_CONTROL, ACCEPT_RANGES];
+
 #[derive(Default)]
 pub struct Handed(Mutex<HashMap<Host, Tokens>>);
 
 #[derive(Default)]
 struct Tokens {
-    fingerprints: HashSet<String>,
+    fingerprints: HashSet<Arc<str>>,
     /// With the count of the vault's changes that it was built at.
     scanner: Option<(u64, Arc<Scanner>)>,
 }
@@ -31,12 +38,7 @@ impl Proxy {
         let (changes, mut handed) = (self.vault.changes(), lock(&self.exfil.handed.0));
         let Some(Tokens { fingerprints, scanner }) = handed.get_mut(host) else { return self.scanner() };
         scanner.take_if(|(built_at, _)| *built_at != changes);
-        let build = || {
-            let mut settings = self.settings();
-            settings.ignored.extend(fingerprints.iter().cloned());
-            (changes, Scanner::new(settings))
-        };
-        scanner.get_or_insert_with(build).1.clone()
+        scanner.get_or_insert_with(|| (changes, self.scanners().ignoring(fingerprints))).1.clone()
     }
 }
 
@@ -55,7 +57,7 @@ impl Notes {
         let mut notes = Self { outlet, stream, decoder, left: MAX_NOTED_REPLY_BYTES };
         let has = |text: &str, words: &[&str]| words.iter().any(|word| text.contains(word));
         for (name, value) in headers {
-            if has(name.as_str(), &["cookie", "location", "token", "auth", "key"]) {
+            if !USUAL.contains(name) && has(name.as_str(), &["cookie", "location", "token", "auth", "key"]) {
                 notes.search(&[value.as_bytes(), b" "].concat());
             }
         }
@@ -79,6 +81,10 @@ impl Notes {
             self.left -= plain.len();
             self.search(plain);
         }
+        // The reply may go on for hours.
+        if self.left == 0 {
+            (self.stream, self.decoder) = (Stream::new(BY_FORM.clone()), None);
+        }
     }
 
     fn search(&mut self, text: &[u8]) {
@@ -89,7 +95,7 @@ impl Notes {
             let mut handed = lock(&self.outlet.proxy.exfil.handed.0);
             let tokens = handed.entry(self.outlet.host.clone()).or_default();
             if tokens.fingerprints.len() < MAX_HANDED_TOKENS
-                && tokens.fingerprints.insert(finding.fingerprint.to_string())
+                && tokens.fingerprints.insert(finding.fingerprint)
             {
                 tokens.scanner = None;
             }

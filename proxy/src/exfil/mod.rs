@@ -32,15 +32,43 @@ pub(crate) struct State {
     handed: handed::Handed,
     watched: OnceLock<Vec<Arc<Watched>>>,
     /// With the count of the vault's changes that it was built at.
-    scanner: Mutex<Option<(u64, Scanners)>>,
+    scanner: Mutex<Option<(u64, Arc<Scanners>)>>,
 }
 
-#[derive(Clone)]
 struct Scanners {
+    settings: Settings,
     plain: Arc<Scanner>,
-    /// For the names of hosts and headers.
-    caseless: Arc<Scanner>,
-    for_log: Arc<OnceLock<Arc<Scanner>>>,
+    caseless: OnceLock<Arc<Scanner>>,
+    for_log: OnceLock<Arc<Scanner>>,
+}
+
+impl Scanners {
+    fn new(settings: Settings) -> Arc<Self> {
+        Arc::new(Self {
+            plain: Scanner::new(settings.clone()),
+            settings,
+            caseless: OnceLock::new(),
+            for_log: OnceLock::new(),
+        })
+    }
+
+    /// For the names of hosts and headers. It has four spellings of each value, and many runs never need it.
+    fn caseless(&self) -> &Arc<Scanner> {
+        self.caseless.get_or_init(|| {
+            let values = self.settings.values.iter().flat_map(name::caseless).collect();
+            Scanner::new(Settings { values, by_form: false, ignored: self.settings.ignored.clone() })
+        })
+    }
+
+    /// Blind to whatever has these fingerprints. The values are indexed again only if one of them is among those.
+    fn ignoring(&self, fingerprints: &HashSet<Arc<str>>) -> Arc<Scanner> {
+        if !self.settings.values.iter().any(|value| fingerprints.contains(&value.finding().fingerprint)) {
+            return self.plain.waiving(&Vec::from_iter(fingerprints.iter().cloned()));
+        }
+        let mut settings = self.settings.clone();
+        settings.ignored.extend(fingerprints.iter().map(ToString::to_string));
+        Scanner::new(settings)
+    }
 }
 
 impl Proxy {
@@ -50,22 +78,15 @@ impl Proxy {
     }
 
     fn scanner(&self) -> Arc<Scanner> {
-        self.scanners().plain
+        self.scanners().plain.clone()
     }
 
-    fn scanners(&self) -> Scanners {
+    fn scanners(&self) -> Arc<Scanners> {
         let (changes, mut cached) = (self.vault.changes(), lock(&self.exfil.scanner));
         match &*cached {
             Some((built_at, scanner)) if *built_at == changes => scanner.clone(),
-            _ => cached.insert((changes, self.build_scanners())).1.clone(),
+            _ => cached.insert((changes, Scanners::new(self.settings()))).1.clone(),
         }
-    }
-
-    fn build_scanners(&self) -> Scanners {
-        let settings = self.settings();
-        let values = settings.values.iter().flat_map(name::caseless).collect();
-        let caseless = Scanner::new(Settings { values, by_form: false, ignored: settings.ignored.clone() });
-        Scanners { plain: Scanner::new(settings), caseless, for_log: Arc::default() }
     }
 
     fn settings(&self) -> Settings {
@@ -73,9 +94,10 @@ impl Proxy {
         let watched = watched.get_or_init(|| lock(source).take().map_or_else(Vec::new, |read| read()));
         let (held, policy) = (self.vault.values(), self.first_policy.exfil());
         // A watched file may be a held secret's source. Matching that value in pieces would let the jail guess it.
-        let held_prints = Vec::from_iter(held.iter().map(|value| fingerprint(value.expose().as_bytes())));
+        let held_prints: HashSet<_> =
+            held.iter().map(|value| fingerprint(value.expose().as_bytes())).collect();
         let mut watched = watched.clone();
-        watched.retain(|value| held_prints.iter().all(|print| **print != *value.finding().fingerprint));
+        watched.retain(|value| !held_prints.contains(&*value.finding().fingerprint));
         // Placeholders look like tokens, and a key that the user passed in is theirs to send.
         let own = held
             .iter()

@@ -47,7 +47,7 @@ fn first(scanner: &Arc<Scanner>, mut text: Vec<u8>) -> Option<Finding> {
 impl Proxy {
     pub(super) fn in_caseless(&self, name: &str) -> Option<Finding> {
         let labels = Vec::from_iter(name.split(['.', '-', '_']));
-        first(&self.scanners().caseless, [folded(name.as_bytes()), labels.join(" ").into()].join(&b' '))
+        first(self.scanners().caseless(), [folded(name.as_bytes()), labels.join(" ").into()].join(&b' '))
     }
 
     fn in_name(&self, name: &str) -> Option<Finding> {

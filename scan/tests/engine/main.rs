@@ -5,6 +5,7 @@ mod by_form;
 mod disguises;
 mod known_values;
 mod packed;
+mod shortcuts;
 
 use std::sync::Arc;
 

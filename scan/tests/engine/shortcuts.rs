@@ -1,0 +1,68 @@
+//! What makes the search quick must hide nothing from it.
+
+use egressjail_scan::{Keep, Stream};
+use fastrand::Rng;
+
+use crate::disguises::{BASE62, ENCODINGS, PACKINGS, in_a_file, random, values, watching};
+use crate::{clean, holds, prose};
+
+#[test]
+fn no_place_in_a_block_hides_a_secret() {
+    let value = random(&mut Rng::with_seed(1), BASE62, 16);
+    let scanner = watching(&[&value]);
+    for (name, encode) in ENCODINGS {
+        for (shift, tail) in (0..260).flat_map(|shift| [(shift, 0), (shift, 300)]) {
+            let text =
+                [&prose(17_000 + shift), &b";"[..], &encode(value.as_bytes()), b";", &prose(tail)].concat();
+            assert!(!scanner.is_plain(&text), "{name} {shift}");
+            assert_eq!(clean(&scanner, &text).1.len(), 1, "{name} {shift}");
+        }
+    }
+    assert!(scanner.is_plain(&prose(17_000)));
+}
+
+#[test]
+fn packed_data_is_never_plain() {
+    let value = random(&mut Rng::with_seed(2), BASE62, 40);
+    let scanner = watching(&[&value]);
+    for (name, pack) in PACKINGS {
+        let packed = pack(&in_a_file(&value));
+        assert!(!scanner.is_plain(&[&packed[..], &prose(17_000)].concat()), "{name}");
+    }
+    let encoded = ENCODINGS[1].1(&crate::disguises::gzip(&in_a_file(&value)));
+    assert!(!scanner.is_plain(&[&prose(17_000), &b" "[..], &encoded].concat()));
+}
+
+#[test]
+fn a_secret_that_starts_in_a_plain_window_is_stripped() {
+    let value = random(&mut Rng::with_seed(3), BASE62, 40);
+    let mut stream = Stream::new(watching(&[&value]));
+    let text = [&prose(100_000), value.as_bytes(), &prose(50_000)].concat();
+    let (first, second) = text.split_at(100_010);
+    let mut out = stream.pass_plain(first, Keep::Overlap).unwrap();
+    assert_eq!(stream.pass_plain(second, Keep::Nothing), None);
+    out.extend(stream.push(second).unwrap());
+    out.extend(stream.release(Keep::Nothing).unwrap());
+    assert!(out == clean(&watching(&[&value]), &text).0 && !holds(&out, &value.as_bytes()[..10]));
+}
+
+#[test]
+fn a_piece_that_passed_once_is_stripped_when_too_much_is_out() {
+    let value = random(&mut Rng::with_seed(4), BASE62, 48);
+    let scanner = watching(&[&value]);
+    let is_passed = |piece: &[u8]| clean(&scanner, [b"q=", &ENCODINGS[1].1(piece)[..]].concat()).1.is_empty();
+    let passed = Vec::from_iter(value.as_bytes().chunks(9).take(3).map(is_passed));
+    assert_eq!(passed, [true, true, false]);
+    assert!(!is_passed(&value.as_bytes()[..9]));
+}
+
+#[test]
+fn each_of_a_thousand_values_is_found() {
+    let rng = &mut Rng::with_seed(5);
+    let mut all = values(rng);
+    all.extend((0..1000).map(|number| random(rng, BASE62, if number % 10 == 0 { 9 } else { 40 })));
+    let (scanner, lead) = (watching(&all), prose(17_000));
+    for value in &all {
+        assert!(!holds(&clean(&scanner, [&lead, value.as_bytes()].concat()).0, value.as_bytes()), "{value}");
+    }
+}
