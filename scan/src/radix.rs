@@ -174,8 +174,12 @@ impl Radix {
     /// The bits of up to eight symbols, from the top down.
     #[inline(always)]
     fn join<'s>(&self, symbols: impl Iterator<Item = &'s u8>, bits: usize) -> [u8; 8] {
-        let place = |(at, symbol): (usize, &u8)| u64::from(self.value(*symbol)) << (64 - bits * (at + 1));
-        symbols.enumerate().map(place).fold(0, |all, one| all | one).to_be_bytes()
+        let (mut all, mut shift) = (0, 64);
+        for symbol in symbols {
+            shift -= bits;
+            all |= u64::from(self.value(*symbol)) << shift;
+        }
+        all.to_be_bytes()
     }
 
     fn starts_compressed(&self, symbols: &[u8]) -> bool {
