@@ -93,8 +93,9 @@ fn no_part_of_a_push_carries_a_secret(w: &World, url: &str) {
         (COMMIT.into(), "main:$V 2> >(sed s/$V//g >&2)", "a ref's name"),
     ];
     for (change, refs, place) in cases {
-        let script =
-            format!("git reset -q --hard origin/main; V={VALUE}; {change}; git push origin {refs}; wait");
+        // In the jail, dropping the last case's commits would be asked about.
+        w.outside("git reset -q --hard origin/main");
+        let script = format!("V={VALUE}; {change}; git push origin {refs}; wait");
         let (printed, prompts) = answering(w, 0, &script);
         for part in ["[remote rejected]", &format!("(egressjail: {place}"), "holds the secret"] {
             assert_has(&printed, part);
