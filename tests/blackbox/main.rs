@@ -9,6 +9,7 @@ mod author;
 mod aws;
 mod batch;
 mod budgets;
+mod builds;
 mod check;
 mod claude;
 mod clients;
