@@ -1,0 +1,66 @@
+"""Whether cost grows faster than the work. Each function returns the lines that it found."""
+
+import secrets
+import time
+from pathlib import Path
+
+import measures
+from lab import Lab
+
+SOAK_SAMPLES = 10
+
+
+def figures(lab: Lab) -> str:
+    start, load = measures.start_up(lab, lab.ours), measures.load(lab, lab.ours, "/small", "-c32")
+    return f"start-up {start:.1f} ms, {load.cpu_microseconds:.1f} µs of CPU a request"
+
+
+def streams(lab: Lab) -> list[str]:
+    return [f"{count:,} streams: {measures.memory(lab, lab.ours, count):.0f} MiB" for count in (1_000, 10_000)]
+
+
+def rules(lab: Lab) -> list[str]:
+    lines = []
+    for count in 10, 1_000, 10_000:
+        rule = '[[network.rule]]\nhost = "h{0}.example.org"\npaths = ["/v{0}/**"]\naction = "deny"\n'
+        lab.set_policy("".join(map(rule.format, range(count))))
+        lines.append(f"{count:,} rules: {figures(lab)}")
+    lab.set_policy("")
+    return lines
+
+
+def keys(lab: Lab) -> list[str]:
+    lines, before = [], dict(lab.env)
+    for count in 10, 100, 1_000:
+        lab.env |= {f"KEY_{at}": "sk-" + secrets.token_hex(20) for at in range(count)}
+        lab.set_policy("".join(f'[secret.KEY_{at}]\nhosts = ["h{at}.example.org"]\n' for at in range(count)))
+        lines.append(f"{count:,} secrets: {figures(lab)}, download {measures.download(lab, lab.ours):.0f} MiB/s")
+    lab.env = before
+    lab.set_policy("")
+    return lines
+
+
+def home(lab: Lab) -> list[str]:
+    lines, made = [], 0
+    for count in 0, 100_000, 1_000_000:
+        while made < count:
+            folder = lab.home / f"files{made // 100_000}" / str(made)
+            folder.mkdir(parents=True)
+            for name in range(1000):
+                (folder / str(name)).touch()
+            made += 1000
+        lines.append(f"{count:,} files in home: start-up {measures.start_up(lab, lab.ours):.1f} ms")
+    return lines
+
+
+def soak(lab: Lab, seconds: int = 600) -> list[str]:
+    """Kept connections, new connections and new programs, all at once."""
+    wrk = f'wrk -t1 -d{seconds}s -H "Authorization: Bearer $BENCH_KEY" https://api.example.com/small'
+    script = f'while sleep 0.05; do :; done & {wrk} -c2 -H "Connection: close" & {wrk} -c16; sleep 2'
+    process, samples = lab.start([*lab.jail, "sh", "-c", script]), []
+    for _ in range(SOAK_SAMPLES):
+        time.sleep((seconds - 1) / SOAK_SAMPLES)
+        # The supervisor is not dumpable, so its descriptors can be counted but not listed.
+        samples.append(f"{measures.resident_mib(process.pid):.1f}/{Path(f'/proc/{process.pid}/fd').stat().st_size}")
+    told = [line.strip() for line in process.communicate()[0].splitlines() if " in " in line or ":" in line and "/sec" not in line]
+    return [f"soak of {seconds} s, MiB/descriptors: {' '.join(samples)}", *told]
