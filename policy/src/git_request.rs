@@ -33,6 +33,9 @@ pub enum GitAction {
 
 impl Request<'_> {
     pub fn git(&self, host: &Host, port: u16) -> Option<GitRequest> {
+        if !self.may_be_git() {
+            return None;
+        }
         let clear = self.clear_git(host, port).filter(|_| self.is_plain());
         if let Some(GitRequest::Clear(_, GitAction::Push)) = clear {
             return clear;
@@ -56,6 +59,19 @@ impl Request<'_> {
         }
         let reads = pushes || is_lfs || has(&["upload-pack/", "upload-archive/"]);
         clear.or(reads.then_some(GitRequest::Unclear))
+    }
+
+    /// A quick no for most requests. Each spelling of git's has one of these words, or needs decoding or folding.
+    fn may_be_git(&self) -> bool {
+        let has_word = |text: &str| {
+            let is_word = |four: &[u8]| {
+                [b"pack", b".git", b"info", b"-lfs", b"arch"]
+                    .iter()
+                    .any(|word| four.eq_ignore_ascii_case(*word))
+            };
+            !text.is_ascii() || text.contains('%') || text.as_bytes().windows(4).any(is_word)
+        };
+        self.has_push_type || [self.path, self.query, &self.other_paths].into_iter().any(has_word)
     }
 
     /// What the request does, if it is for the LFS API whose path is `base`.

@@ -1,5 +1,6 @@
 //! One connection from the jail: which protocol it must speak, and serving it.
 
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -10,6 +11,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::server::TlsStream;
 
+use crate::bound::Bound;
 use crate::limits::{CLIENT_IDLE, FIRST_BYTES_WAIT, SSH_GREETING_WAIT};
 use crate::log::Record;
 use crate::pool::Key;
@@ -32,6 +34,7 @@ pub struct Connection {
     pub upstream: Upstream,
     /// Whether it carries one request for a whole URL, as a client sends it to a proxy.
     pub is_absolute: bool,
+    pub bound: Bound,
     requests: AtomicU64,
 }
 
@@ -46,9 +49,9 @@ impl Client for TcpStream {
     }
 }
 
-impl Client for TlsStream<TcpStream> {
+impl Client for TlsStream<crate::wire::Wire> {
     fn socket(&self) -> &TcpStream {
-        self.get_ref().0
+        &self.get_ref().0.socket
     }
 }
 
@@ -84,7 +87,7 @@ async fn serve_by_protocol(proxy: Arc<Proxy>, client: TcpStream, host: Host, por
             Ok(_) if proxy.binds(&host, port) || proxy.policy().inspects(&host, port) => {
                 opening(&client, CLIENT_IDLE).await == Opening::Tls
             }
-            Ok(permit) => return tunnel::serve(&proxy, client, &permit, &[]).await,
+            Ok(permit) => return Box::pin(tunnel::serve(&proxy, client, &permit, &[])).await,
             Err(refusal) => {
                 let opening = opening(&client, FIRST_BYTES_WAIT).await;
                 // Plain HTTP is asked about when its request has been read. TLS may hold any protocol.
@@ -95,7 +98,7 @@ async fn serve_by_protocol(proxy: Arc<Proxy>, client: TcpStream, host: Host, por
                     }
                 };
                 match (consent.unwrap_or(Err(refusal)), opening) {
-                    (Ok(permit), _) => return tunnel::serve(&proxy, client, &permit, &[]).await,
+                    (Ok(permit), _) => return Box::pin(tunnel::serve(&proxy, client, &permit, &[])).await,
                     (Err(refusal), Opening::Other) => {
                         Record::new(&proxy, &host, port).refusal = Some(refusal);
                         return tunnel::reset(client);
@@ -107,16 +110,21 @@ async fn serve_by_protocol(proxy: Arc<Proxy>, client: TcpStream, host: Host, por
     };
     let mut connection = Connection::new(proxy, host, port, tls, opened);
     if !tls {
-        return connection.serve_http(client).await;
+        return Box::pin(connection.serve_http(client)).await;
     }
     // Boxed, so that the handshake's state is freed while the connection lives on.
-    match Box::pin(connection.proxy.tls.accept(client, &connection.host)).await {
+    let serving = match Box::pin(connection.proxy.tls.accept(client, &connection.host)).await {
         Ok((stream, sni)) => {
             connection.sni = sni;
-            connection.serve_http(stream).await;
+            Box::pin(connection.serve_http(stream))
         }
-        Err(error) => connection.log_unserved(Some(Refusal::handshake(&error))),
-    }
+        // It left before it had sent a hello, as a client does that only tries the port.
+        Err(error) if error.kind() == ErrorKind::UnexpectedEof && error.get_ref().is_none() => {
+            return connection.log_unserved(None);
+        }
+        Err(error) => return connection.log_unserved(Some(Refusal::handshake(&error))),
+    };
+    serving.await;
 }
 
 /// Whether the connection is SSH that the proxy ends. An allowed tunnel is never looked into.
@@ -151,7 +159,19 @@ async fn opening(client: &TcpStream, wait: Duration) -> Opening {
 impl Connection {
     pub fn new(proxy: Arc<Proxy>, host: Host, port: u16, tls: bool, opened: Instant) -> Self {
         let upstream = Upstream::new(proxy.clone(), Key::new(&proxy, &host, port, tls));
-        Self { proxy, host, port, opened, tls, sni: None, upstream, is_absolute: false, requests: 0.into() }
+        let bound = Bound::to(&proxy, &host, port);
+        Self {
+            proxy,
+            host,
+            port,
+            opened,
+            tls,
+            sni: None,
+            upstream,
+            bound,
+            is_absolute: false,
+            requests: 0.into(),
+        }
     }
 
     /// The version is told by the first bytes: some clients offer HTTP/2 in TLS and then do not use it.

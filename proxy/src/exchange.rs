@@ -67,14 +67,14 @@ async fn forward<'a>(
     request::name_host(connection, &mut head);
     request::check_names(connection, &head)?;
     request::check_framing(&head)?;
-    let is_model = proxy.policy().is_model_api(host, *port, head.uri.path(), proxy.binds(host, *port));
+    let (policy, bound) = (proxy.policy(), connection.bound.holds_any());
+    let is_model = policy.is_model_api(host, *port, head.uri.path(), bound);
     let remedy = if is_model { Remedy::OnlyStrip } else { Remedy::Strip };
-    foreign::check(proxy, host, *port, &head)?;
+    foreign::check(connection, &head)?;
     stripped.settle(&mut outlet, remedy)?;
     record.allowed_by = Some(permit.rule().clone());
     proxy.ration(&permit, &mut head).await?;
-    let bound = proxy.binds(host, *port);
-    let inspected = bound || proxy.policy().inspects(host, *port);
+    let inspected = bound || policy.inspects(host, *port);
     let offer = upgrade::offer(&mut head, inspected)?;
     record.secret = aws::sign_again(connection, &permit, &mut head, body).await?.map(Cow::Borrowed);
     crate::git::http::check(connection, &permit, &mut head, body, record).await?;
@@ -82,7 +82,7 @@ async fn forward<'a>(
 
     let link = upstream.link(&permit).await?;
 
-    for secret in &proxy.secrets {
+    for secret in connection.bound.secrets(proxy) {
         if let Some(permit) = secret.rule().permit(&permit, *tls, head.method.as_str(), head.uri.path())
             && secret
                 .substitute(permit, proxy, &mut head)
@@ -108,10 +108,11 @@ async fn forward<'a>(
         Box::pin(check.body(&head.headers, body)).await?;
     }
 
+    request::keep_upstream_open(&mut head);
     proxy.company.address(&permit, &mut head)?;
     let mut response = alarm.during(upstream.send(&permit, link, head, body)).await?;
     proxy.company.check_reply(&permit, &response)?;
-    foreign::note_cookies(proxy, host, *port, response.headers());
+    foreign::note_cookies(connection, response.headers());
     // Only now, since the vault may have gained a value while the reply was awaited.
     let scrubber = proxy.vault.scrubber(bound)?;
     let scrubber = scrubber.as_ref();

@@ -1,15 +1,18 @@
 //! Refuses credentials that are not the user's on a host with a bound secret. With a key of its own, an
 //! adversary could store the user's data in its account there.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::hash::{BuildHasher, RandomState};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use hyper::header::{AUTHORIZATION, COOKIE, HeaderMap, SEC_WEBSOCKET_PROTOCOL, SET_COOKIE};
 use hyper::http::request::Parts;
 use policy::{Host, SecretRule};
 
-use crate::key_names::{Name, classify, decoded, folded, is_long, is_plain_cookie, key_prefix, words};
+use crate::connection::Connection;
+use crate::key_names::{
+    Name, classify, decoded, folded, folded_bytes, is_long, is_plain_cookie, key_prefix, words,
+};
 use crate::limits::{MAX_COOKIES, MIN_SECRET_BYTES};
 use crate::refusal::{Reason, Refusal};
 use crate::request::tokens;
@@ -25,6 +28,8 @@ pub struct Admitted {
     /// Keyed hashes of the cookies that bound hosts have set, oldest first.
     cookies: Mutex<VecDeque<u64>>,
     hasher: RandomState,
+    /// With the count of the vault's changes that they were listed at.
+    placeholders: Mutex<Option<(u64, Arc<HashSet<String>>)>>,
 }
 
 impl Proxy {
@@ -37,32 +42,34 @@ impl Proxy {
         let keys = keys.into_iter().map(|key| key.trim().to_owned());
         lock(&self.admitted.keys).extend(keys.filter(|key| !key.is_empty()));
     }
+
+    fn placeholders(&self) -> Arc<HashSet<String>> {
+        let (changes, mut cached) = (self.vault.changes(), lock(&self.admitted.placeholders));
+        cached.take_if(|(built_at, _)| *built_at != changes);
+        let build = || {
+            let held = self.secrets.iter().map(|secret| secret.placeholder().to_owned());
+            let all = held.chain(self.vault.values().into_iter().map(|value| value.shown().to_owned()));
+            (changes, Arc::new(all.collect()))
+        };
+        cached.get_or_insert_with(build).1.clone()
+    }
 }
 
-/// The rules that bind a destination, whether or not their secrets are set.
-fn rules<'a>(proxy: &'a Proxy, host: &Host, port: u16) -> Vec<&'a SecretRule> {
-    let all = proxy.secrets.iter().map(|secret| secret.rule()).chain(proxy.first_policy.secrets());
-    let all = all.chain(proxy.first_policy.logins().iter().map(|login| &login.binding));
-    all.filter(|rule| rule.binds(host, port)).collect()
-}
-
-pub fn check(proxy: &Proxy, host: &Host, port: u16, head: &Parts) -> Result<(), Refusal> {
-    let rules = rules(proxy, host, port);
+pub fn check(Connection { proxy, host, bound, .. }: &Connection, head: &Parts) -> Result<(), Refusal> {
+    let rules = Vec::from_iter(bound.rules(proxy));
     let Some(first) = rules.first().filter(|_| !rules.iter().any(|rule| rule.places.other_keys)) else {
         return Ok(());
     };
     let (name, origin) = (&first.name, &first.origin);
-    let held = proxy.secrets.iter().map(|secret| secret.placeholder().to_owned());
-    let placeholders = held.chain(proxy.vault.values().into_iter().map(|value| value.shown().to_owned()));
-    let search = Search { admitted: &proxy.admitted, host, rules, placeholders: placeholders.collect() };
+    let search = Search { admitted: &proxy.admitted, host, rules, placeholders: proxy.placeholders() };
     let Some(place) = search.find(head) else { return Ok(()) };
     let detail = format!("the secret {name} is bound to this host, and {place} holds some other credential");
     Err(Refusal { rule: Some(origin.clone()), ..Refusal::new(Reason::ForeignKey, detail) })
 }
 
 /// Remembers the cookies of a reply, so that they may be sent back.
-pub fn note_cookies(proxy: &Proxy, host: &Host, port: u16, reply: &HeaderMap) {
-    if !reply.contains_key(SET_COOKIE) || rules(proxy, host, port).is_empty() {
+pub fn note_cookies(Connection { proxy, host, bound, .. }: &Connection, reply: &HeaderMap) {
+    if !reply.contains_key(SET_COOKIE) || bound.rules(proxy).next().is_none() {
         return;
     }
     let mut cookies = lock(&proxy.admitted.cookies);
@@ -92,7 +99,7 @@ struct Search<'a> {
     admitted: &'a Admitted,
     host: &'a Host,
     rules: Vec<&'a SecretRule>,
-    placeholders: Vec<String>,
+    placeholders: Arc<HashSet<String>>,
 }
 
 impl Search<'_> {
@@ -132,6 +139,7 @@ impl Search<'_> {
         };
         let keys = lock(&self.admitted.keys);
         text.is_empty()
+            || self.placeholders.contains(&*text)
             || keys.iter().any(|key| *key == text)
             || self.placeholders.iter().chain(keys.iter().filter(|key| is_long(key.as_bytes()))).any(frames)
     }
@@ -147,7 +155,7 @@ impl Search<'_> {
         let name = folded(name);
         let mut declared =
             self.rules.iter().flat_map(|rule| rule.places.headers.iter().chain(&rule.places.query));
-        if declared.any(|place| folded(place.as_bytes()) == name) {
+        if declared.any(|place| folded_bytes(place.as_bytes()).eq(name.bytes())) {
             Name::Credential
         } else {
             classify(&name)

@@ -34,14 +34,15 @@ pub async fn serve(connection: &Connection, client: BufReader<impl Client>) {
         }
         is_old.store(request.version() == Version::HTTP_10, Ordering::Relaxed);
         let version = request.version();
-        async move {
+        // Boxed, so that a reply that streams for an hour does not keep it.
+        Box::pin(async move {
             let mut response = exchange::serve(connection, request).await;
             *lock(switch) = response.extensions_mut().remove::<Switch>();
             if connection.is_absolute {
                 crate::explicit::end_after(&mut response, version);
             }
             Ok::<_, Infallible>(response)
-        }
+        })
     });
     let watched = Watched {
         client,

@@ -1,5 +1,8 @@
 //! What the name or the shape of a header, parameter or cookie says about whether it is a credential.
 
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
 use percent_encoding::percent_decode;
 
 use crate::limits::DISTINCT_SECRET_BYTES;
@@ -33,15 +36,26 @@ pub fn decoded(text: &[u8]) -> Vec<u8> {
 
 /// One spelling for all that some server reads alike: `API_KEY`, `api.key`, `$apiKey`, `api%2Dkey[0]`.
 pub fn folded(name: &[u8]) -> String {
-    let name = decoded(name).into_iter().skip_while(|&byte| byte == b'[');
-    let name = name.take_while(|byte| !b"[\0".contains(byte)).filter(u8::is_ascii_alphanumeric);
-    name.map(|byte| char::from(byte.to_ascii_lowercase())).collect()
+    let mut folded = String::with_capacity(name.len());
+    folded.extend(folded_bytes(name).map(char::from));
+    folded
+}
+
+pub fn folded_bytes(name: &[u8]) -> impl Iterator<Item = u8> {
+    let name = if name.contains(&b'%') { Cow::Owned(decoded(name)) } else { Cow::Borrowed(name) };
+    let name = (0..name.len()).map(move |at| name[at]).skip_while(|&byte| byte == b'[');
+    name.take_while(|byte| !b"[\0".contains(byte))
+        .filter(u8::is_ascii_alphanumeric)
+        .map(|byte| byte.to_ascii_lowercase())
 }
 
 pub fn classify(folded: &str) -> Name {
-    if ENDINGS.split(' ').any(|ending| folded.ends_with(ending)) {
+    static LISTS: LazyLock<[Vec<&str>; 2]> =
+        LazyLock::new(|| [ENDINGS, DOUBTFUL].map(|list| list.split(' ').collect()));
+    let [endings, doubtful] = &*LISTS;
+    if endings.iter().any(|ending| folded.ends_with(ending)) {
         Name::Credential
-    } else if DOUBTFUL.split(' ').any(|name| folded == name) {
+    } else if doubtful.contains(&folded) {
         Name::Doubtful
     } else {
         Name::Plain
@@ -63,5 +77,5 @@ pub fn is_long(word: &[u8]) -> bool {
 
 /// The well-known prefix of a word that is long enough to be such a key.
 pub fn key_prefix(word: &[u8]) -> Option<&'static str> {
-    Some(prefix(str::from_utf8(word).ok()?)).filter(|prefix| !prefix.is_empty() && is_long(word))
+    Some(prefix(str::from_utf8(word).ok().filter(|_| is_long(word))?)).filter(|prefix| !prefix.is_empty())
 }

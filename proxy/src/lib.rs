@@ -22,6 +22,7 @@
 
 mod approver;
 mod aws;
+mod bound;
 mod coding;
 mod company;
 mod connection;
@@ -69,6 +70,7 @@ mod upload;
 mod upstream;
 mod vault;
 mod websocket;
+mod wire;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// Open connections from the jail. More wait to be accepted.
-pub const MAX_CONNECTIONS: usize = 4096;
+pub const MAX_CONNECTIONS: usize = 16_384;
 /// Descriptors that connections may not use: the pool's, the resolver's and the supervisor's own.
 pub const SPARE_DESCRIPTORS: u64 = 256;
 /// To a login's callback. A browser opens six.
@@ -34,6 +34,9 @@ pub const MAX_HEAD_BYTES: usize = 128 << 10;
 pub const MAX_HEADERS: usize = 256;
 /// What one direction of one connection buffers.
 pub const MAX_BUFFER_BYTES: usize = 256 << 10;
+/// Of one read from a socket that carries TLS, and how many such buffers are kept for the next.
+pub const READ_AHEAD_BYTES: usize = 128 << 10;
+pub const MAX_SPARE_BUFFERS: usize = 8;
 pub const TUNNEL_BUFFER_BYTES: usize = 32 << 10;
 /// A refused upload is read and dropped for this long, since many clients read nothing until it is sent.
 pub const DRAIN_WAIT: Duration = Duration::from_secs(10);

@@ -1,7 +1,7 @@
 //! What a request's head must satisfy, and the few edits that it gets.
 
 use hyper::header::{
-    ACCEPT_ENCODING, CONTENT_LENGTH, HOST, HeaderMap, HeaderName, HeaderValue, TRANSFER_ENCODING,
+    ACCEPT_ENCODING, CONNECTION, CONTENT_LENGTH, HOST, HeaderMap, HeaderName, HeaderValue, TRANSFER_ENCODING,
 };
 use hyper::http::request::Parts;
 use hyper::{Method, Version};
@@ -32,12 +32,11 @@ pub fn name_host(Connection { host, port, .. }: &Connection, head: &mut Parts) {
 
 /// Refuses a request that two servers could cut in different places.
 pub fn check_framing(head: &Parts) -> Result<(), Refusal> {
-    let codings = Vec::from_iter(tokens(&head.headers, &TRANSFER_ENCODING));
     let fault = if head.extensions.get::<TwoLengths>().is_some() {
         "it has both Content-Length and Transfer-Encoding"
     } else if head.headers.get_all(CONTENT_LENGTH).iter().count() > 1 {
         "it has several Content-Length headers"
-    } else if codings.len() > 1 {
+    } else if tokens(&head.headers, &TRANSFER_ENCODING).count() > 1 {
         "it has a Transfer-Encoding other than plain chunked"
     } else if !head.uri.path().starts_with('/') && head.uri.path() != "*" {
         "its target is not a path"
@@ -52,8 +51,9 @@ pub fn check_framing(head: &Parts) -> Result<(), Refusal> {
 pub fn check_names(connection: &Connection, head: &Parts) -> Result<(), Refusal> {
     let Connection { host, port, tls, sni, .. } = connection;
     let agrees = |text: &str| {
-        Host::parse_with_port(text)
-            .is_ok_and(|named| named.0 == *host && named.1.is_none_or(|named| named == *port))
+        host.name() == Some(text)
+            || Host::parse_with_port(text)
+                .is_ok_and(|named| named.0 == *host && named.1.is_none_or(|named| named == *port))
     };
     let mismatch = |detail| Err(Refusal::new(Reason::Mismatch, detail));
     if head.method == Method::CONNECT {
@@ -77,6 +77,17 @@ pub fn check_names(connection: &Connection, head: &Parts) -> Result<(), Refusal>
         return mismatch("the request's target or :authority names another host, port or scheme");
     }
     Ok(())
+}
+
+/// `Connection: close` is about the client's own connection. The upstream's can serve the next client.
+pub fn keep_upstream_open(head: &mut Parts) {
+    let mut options = tokens(&head.headers, &CONNECTION);
+    let only_closes = options.next().is_some_and(|option| option.eq_ignore_ascii_case(b"close"))
+        && options.next().is_none();
+    drop(options);
+    if only_closes && head.version == Version::HTTP_11 {
+        remove_headers(&mut head.headers, |name| name == CONNECTION);
+    }
 }
 
 /// Asks only for codings that the scrub can read.

@@ -1,5 +1,6 @@
 //! Turns real values back into placeholders. Both have one length, so framing never changes.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use aho_corasick::{AhoCorasick, BuildError, MatchKind};
@@ -36,7 +37,10 @@ impl Scrubbers {
 pub struct Scrubber {
     finder: AhoCorasick,
     forms: Vec<Form>,
+    shortest: usize,
     longest: usize,
+    /// By their first byte: the starts that make text be held back, each with the longest form that has it.
+    starts: [Vec<(Box<[u8]>, usize)>; 256],
     /// The bytes that a value might hold.
     plausible: [bool; 256],
 }
@@ -93,7 +97,17 @@ impl Scrubber {
             plausible[usize::from(byte)] = true;
         }
         let finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(reals())?;
-        Ok(Some(Arc::new(Self { finder, forms, longest, plausible })))
+        let shortest = reals().map(Vec::len).min().unwrap_or(longest);
+        let mut lengths = BTreeMap::<&[u8], usize>::new();
+        for form in &forms {
+            let length = lengths.entry(&form.real[..form.telling]).or_default();
+            *length = form.real.len().max(*length);
+        }
+        let mut starts = std::array::from_fn(|_| Vec::new());
+        lengths
+            .into_iter()
+            .for_each(|(start, length)| starts[usize::from(start[0])].push((start.into(), length)));
+        Ok(Some(Arc::new(Self { finder, forms, shortest, longest, starts, plausible })))
     }
 
     /// A whole text, scrubbed; `None` if it holds no value.
@@ -102,7 +116,7 @@ impl Scrubber {
     }
 
     pub fn headers(&self, headers: &mut HeaderMap) {
-        for value in headers.values_mut() {
+        for value in headers.values_mut().filter(|value| value.len() >= self.shortest) {
             if let Some(scrubbed) = self.replace(value.as_bytes()) {
                 *value = HeaderValue::try_from(scrubbed).unwrap_or(HeaderValue::from_static(""));
             }
@@ -110,9 +124,10 @@ impl Scrubber {
         // Names are seen here in lower case, but go out as they came.
         remove_headers(headers, |name| {
             let name = name.as_str().as_bytes();
-            self.forms
-                .iter()
-                .any(|form| name.windows(form.real.len()).any(|part| part.eq_ignore_ascii_case(&form.real)))
+            name.len() >= self.shortest
+                && self.forms.iter().any(|form| {
+                    name.windows(form.real.len()).any(|part| part.eq_ignore_ascii_case(&form.real))
+                })
         });
     }
 
@@ -162,11 +177,8 @@ impl Scrubber {
             .take(self.longest)
             .take_while(|&&byte| self.plausible[usize::from(byte)]);
         let could_begin = |tail: &[u8]| {
-            self.forms.iter().any(|form| {
-                let telling = form.telling.min(tail.len());
-                tail.len() < form.real.len()
-                    && tail[0] == form.real[0]
-                    && tail[..telling] == form.real[..telling]
+            self.starts[usize::from(tail[0])].iter().any(|(start, length)| {
+                tail.len() < *length && tail.iter().zip(start).all(|(one, other)| one == other)
             })
         };
         (text.len() - run.count()..text.len())

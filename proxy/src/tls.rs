@@ -15,6 +15,7 @@ use tokio_rustls::{LazyConfigAcceptor, TlsConnector, client, server};
 
 use crate::limits::{CLIENT_IDLE, DIAL_WAIT};
 use crate::refusal::{Reason, Refusal};
+use crate::wire::Wire;
 
 pub const H2: &[u8] = b"h2";
 pub const HTTP1: &[u8] = b"http/1.1";
@@ -38,9 +39,9 @@ impl Tls {
         &self,
         client: TcpStream,
         dialled: &Host,
-    ) -> io::Result<(server::TlsStream<TcpStream>, Option<Host>)> {
+    ) -> io::Result<(server::TlsStream<Wire>, Option<Host>)> {
         let handshake = async {
-            let start = LazyConfigAcceptor::new(Acceptor::default(), client).await?;
+            let start = LazyConfigAcceptor::new(Acceptor::default(), Wire::from(client)).await?;
             let sni =
                 start.client_hello().server_name().map(Host::parse).transpose().map_err(io::Error::other)?;
             let mut config = self.server_config(sni.as_ref().unwrap_or(dialled))?;
@@ -77,11 +78,12 @@ impl Tls {
         stream: TcpStream,
         host: &Host,
         protocols: &[&[u8]],
-    ) -> Result<Option<client::TlsStream<TcpStream>>, Refusal> {
+    ) -> Result<Option<client::TlsStream<Wire>>, Refusal> {
         let connector = self.client.get_or_init(|| connector(UpstreamVerifier::from_system()?)).as_ref();
         let connector = connector.map_err(|error| Refusal::upstream("cannot verify it", error))?;
         let connector = connector.with_alpn(protocols.iter().map(|protocol| protocol.to_vec()).collect());
-        let handshake = async { timeout(DIAL_WAIT, connector.connect(server_name(host)?, stream)).await? };
+        let handshake =
+            async { timeout(DIAL_WAIT, connector.connect(server_name(host)?, Wire::from(stream))).await? };
         handshake.await.map(Some).or_else(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
             Some(rustls::Error::AlertReceived(AlertDescription::NoApplicationProtocol)) => Ok(None),
             Some(rustls::Error::General(verdict)) => Err(Refusal::new(

@@ -78,7 +78,7 @@ impl Upstream {
                 return Ok(link(Sender::Http2(shared), true));
             }
             Some(Sender::Http1(mut sender)) => {
-                if let Ok(Ok(())) = timeout(REUSE_WAIT, sender.ready()).await {
+                if sender.is_ready() || matches!(timeout(REUSE_WAIT, sender.ready()).await, Ok(Ok(()))) {
                     return Ok(link(Sender::Http1(sender), true));
                 }
             }
