@@ -49,7 +49,8 @@ impl Client for TcpStream {
     }
 }
 
-impl Client for TlsStream<crate::wire::Wire> {
+/// Boxed, since each future that it is passed through keeps room for it.
+impl Client for Box<TlsStream<crate::wire::Wire>> {
     fn socket(&self) -> &TcpStream {
         &self.get_ref().0.socket
     }
@@ -62,9 +63,12 @@ enum Opening {
     Other,
 }
 
-pub async fn serve(proxy: Arc<Proxy>, client: TcpStream, host: Host, port: u16) {
-    let serving = std::pin::pin!(serve_by_protocol(proxy.clone(), client, host.clone(), port));
-    proxy.while_allowed(&host, port, serving).await;
+/// Boxed, so that the request path is compiled once, here, and not again in each crate that awaits it.
+pub fn serve(proxy: Arc<Proxy>, client: TcpStream, host: Host, port: u16) -> crate::Serving {
+    Box::pin(async move {
+        let serving = std::pin::pin!(serve_by_protocol(proxy.clone(), client, host.clone(), port));
+        proxy.while_allowed(&host, port, serving).await;
+    })
 }
 
 async fn serve_by_protocol(proxy: Arc<Proxy>, client: TcpStream, host: Host, port: u16) {
@@ -108,7 +112,7 @@ async fn serve_by_protocol(proxy: Arc<Proxy>, client: TcpStream, host: Host, por
             }
         },
     };
-    let mut connection = Connection::new(proxy, host, port, tls, opened);
+    let mut connection = Box::new(Connection::new(proxy, host, port, tls, opened));
     if !tls {
         return Box::pin(connection.serve_http(client)).await;
     }
@@ -175,12 +179,12 @@ impl Connection {
     }
 
     /// The version is told by the first bytes: some clients offer HTTP/2 in TLS and then do not use it.
-    async fn serve_http(mut self, client: impl Client) {
+    async fn serve_http(mut self: Box<Self>, client: impl Client) {
         let mut client = BufReader::with_capacity(http2::PREFACE.len(), client);
         match timeout(CLIENT_IDLE, client.fill_buf()).await {
             Ok(Ok(http2::PREFACE)) => {
                 self.upstream.prefer_http2();
-                Box::pin(http2::serve(Arc::new(self), client)).await;
+                Box::pin(http2::serve(Arc::from(self), client)).await;
             }
             Ok(Ok([_, ..])) => Box::pin(http1::serve(&self, client)).await,
             _ => self.log_end(None),

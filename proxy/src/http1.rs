@@ -78,7 +78,7 @@ pub async fn serve(connection: &Connection, client: BufReader<impl Client>) {
     let parts = server.into_parts();
     let (mut client, switch) = (parts.io.into_inner().client, lock(switch).take());
     let is_whole = match (served, switch) {
-        (Ok(()), Some(switch)) => switch.relay(&mut client, parts.read_buf).await.is_ok(),
+        (Ok(()), Some(switch)) => Box::pin(switch.relay(&mut client, parts.read_buf)).await.is_ok(),
         // An HTTP/1.0 body may end where the connection does, so only a reset shows a cut.
         (Err(error), _) if !error.is_parse() => !is_old.load(Ordering::Relaxed),
         _ => {
@@ -87,7 +87,7 @@ pub async fn serve(connection: &Connection, client: BufReader<impl Client>) {
                 client.shutdown().await?;
                 tokio::io::copy(&mut client, &mut tokio::io::sink()).await
             };
-            let _ = timeout(DRAIN_WAIT, linger).await;
+            let _ = Box::pin(timeout(DRAIN_WAIT, linger)).await;
             true
         }
     };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use aho_corasick::{AhoCorasick, BuildError, MatchKind};
+use aho_corasick::{AhoCorasick, BuildError, Input, Match, MatchKind, Span, packed};
 use bytes::Bytes;
 use hyper::header::{HeaderMap, HeaderValue};
 
@@ -11,6 +11,9 @@ use crate::Value;
 use crate::limits::DISTINCT_SECRET_BYTES;
 use crate::request::remove_headers;
 use crate::secret::forms;
+
+/// Searched at once, when a run of bytes is long enough to hold a value.
+const SEARCH_BLOCK_BYTES: usize = 4096;
 
 pub struct Scrubbers {
     all: Option<Arc<Scrubber>>,
@@ -35,7 +38,7 @@ impl Scrubbers {
 }
 
 pub struct Scrubber {
-    finder: AhoCorasick,
+    finder: Finder,
     forms: Vec<Form>,
     shortest: usize,
     longest: usize,
@@ -43,6 +46,11 @@ pub struct Scrubber {
     starts: [Vec<(Box<[u8]>, usize)>; 256],
     /// The bytes that a value might hold.
     plausible: [bool; 256],
+}
+
+enum Finder {
+    Few(packed::Searcher),
+    Many(AhoCorasick),
 }
 
 struct Form {
@@ -96,7 +104,18 @@ impl Scrubber {
         for &byte in reals().flatten().chain(b"-_+/") {
             plausible[usize::from(byte)] = true;
         }
-        let finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(reals())?;
+        let vectorised = packed::Config::new()
+            .match_kind(packed::MatchKind::LeftmostLongest)
+            .builder()
+            .extend(reals())
+            .build();
+        let mut automaton = AhoCorasick::builder();
+        // Its own prefilter looks for bytes that are rare in English, which is slow on anything else.
+        automaton.match_kind(MatchKind::LeftmostLongest).prefilter(false);
+        let finder = match vectorised {
+            Some(finder) => Finder::Few(finder),
+            None => Finder::Many(automaton.build(reals())?),
+        };
         let shortest = reals().map(Vec::len).min().unwrap_or(longest);
         let mut lengths = BTreeMap::<&[u8], usize>::new();
         for form in &forms {
@@ -153,7 +172,7 @@ impl Scrubber {
     /// Replaces the values that start before `settled`, and moves that mark past any that crosses it.
     fn replace_before(&self, text: &[u8], mut settled: usize) -> (Option<Vec<u8>>, usize) {
         let mut copy = None;
-        for found in self.finder.find_iter(text) {
+        for found in std::iter::successors(self.find(text, 0), |last| self.find(text, last.end())) {
             if found.start() >= settled {
                 break;
             }
@@ -164,6 +183,32 @@ impl Scrubber {
             }
         }
         (copy, settled)
+    }
+
+    /// The first value at or after `from`.
+    fn find(&self, text: &[u8], mut from: usize) -> Option<Match> {
+        loop {
+            // A value is a run of plausible bytes, so one other byte rules out every start just before it.
+            let stretch = text.get(from..from + self.shortest)?;
+            if let Some(other) = stretch.iter().rposition(|&byte| !self.plausible[usize::from(byte)]) {
+                from += other + 1;
+                continue;
+            }
+            let starts = match self.finder {
+                Finder::Few(_) => SEARCH_BLOCK_BYTES,
+                Finder::Many(_) => self.longest,
+            };
+            let span = Span { start: from, end: text.len().min(from + starts + self.longest) };
+            let found = match &self.finder {
+                Finder::Few(finder) => finder.find_in(text, span),
+                Finder::Many(finder) => finder.find(Input::new(text).span(span)),
+            };
+            // One that starts later may be only the start of a longer one.
+            from += starts;
+            if let Some(found) = found.filter(|found| found.start() < from) {
+                return Some(found);
+            }
+        }
     }
 
     /// The first place, at or after `from`, where a value could start and run past the end of `text`.

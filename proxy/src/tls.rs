@@ -39,7 +39,7 @@ impl Tls {
         &self,
         client: TcpStream,
         dialled: &Host,
-    ) -> io::Result<(server::TlsStream<Wire>, Option<Host>)> {
+    ) -> io::Result<(Box<server::TlsStream<Wire>>, Option<Host>)> {
         let handshake = async {
             let start = LazyConfigAcceptor::new(Acceptor::default(), Wire::from(client)).await?;
             let sni =
@@ -53,7 +53,7 @@ impl Tls {
             {
                 config.alpn_protocols = PROTOCOLS.map(Vec::from).into();
             }
-            Ok((start.into_stream(Arc::new(config)).await?, sni))
+            Ok((Box::new(start.into_stream(Arc::new(config)).await?), sni))
         };
         timeout(CLIENT_IDLE, handshake).await?
     }
@@ -78,13 +78,13 @@ impl Tls {
         stream: TcpStream,
         host: &Host,
         protocols: &[&[u8]],
-    ) -> Result<Option<client::TlsStream<Wire>>, Refusal> {
+    ) -> Result<Option<Box<client::TlsStream<Wire>>>, Refusal> {
         let connector = self.client.get_or_init(|| connector(UpstreamVerifier::from_system()?)).as_ref();
         let connector = connector.map_err(|error| Refusal::upstream("cannot verify it", error))?;
         let connector = connector.with_alpn(protocols.iter().map(|protocol| protocol.to_vec()).collect());
         let handshake =
             async { timeout(DIAL_WAIT, connector.connect(server_name(host)?, Wire::from(stream))).await? };
-        handshake.await.map(Some).or_else(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        handshake.await.map(|stream| Some(Box::new(stream))).or_else(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
             Some(rustls::Error::AlertReceived(AlertDescription::NoApplicationProtocol)) => Ok(None),
             Some(rustls::Error::General(verdict)) => Err(Refusal::new(
                 Reason::Upstream,

@@ -115,7 +115,7 @@ async fn serve(clients: &dyn Clients, mut client: TcpStream, evicted: oneshot::R
             let detail = "its token was revoked, so its open connection was closed";
             Record::new(&proxy, &shown, port).refusal = Some(Refusal::new(Reason::Reloaded, detail));
         }
-        () = Box::pin(hand_over(proxy.clone(), client, target, head)) => {}
+        () = hand_over_boxed(proxy.clone(), client, target, head) => {}
     }
 }
 
@@ -152,6 +152,11 @@ async fn admit(clients: &dyn Clients, client: &mut TcpStream) -> Option<(Pass, T
     }
     answer(client, &response).await;
     None
+}
+
+/// Boxed for the same reason as [`connection::serve`].
+fn hand_over_boxed(proxy: Arc<Proxy>, client: TcpStream, target: Target, head: Head) -> crate::Serving {
+    Box::pin(hand_over(proxy, client, target, head))
 }
 
 async fn hand_over(proxy: Arc<Proxy>, mut client: TcpStream, Target { host, port, way }: Target, head: Head) {
