@@ -55,6 +55,10 @@ use clap::Parser;
 
 use cli::{Cli, Subcommand};
 
+/// It keeps blocks of one size together, so the unused pages of an idle stream's buffers stay untouched.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// egressjail's own failure, as `env` and `timeout` report theirs.
 const FAILED: u8 = 125;
 

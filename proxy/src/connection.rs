@@ -122,8 +122,11 @@ async fn serve_by_protocol(proxy: Arc<Proxy>, client: TcpStream, host: Host, por
             connection.sni = sni;
             Box::pin(connection.serve_http(stream))
         }
-        // It left before it had sent a hello, as a client does that only tries the port.
-        Err(error) if error.kind() == ErrorKind::UnexpectedEof && error.get_ref().is_none() => {
+        // It left with no word on our certificate, as a client does that only tries the port.
+        Err(error)
+            if matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset)
+                && error.get_ref().is_none() =>
+        {
             return connection.log_unserved(None);
         }
         Err(error) => return connection.log_unserved(Some(Refusal::handshake(&error))),

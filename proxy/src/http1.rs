@@ -117,6 +117,10 @@ impl<S: AsyncRead + Unpin> AsyncRead for Watched<'_, S> {
         if self.quiet.is_none() {
             let before = into.filled().len();
             ready!(Pin::new(&mut self.client).poll_read(context, into))?;
+            // The bytes that told the version come alone, and hyper would double its buffer for the rest.
+            if into.filled().len() - before == crate::http2::PREFACE.len() && into.remaining() > 0 {
+                let _ = Pin::new(&mut self.client).poll_read(context, into)?;
+            }
             let read = &into.filled()[before..];
             if !read.is_empty() {
                 lock(self.framing).feed(read);
