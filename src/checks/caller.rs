@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use jail::Exec;
+use policy::{Host, Policy};
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use shell::Process;
 use shell::destructive::{Repository, Work};
@@ -33,6 +34,7 @@ const CLOCK_TICK: Duration = Duration::from_millis(4);
 pub struct Caller<'a> {
     exec: &'a Exec,
     places: &'a Places,
+    policy: &'a Policy,
     started: SystemTime,
     root: OnceCell<Option<File>>,
     /// The project as the host has it, and its ignore rules.
@@ -41,8 +43,15 @@ pub struct Caller<'a> {
 
 impl<'a> Caller<'a> {
     /// `started` is when the run began.
-    pub fn new(exec: &'a Exec, places: &'a Places, started: SystemTime) -> Self {
-        Self { exec, places, started: started - CLOCK_TICK, root: OnceCell::new(), host: OnceCell::new() }
+    pub fn new(exec: &'a Exec, places: &'a Places, policy: &'a Policy, started: SystemTime) -> Self {
+        Self {
+            exec,
+            places,
+            policy,
+            started: started - CLOCK_TICK,
+            root: OnceCell::new(),
+            host: OnceCell::new(),
+        }
     }
 
     /// A handle that gives no access, so that no device or pipe is opened.
@@ -143,6 +152,19 @@ impl Process for Caller<'_> {
         let urls =
             settings.into_iter().filter(|it| it.section == "remote" && matches!(&*it.key, "url" | "pushurl"));
         urls.filter(|it| remote.is_none_or(|remote| it.subsection == remote)).map(|it| it.value).collect()
+    }
+
+    fn is_gated(&self, url: &str) -> bool {
+        let Some(url) = url::Url::parse(url).ok().filter(|_| url.contains("://")) else {
+            // `host:path` is SSH, and `helper::address` could be anything.
+            return url.contains(':') && !url.contains("::");
+        };
+        let host = url.host_str().and_then(|host| Host::parse(host).ok());
+        // Any other port may be a tunnel.
+        matches!(
+            (url.scheme(), url.port()),
+            ("http" | "https", None) | ("ssh", None | Some(policy::SSH_PORT))
+        ) && host.is_some_and(|host| !self.policy.is_passthrough(&host, 443))
     }
 
     fn is_disposable(&self, path: &Path) -> bool {

@@ -224,13 +224,13 @@ impl Real<'_> {
         Some(format!("git {} {}{detail}", git.subcommand, risk.what))
     }
 
-    /// Whether a push leaves the machine, or goes to the project.
+    /// Whether a push goes to the project, or leaves the machine unjudged.
     fn is_shared(&self, repository: &Repository, folder: &Path, remote: Option<&str>) -> bool {
         let mut urls = self.process.remote_urls(repository, remote);
         urls.extend(remote.filter(|_| urls.is_empty()).map(String::from));
         urls.iter().map(|url| url.trim_start_matches("file://")).any(|url| match self.resolve(folder, url) {
             Some(path) => path.starts_with(self.context.project) && !self.process.is_disposable(&path),
-            None => !url.starts_with(['/', '.']),
+            None => !url.starts_with(['/', '.']) && !self.process.is_gated(url),
         })
     }
 }
