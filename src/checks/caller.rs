@@ -157,7 +157,9 @@ impl Process for Caller<'_> {
     fn is_gated(&self, url: &str) -> bool {
         let Some(url) = url::Url::parse(url).ok().filter(|_| url.contains("://")) else {
             // `host:path` is SSH, and `helper::address` could be anything.
-            return url.contains(':') && !url.contains("::");
+            return url
+                .split_once(':')
+                .is_some_and(|(host, path)| !host.contains('/') && !path.starts_with(':'));
         };
         let host = url.host_str().and_then(|host| Host::parse(host).ok());
         // Any other port may be a tunnel.

@@ -217,20 +217,21 @@ impl Real<'_> {
                 }
             }
             Loss::Remote(remote) => {
-                (has_history || self.is_shared(&repository, &folder, remote.as_deref())).then_some(None)?
+                let mut urls = process.remote_urls(&repository, remote.as_deref());
+                urls.extend(remote.clone().filter(|_| urls.is_empty()));
+                let is_gated = !urls.is_empty() && urls.iter().all(|url| process.is_gated(url));
+                (!is_gated && (has_history || self.is_shared(&folder, &urls))).then_some(None)?
             }
         };
         let detail = detail.map(|detail| format!(": {detail}")).unwrap_or_default();
         Some(format!("git {} {}{detail}", git.subcommand, risk.what))
     }
 
-    /// Whether a push goes to the project, or leaves the machine unjudged.
-    fn is_shared(&self, repository: &Repository, folder: &Path, remote: Option<&str>) -> bool {
-        let mut urls = self.process.remote_urls(repository, remote);
-        urls.extend(remote.filter(|_| urls.is_empty()).map(String::from));
+    /// Whether a push leaves the machine, or goes to the project.
+    fn is_shared(&self, folder: &Path, urls: &[String]) -> bool {
         urls.iter().map(|url| url.trim_start_matches("file://")).any(|url| match self.resolve(folder, url) {
             Some(path) => path.starts_with(self.context.project) && !self.process.is_disposable(&path),
-            None => !url.starts_with(['/', '.']) && !self.process.is_gated(url),
+            None => !url.starts_with(['/', '.']),
         })
     }
 }
