@@ -26,8 +26,19 @@ struct Profile {
 
 impl Profile {
     fn layer(&self) -> Result<Layer> {
+        self.parse(&self.text)
+    }
+
+    /// At least the `[profile]` table, which is all that counts of a profile that is not chosen. In a built-in one
+    /// it comes first, and the rest would take a tenth of the start-up time to parse.
+    fn head(&self) -> Result<Layer> {
+        let head = self.text.split_once("\n[network]\n").filter(|_| self.file.is_none());
+        self.parse(head.map_or(&self.text, |(head, _)| head))
+    }
+
+    fn parse(&self, text: &str) -> Result<Layer> {
         let source = self.file.as_deref().map_or_else(|| format!("profile {}", self.name), layers::name_of);
-        Ok(Layer::parse(&source, &self.text)?)
+        Ok(Layer::parse(&source, text)?)
     }
 }
 
@@ -74,14 +85,19 @@ fn position(all: &[Profile], wanted: &str) -> Result<usize> {
 /// that agent's history.
 pub fn layers(places: &Places, wanted: Option<&str>, program: Option<&OsStr>) -> Result<Vec<Layer>> {
     let all = all(places)?;
-    let mut others = all.iter().map(Profile::layer).collect::<Result<Vec<_>>>()?;
+    let mut others = all.iter().map(Profile::head).collect::<Result<Vec<_>>>()?;
     let lists_program = |layer: &Layer| program.is_some_and(|program| layer.profile().is_for(program));
     let chosen = match wanted {
         Some(wanted) => Some(position(&all, wanted)?),
         None => others.iter().position(lists_program),
     };
-    let chosen = chosen.map(|at| others.remove(at));
-    Ok(others.iter().map(|other| other.hiding_history(chosen.as_ref())).chain(chosen.clone()).collect())
+    if let Some(at) = chosen {
+        others.remove(at);
+    }
+    let chosen = chosen.map(|at| all[at].layer()).transpose()?;
+    let mut layers = Vec::from_iter(others.iter().map(|other| other.hiding_history(chosen.as_ref())));
+    layers.extend(chosen);
+    Ok(layers)
 }
 
 /// The command as it is run: what the user typed, and the profile's `args`.
@@ -121,4 +137,21 @@ pub fn preset(preset: Preset) -> Result<Option<Layer>> {
         Preset::Packages | Preset::Remotes => return Ok(None),
     };
     Ok(Some(Layer::parse(preset.name(), text)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_head_of_a_built_in_profile_has_its_whole_profile_table() -> Result<()> {
+        for (name, text) in BUILT_IN {
+            let profile = Profile { name: name.into(), text: text.into(), file: None };
+            assert_eq!(
+                format!("{:?}", profile.head()?.profile()),
+                format!("{:?}", profile.layer()?.profile())
+            );
+        }
+        Ok(())
+    }
 }

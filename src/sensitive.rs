@@ -87,9 +87,19 @@ fn secret_value(value: &str) -> bool {
     let token = value.len() >= SHORTEST_TOKEN && !value.contains([' ', '/']);
     token && SECRET_PREFIXES.iter().any(|prefix| value.starts_with(prefix))
         || value.contains("-----BEGIN") && value.contains("PRIVATE KEY")
-        || ["password=", "accountkey=", "bearer ", "authorization:", "api-key:"]
+        || has_label(value)
+}
+
+/// As in a connection string or a header. Every line of every configuration file comes here.
+fn has_label(value: &str) -> bool {
+    let (bytes, labels) =
+        (value.as_bytes(), ["password=", "accountkey=", "bearer ", "authorization:", "api-key:"]);
+    memchr::memchr3_iter(b'=', b' ', b':', bytes).any(|last| {
+        let ending = |length: usize| bytes.get((last + 1).checked_sub(length)?..=last);
+        labels
             .iter()
-            .any(|s| value.to_ascii_lowercase().contains(s))
+            .any(|label| ending(label.len()).is_some_and(|it| it.eq_ignore_ascii_case(label.as_bytes())))
+    })
 }
 
 /// Whether `value` is so plainly a token that it can be taken out of any text without harm.
@@ -121,12 +131,16 @@ pub fn replace(text: Vec<u8>, secret: &[u8], with: &[u8]) -> Vec<u8> {
     if secret.len() < SHORTEST_SEARCHED {
         return if text == secret { with.to_vec() } else { text };
     }
+    // Building a searcher costs more than one search of a short text.
+    if memmem::find(&text, secret).is_none() {
+        return text;
+    }
     let (mut replaced, mut from) = (Vec::new(), 0);
     for at in memmem::find_iter(&text, secret) {
         replaced.extend([&text[from..at], with].concat());
         from = at + secret.len();
     }
-    if from == 0 { text } else { [&replaced, &text[from..]].concat() }
+    [&replaced, &text[from..]].concat()
 }
 
 #[cfg(test)]
@@ -145,6 +159,7 @@ mod tests {
         {
             assert!(!is_secret(name, "8000"), "{name}");
         }
+        assert!(is_secret("DB", "Password=x") && is_secret("H", "a: BEARER x") && !is_secret("H", "a=b c:"));
         assert!(is_secret("THING", "ghp_0123456789abcdefghij") && !is_secret("always-auth", "true"));
     }
 

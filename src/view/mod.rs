@@ -11,6 +11,7 @@ mod host_services;
 mod jdks;
 mod logins;
 mod own_program;
+mod path_map;
 mod protected;
 mod redact;
 pub mod resolve;

@@ -2,6 +2,9 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::io::Errno;
+
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
 
@@ -19,9 +22,33 @@ pub fn resolve(path: &Path) -> Resolved {
 
 /// `base` must be resolved already.
 pub fn resolve_from(base: &Path, path: &Path) -> Resolved {
+    if let Some(found) = without_links(base, path) {
+        return found;
+    }
     let mut found = Resolved { path: base.to_owned(), exists: true, links: Vec::new() };
     found.walk(path);
     found
+}
+
+/// Most paths hold no symlink, which the kernel can tell in one call where a walk takes one for each part.
+fn without_links(base: &Path, path: &Path) -> Option<Resolved> {
+    let mut whole = PathBuf::with_capacity(base.as_os_str().len() + path.as_os_str().len() + 1);
+    whole.push(base);
+    for part in path.components() {
+        match part {
+            Component::ParentDir => return None,
+            Component::CurDir => {}
+            _ => whole.push(part),
+        }
+    }
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let exists = match openat2(CWD, &whole, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+        Ok(_) => true,
+        // A symlink before the missing part would have given ELOOP.
+        Err(Errno::NOENT) => false,
+        Err(_) => return None,
+    };
+    Some(Resolved { path: whole, exists, links: Vec::new() })
 }
 
 impl Resolved {

@@ -3,7 +3,6 @@
 //! takes a mount of its own.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound::{Excluded, Unbounded};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -11,6 +10,7 @@ use anyhow::{Context, Result};
 use jail::{Entry, Mount, Node, Source, Upper};
 
 use super::host_mounts::HostMounts;
+use super::path_map::PathMap;
 
 /// Where home cannot be one overlay, its top-level files are copied up to this total, and the rest are read-only.
 const MAX_COPIED_BYTES: u64 = 16 << 20;
@@ -34,8 +34,8 @@ pub enum Region {
 /// All paths are absolute and hold no symlink.
 pub struct Tree {
     pub host_mounts: HostMounts,
-    regions: BTreeMap<PathBuf, Region>,
-    nodes: BTreeMap<PathBuf, Node>,
+    regions: PathMap<Region>,
+    nodes: PathMap<Node>,
     /// Hidden even if an earlier run left a copy in the home layer.
     hidden: BTreeSet<PathBuf>,
     /// Made read-only at the end, when all that is hidden is known.
@@ -46,11 +46,12 @@ pub struct Tree {
 
 impl Tree {
     pub fn new(host_mounts: HostMounts) -> Self {
-        let regions = BTreeMap::from([("/".into(), Region::Host { writable: false })]);
+        let mut regions = PathMap::default();
+        regions.insert(Path::new("/"), Region::Host { writable: false });
         Self {
             host_mounts,
             regions,
-            nodes: BTreeMap::new(),
+            nodes: PathMap::default(),
             hidden: BTreeSet::new(),
             sealed: BTreeSet::new(),
             lent: BTreeSet::new(),
@@ -58,7 +59,7 @@ impl Tree {
     }
 
     pub fn set(&mut self, path: &Path, region: Region) {
-        self.regions.insert(path.to_owned(), region);
+        self.regions.insert(path, region);
     }
 
     pub fn make_writable(&mut self, path: &Path) {
@@ -69,7 +70,7 @@ impl Tree {
     /// Shows `node` in place of what the host has, unless that path is hidden.
     pub fn put(&mut self, path: &Path, node: Node) {
         if !self.within_region(path).any(|above| self.hidden.contains(above)) {
-            self.nodes.insert(path.to_owned(), node);
+            self.nodes.insert(path, node);
         }
     }
 
@@ -83,7 +84,7 @@ impl Tree {
 
     /// Hides what the host has at `path`. The jail may keep its own there.
     pub fn mask(&mut self, path: &Path) {
-        self.nodes.insert(path.to_owned(), Node::Whiteout);
+        self.nodes.insert(path, Node::Whiteout);
     }
 
     pub fn hide(&mut self, path: &Path) {
@@ -96,7 +97,7 @@ impl Tree {
     pub fn reveal(&mut self, path: &Path) {
         if self.is_bare(path) && path.is_dir() {
             // An overlay, whose mask also holds against credentials that appear later.
-            self.regions.entry(path.to_owned()).or_insert(Region::Layered(None));
+            self.regions.or_insert(path, Region::Layered(None));
         } else if self.is_private(path) {
             self.show_through(path);
         }
@@ -114,7 +115,7 @@ impl Tree {
 
     /// Shows the host's `path` whatever is masked above it; read-only, unless it is writable already.
     pub fn show_through(&mut self, path: &Path) {
-        self.regions.entry(path.to_owned()).or_insert(Region::Host { writable: false });
+        self.regions.or_insert(path, Region::Host { writable: false });
     }
 
     /// Makes `path` read-only. It shows nothing that was not to be seen.
@@ -160,12 +161,12 @@ impl Tree {
 
     /// Whether the jail would see the host's own file at `path`.
     pub fn shows_unchanged(&self, path: &Path) -> bool {
-        self.shows_host(path) && !self.is_masked(path) && !self.nodes.contains_key(path)
+        self.shows_host(path) && !self.is_masked(path) && !self.nodes.contains(path)
     }
 
     /// Answers as [`Tree::shows_unchanged`] does now, for any path in `folder`.
     pub fn sight_of(&self, folder: &Path) -> impl Fn(&Path) -> bool + Send + use<> {
-        let marked = self.regions.keys().chain(self.nodes.keys()).map(PathBuf::as_path);
+        let marked = self.regions.paths().chain(self.nodes.paths());
         // Whether each is shown, and whether what lies in it is.
         let answers: BTreeMap<PathBuf, _> = marked
             .filter(|path| path.starts_with(folder))
@@ -186,28 +187,28 @@ impl Tree {
 
     /// Whether a whiteout within `path`'s own region covers it.
     fn is_masked(&self, path: &Path) -> bool {
-        self.within_region(path).any(|above| self.nodes.get(above) == Some(&Node::Whiteout))
+        self.nodes.any_between(self.region_of(path).0, path, |node| *node == Node::Whiteout)
     }
 
     /// `path` and the folders above it, short of its region's root.
     fn within_region<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = &'a Path> {
-        path.ancestors().take_while(|above| above.parent().is_some() && !self.regions.contains_key(*above))
+        path.ancestors().take_while(|above| above.parent().is_some() && !self.regions.contains(above))
     }
 
     fn region_of(&self, path: &Path) -> (&Path, &Region) {
         const ROOT: &Region = &Region::Host { writable: false };
-        let found = path.ancestors().find_map(|above| self.regions.get_key_value(above));
-        found.map_or((Path::new("/"), ROOT), |(root, region)| (root, region))
+        let top = Path::new("/");
+        self.regions.nearest(path).unwrap_or_else(|| (top, self.regions.get(top).unwrap_or(ROOT)))
     }
 
     /// The paths in `folder` at which the jail gets nothing, or something other than the host has.
     pub fn covered_in(&self, folder: &Path) -> Vec<PathBuf> {
-        self.nodes.keys().filter(|path| path.starts_with(folder)).cloned().collect()
+        self.nodes.paths().filter(|path| path.starts_with(folder)).map(Into::into).collect()
     }
 
     /// Sends all writes at or below each folder to its upper folder, even where a path was named as writable.
     pub fn overlay(&mut self, folders: Vec<(PathBuf, Upper)>) {
-        let inside = |path: &PathBuf| folders.iter().any(|(folder, _)| path.starts_with(folder));
+        let inside = |path: &Path| folders.iter().any(|(folder, _)| path.starts_with(folder));
         for path in self.paths_where(|region| matches!(region, Region::Host { writable: true })) {
             if inside(&path) {
                 self.regions.remove(&path);
@@ -220,9 +221,9 @@ impl Tree {
         // A copy with placeholders must not come to replace the file that has the secrets.
         let edited =
             self.nodes.iter().filter(|(path, node)| inside(path) && matches!(node, Node::File { .. }));
-        self.sealed.extend(edited.map(|(path, _)| path.clone()));
+        self.sealed.extend(edited.map(|(path, _)| path.to_owned()));
         for (folder, upper) in folders {
-            if !self.is_hidden(&folder) || !self.nodes.contains_key(&folder) {
+            if !self.is_hidden(&folder) || !self.nodes.contains(&folder) {
                 self.set(&folder, Region::Layered(Some(upper)));
             }
         }
@@ -239,9 +240,9 @@ impl Tree {
         self.pin_ancestors();
 
         let mut mounts = Vec::new();
-        for (at, region) in self.regions {
+        for (at, region) in self.regions.into_entries() {
             let entries = contents.remove(&at).unwrap_or_default();
-            let entries = entries.into_iter().map(|(path, node)| Entry { path, node }).collect();
+            let entries = entries.into_entries().map(|(path, node)| Entry { path, node }).collect();
             let source = match region {
                 Region::Host { writable } => Source::Host { writable },
                 Region::Private(mode) => Source::Private { mode, writable: mode & 0o200 != 0, entries },
@@ -266,7 +267,7 @@ impl Tree {
     }
 
     fn paths_where(&self, wanted: impl Fn(&Region) -> bool) -> Vec<PathBuf> {
-        self.regions.iter().filter(|(_, region)| wanted(region)).map(|(path, _)| path.clone()).collect()
+        self.regions.iter().filter(|(_, region)| wanted(region)).map(|(path, _)| path.to_owned()).collect()
     }
 
     fn take_back_hidden_loans(&mut self) {
@@ -296,9 +297,9 @@ impl Tree {
     /// A hidden folder with something to show inside it, such as the project, becomes an empty one.
     fn open_hidden_folders(&mut self) {
         let whiteouts = self.nodes.iter().filter(|(_, node)| **node == Node::Whiteout);
-        for folder in whiteouts.map(|(path, _)| path.clone()).collect::<Vec<_>>() {
-            let shows_something = below(&self.regions, &folder).next().is_some()
-                || below(&self.nodes, &folder).any(|node| *node != Node::Whiteout);
+        for folder in whiteouts.map(|(path, _)| path.to_owned()).collect::<Vec<_>>() {
+            let shows_something = self.regions.below(&folder).next().is_some()
+                || self.nodes.below(&folder).any(|node| *node != Node::Whiteout);
             if shows_something && (self.shows_host(&folder) || self.is_bare(&folder)) {
                 self.nodes.remove(&folder);
                 self.set(&folder, Region::Private(0o700));
@@ -324,7 +325,7 @@ impl Tree {
         for child in children {
             let (path, name) = child.map(|child| (child.path(), child.file_name()))?;
             // A mount that no longer answers is left out.
-            let (false, Ok(about)) = (self.nodes.contains_key(&path), path.symlink_metadata()) else {
+            let (false, Ok(about)) = (self.nodes.contains(&path), path.symlink_metadata()) else {
                 continue;
             };
             let own = upper.as_ref().map(|upper| Upper {
@@ -336,19 +337,18 @@ impl Tree {
                 .as_ref()
                 .is_some_and(|own| own.folder.symlink_metadata().is_ok_and(|kept| !kept.is_dir()));
             if about.is_symlink() {
-                self.nodes.insert(path.clone(), Node::Symlink(path.read_link()?.into()));
+                self.nodes.insert(&path, Node::Symlink(path.read_link()?.into()));
             } else if about.is_file() && upper.is_some() && copied + about.len() <= MAX_COPIED_BYTES {
                 copied += about.len();
-                self.nodes.insert(path, Node::Copy);
+                self.nodes.insert(&path, Node::Copy);
             } else if (about.is_file() || about.is_dir()) && !replaced {
-                let changed =
-                    upper.is_some() || below(&self.nodes, &path).any(|node| *node != Node::Whiteout);
+                let changed = upper.is_some() || self.nodes.below(&path).any(|node| *node != Node::Whiteout);
                 let region = if about.is_dir() && changed {
                     Region::Layered(own)
                 } else {
                     Region::Host { writable: false }
                 };
-                self.regions.entry(path.clone()).or_insert(region);
+                self.regions.or_insert(&path, region);
                 self.split_around_mounts(&path)?;
             }
         }
@@ -356,11 +356,12 @@ impl Tree {
     }
 
     /// Returns what goes into each tmpfs and mask layer. Any other node becomes a mount.
-    fn place_nodes(&mut self) -> BTreeMap<PathBuf, BTreeMap<PathBuf, Node>> {
-        let mut contents: BTreeMap<PathBuf, BTreeMap<PathBuf, Node>> = BTreeMap::new();
-        let covered = |path: &&PathBuf| path.parent().is_some_and(|parent| self.is_masked(parent));
-        let covered: BTreeSet<PathBuf> = self.nodes.keys().filter(covered).cloned().collect();
-        let nodes = std::mem::take(&mut self.nodes).into_iter().filter(|(path, _)| !covered.contains(path));
+    fn place_nodes(&mut self) -> PathMap<PathMap<Node>> {
+        let mut contents: PathMap<PathMap<Node>> = PathMap::default();
+        let is_covered = |path: &Path| path.parent().is_some_and(|parent| self.is_masked(parent));
+        let covered = Vec::from_iter(self.nodes.paths().map(is_covered));
+        let nodes = std::mem::take(&mut self.nodes).into_entries().zip(covered);
+        let nodes = nodes.filter_map(|(node, covered)| (!covered).then_some(node));
         // Whiteouts last, so that none lands on a folder that another node needs.
         let (whiteouts, mut nodes): (Vec<_>, Vec<_>) = nodes.partition(|(_, node)| *node == Node::Whiteout);
         nodes.extend(whiteouts);
@@ -380,27 +381,29 @@ impl Tree {
                 }
                 Region::Skeleton(_) | Region::Bare(_) if node == Node::Whiteout => None,
                 _ => {
-                    add(contents.entry(root.to_owned()).or_default(), root, relative, node);
+                    add(contents.or_insert(root, PathMap::default()), root, relative, node);
                     None
                 }
             };
-            self.regions.extend(cover.map(|cover| (path, cover)));
+            if let Some(cover) = cover {
+                self.set(&path, cover);
+            }
         }
         // A skeleton has only what it is given, mount points included.
-        for path in self.regions.keys() {
+        for path in self.regions.paths() {
             if let Some((parent, name)) = path.parent().zip(path.file_name())
                 && matches!(self.regions.get(parent), Some(Region::Skeleton(_)))
             {
                 let point =
                     if path.exists() && !path.is_dir() { EMPTY_FILE } else { Node::Folder { mode: 0o755 } };
-                contents.entry(parent.to_owned()).or_default().entry(name.into()).or_insert(point);
+                contents.or_insert(parent, PathMap::default()).or_insert(Path::new(name), point);
             } else if let Some((root, Region::Bare(_))) = path.parent().map(|parent| self.region_of(parent)) {
                 // Made later, the mount point would stay in the upper folder.
                 let is_file = matches!(self.regions.get(path), Some(Region::Fixed(Source::File(_))))
                     || path.exists() && !path.is_dir();
                 let point = if is_file { EMPTY_FILE } else { Node::Folder { mode: 0o755 } };
                 add(
-                    contents.entry(root.to_owned()).or_default(),
+                    contents.or_insert(root, PathMap::default()),
                     root,
                     path.strip_prefix(root).unwrap_or(path),
                     point,
@@ -412,8 +415,12 @@ impl Tree {
 
     /// A mount stops a path from being renamed, but not the folders above it, unless they are mounts too.
     fn pin_ancestors(&mut self) {
+        let mut seen = PathMap::default();
         for path in self.paths_where(|region| !matches!(region, Region::Host { writable: true })) {
             for above in path.ancestors().skip(1) {
+                if std::mem::replace(seen.or_insert(above, false), true) {
+                    break;
+                }
                 if self.changes_host(above) {
                     self.set(above, Region::Host { writable: true });
                 }
@@ -427,11 +434,6 @@ const NESTED_WORK: &str = "children";
 
 fn is_nested(upper: &Upper) -> bool {
     upper.work.parent().is_some_and(|parent| parent.ends_with(NESTED_WORK))
-}
-
-fn below<'a, T>(map: &'a BTreeMap<PathBuf, T>, folder: &'a Path) -> impl Iterator<Item = &'a T> {
-    let after = map.range::<Path, _>((Excluded(folder), Unbounded));
-    after.take_while(move |(path, _)| path.starts_with(folder)).map(|(_, value)| value)
 }
 
 /// The mount that shows `node` over what is at `path`, if anything is.
@@ -454,26 +456,23 @@ fn cover_left_copy(upper: &Upper, relative: &Path) -> Option<Region> {
 }
 
 /// Adds a node and the folders above it, which take the host's modes since an overlay shows the topmost.
-fn add(layer: &mut BTreeMap<PathBuf, Node>, root: &Path, relative: &Path, node: Node) {
+fn add(layer: &mut PathMap<Node>, root: &Path, relative: &Path, node: Node) {
     let mut path = PathBuf::new();
     for name in relative.parent().unwrap_or(relative) {
         path.push(name);
-        let folder = || root.join(&path).symlink_metadata().ok().filter(|about| about.is_dir());
         match layer.get(&path) {
             Some(Node::Folder { .. }) => {}
             Some(_) => return,
-            None => match folder() {
-                Some(about) => drop(layer.insert(path.clone(), Node::Folder { mode: about.mode() & 0o7777 })),
-                None if node != Node::Whiteout => {
-                    drop(layer.insert(path.clone(), Node::Folder { mode: 0o755 }))
+            None => match root.join(&path).symlink_metadata() {
+                Ok(about) if about.is_dir() => {
+                    layer.insert(&path, Node::Folder { mode: about.mode() & 0o7777 })
                 }
+                _ if node != Node::Whiteout => layer.insert(&path, Node::Folder { mode: 0o755 }),
                 // Hiding the first missing folder hides all below it, and shows no folder that is not there.
-                None if root.join(&path).symlink_metadata().is_err() => {
-                    return drop(layer.insert(path, node));
-                }
-                None => return,
+                Err(_) => return layer.insert(&path, node),
+                Ok(_) => return,
             },
         }
     }
-    layer.insert(relative.to_owned(), node);
+    layer.insert(relative, node);
 }
