@@ -32,13 +32,17 @@ impl AsFd for Inotify {
 
 impl Drop for Inotify {
     fn drop(&mut self) {
-        // If any of this fails, closing is only slower.
-        self.last_holder = UnixStream::pair().ok();
-        let Some((holder, sender)) = &self.last_holder else { return };
-        let held = [self.events.as_fd(), holder.as_fd()];
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        control.push(SendAncillaryMessage::ScmRights(&held));
-        let _ = sendmsg(sender, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL);
+        self.last_holder = last_holder(self.events.as_fd());
     }
+}
+
+/// To be closed after `events`, or with it as the process ends. Without one, closing is only slower.
+pub fn last_holder(events: BorrowedFd) -> Option<(UnixStream, UnixStream)> {
+    let (holder, sender) = UnixStream::pair().ok()?;
+    let held = [events, holder.as_fd()];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&held));
+    sendmsg(&sender, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL).ok()?;
+    Some((holder, sender))
 }

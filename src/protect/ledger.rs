@@ -8,6 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
@@ -55,7 +56,11 @@ impl Ledger {
     pub fn write(&self, folder: &Path) -> io::Result<()> {
         let mut file = NamedTempFile::new_in(folder)?;
         file.write_all(&serde_json::to_vec(&Self { version: VERSION, ..self.clone() })?)?;
-        file.persist(folder.join(LEDGER))?;
+        // ext4 starts writing to the disk when a rename replaces a file, which every exit would wait for.
+        let ledger = folder.join(LEDGER);
+        if renameat_with(CWD, file.path(), CWD, &ledger, RenameFlags::EXCHANGE).is_err() {
+            file.persist(ledger)?;
+        }
         Ok(())
     }
 

@@ -5,7 +5,7 @@ pub mod command;
 pub mod cover;
 pub mod git_config;
 mod held;
-mod inotify;
+pub mod inotify;
 mod judge;
 mod ledger;
 mod named;

@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver};
@@ -50,6 +51,7 @@ impl Watch {
     pub fn guard(mut self, jail: &Jail) -> io::Result<Receiver<Error>> {
         let (end_jail, (tell, told)) = (jail.ender(), mpsc::channel());
         thread::Builder::new().name("watch".into()).spawn(move || {
+            let _quick_exit = crate::protect::inotify::last_holder(self.events.as_fd());
             let _ = tell.send(self.until_replaced());
             end_jail();
         })?;
