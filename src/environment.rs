@@ -47,6 +47,8 @@ pub struct Environment {
     pub host_services: Vec<(OsString, OsString)>,
     /// The values of the stripped variables that are tokens.
     pub stripped_tokens: Vec<OsString>,
+    /// The settings for git that are too many for a variable.
+    pub git_logins: Option<String>,
     /// Names that the user lets through, whatever they look like.
     passed: BTreeSet<OsString>,
     /// Names that the policy strips, whatever they look like.
@@ -62,6 +64,7 @@ impl Environment {
             variables: BTreeMap::new(),
             host_services: Vec::new(),
             stripped_tokens: Vec::new(),
+            git_logins: None,
             passed: names(&policy.env().pass),
             stripped: names(&policy.env().strip),
         };
@@ -107,7 +110,7 @@ impl Environment {
         }
         this.variables
             .extend(secrets.0.iter().map(|held| (held.name.clone().into(), held.placeholder.clone().into())));
-        crate::git_login::provide(policy, secrets, &mut this.variables);
+        this.git_logins = crate::git_login::provide_in_jail(policy, secrets, &mut this.variables);
         Ok(this)
     }
 

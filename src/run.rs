@@ -1,14 +1,20 @@
 //! `egressjail run`, from the command line to the exit status.
 
+use std::cell::Cell;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::thread;
+use std::time::SystemTime;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use certs::Authority;
-use jail::{Command, Init, Plan, Signals};
+use jail::{Building, Command, Init, Plan, Signals, Sockets};
+use policy::{Policy, ShellMode};
 use proxy::ssh::{NO_PORT, Ssh};
-use proxy::{Company, Config, Listeners, Proxy, Vault};
+use proxy::{Company, Config, Listeners, Proxy, Secret, Vault, WatchedValues};
+use tokio::sync::oneshot;
 
 use crate::author::learn::{self, Learner};
 use crate::checks::service::Commands;
@@ -19,6 +25,7 @@ use crate::defaults::Defaults;
 use crate::environment::Environment;
 use crate::git_project::GitProject;
 use crate::helper::Helpers;
+use crate::jails::stale::Search;
 use crate::local_ports::{Published, inside_sockets};
 use crate::logins::Logins;
 use crate::notices::{Notices, say};
@@ -31,7 +38,7 @@ use crate::proxy_thread::ProxyThread;
 use crate::record::Record;
 use crate::reload::Reloader;
 use crate::report::Report;
-use crate::secrets::{Secrets, Watch};
+use crate::secrets::{Secrets, SourceFile, Watch};
 use crate::signing::Signer;
 use crate::ssh::UserSsh;
 use crate::throwaway::Throwaway;
@@ -40,175 +47,354 @@ use crate::{layers, remotes, review, terminal};
 
 pub fn run(options: &RunOptions) -> Result<u8> {
     // First of all, so that init is a copy of a process that has read nothing.
-    let init = (!options.dry_run).then(Init::fork).transpose()?;
-
-    let mut places = Places::find()?.named(&options.jail);
-    places.project.check(&places.home)?;
-    let argv = or_shell(&options.command);
-    let loaded = layers::read_all(&places, &options.policy, Some(&argv[0]))?;
-    loaded.notices.iter().for_each(say);
-    layers::check_run_flags(&loaded.policy, options)?;
-    let policy = Arc::new(loaded.policy);
-    // After the policy, which needs the lasting trust records.
-    let _throwaway =
-        (options.dry_run || options.throwaway).then(|| Throwaway::adopt(&mut places)).transpose()?;
-    let places = Arc::new(places);
-    let empty_home = options.home.as_ref().map_or(policy.empty_home(), |home| home == "empty");
-    let home_layer = if empty_home { HomeLayer::open_empty(&places) } else { HomeLayer::open(&places) }?;
-    let review = options.review.then(|| review::before_run(&places, &policy)).transpose()?;
-    let reloader = Reloader::new(&places, &options.policy, &argv[0], &policy, loaded.files);
-
-    let report = Report::begin(&options.report, &places, review.as_ref())?;
-    let notices = Arc::new(Notices::new()?);
-    let vault = Vault::new(home_layer.salt());
-    let (secrets, for_proxy, source_files) = Secrets::read(&places, &policy, &vault)?;
-    let mut environment = Environment::build(&policy, &options.env, &secrets)?;
-    let authority = Arc::new(Authority::new()?);
-
-    let mut view = View::new(&places, &policy, &home_layer)?;
-    view.fill_empty_home(&policy, &environment, &argv[0]);
-    let included = loaded.included.iter().chain(&loaded.vetted);
-    options.policy.files.iter().chain(included).try_for_each(|file| view.protect(file))?;
-    let log = match &options.log {
-        Some(file) if options.dry_run => view.protect(file).map(|()| None)?,
-        file => file.as_ref().map(|file| view.open_log(file)).transpose()?,
-    };
-    let prompting = Settings::new(&places, &policy, &notices, &mut view)?;
-    view.trust(&authority, &policy, &mut environment);
-    view.keep_out_credentials(&secrets, &environment)?;
-    let ssh = Ssh::new(Box::new(UserSsh::new(&places, &policy)))?;
-    view.provide_ssh(&ssh.host_key()?);
-    let mounted = view.cover_sources(source_files, &secrets)?;
-    let logins = Logins::hold((&places, &policy), &vault, &notices, &argv, &mut view)?;
-    // An overlay's mask holds whatever the host does to the file.
-    let mounted =
-        mounted.into_iter().filter(|file| !(options.review && file.starts_with(&places.project.root)));
-    let watch = Watch::new(mounted.chain(logins.mounted_files()).collect())?;
-    logins.provide_browser(&mut view, &mut environment);
-    view.hide_histories(&policy);
-    view.seed(&policy, &secrets)?;
-    view.provide_folders(&mut environment);
-    view.name_sockets(&mut environment);
-    view.provide_signer(&mut environment);
-    view.provide_own_program();
-    let watched = crate::watched::read(&places, &policy, Some(&view))?;
-    let git_configs = GitConfigs::open(&places, &notices)?;
-    if !options.review {
-        view.provide_git_configs(&git_configs)?;
+    let mut init = (!options.dry_run).then(Init::fork).transpose()?;
+    let run = Run::read(options)?;
+    if let Some(init) = &mut init {
+        init.expect(&run.home_layer.upper())?;
+        if run.policy.shell().mode != Some(ShellMode::Off) {
+            init.report_execs()?;
+        }
     }
-    let log = if options.dry_run {
-        Record::unkept(&policy, &notices)
-    } else {
-        Record::new(&places, &policy, &notices, log)?
-    };
-    let mut guard = Guard::start(&places, &policy, view.opened(), &log)?;
-    // Under review the jail writes to a layer, and `apply` keeps protected paths out.
-    let private = if options.review {
-        guard.dismiss();
-        Vec::new()
-    } else {
-        view.hold(&guard, &git_configs, &mut environment)
-    };
-    notices.take().iter().for_each(say);
-    let local = logins.local.clone();
-    let published = Published::bind(&local)?;
-    let remotes = remotes::pin(&places, || Helpers::new(&places, &policy))?;
-    let passed = environment.passed_values(&policy);
-    let argv = crate::profiles::with_args(&argv, &policy);
-    match &review {
-        Some(layer) => view.review(layer)?,
-        None => review::mention_pending(&places, &home_layer),
-    }
-    let plan = Plan {
-        mounts: view.finish()?,
-        command: Command {
-            // The user's shell may have expanded $KEY in the command line.
-            argv: argv.into_iter().map(|word| OsString::from_vec(secrets.conceal(word.into_vec()))).collect(),
-            env: environment.variables.into_iter().collect(),
-            folder: places.current.clone(),
-            terminal: terminal::starting_place(),
-        },
-        ports: policy.ports().into_iter().chain([policy::SSH_PORT, NO_PORT]).collect(),
-        host_ports: local.host_ports.iter().map(|port| port.number()).collect(),
-        nesting: policy.nesting(),
-    };
-    drop(secrets);
-    let Some(init) = init else { return crate::dry_run::print(&plan, &local, &places) };
-    policy.profile().notices.iter().filter(|notice| home_layer.is_news(notice)).for_each(say);
+    let report = Report::begin(&options.report, &run.places, run.review.as_ref())?;
+    let (plan, for_services, mut keepers) = run.plan()?;
+    let Some(init) = init else { return crate::dry_run::print(&plan, &keepers.logins.local, &run.places) };
+    run.policy.profile().notices.iter().filter(|notice| run.home_layer.is_news(notice)).for_each(say);
 
-    let company = Company::new(|name| Some(std::env::var_os(name)?.to_string_lossy().into()));
-    let defaults = Arc::new(Defaults::new(&places, &policy, &remotes, &notices));
-    let desk = Desk::new(prompting)?;
-    let signer = Signer::new(places.clone(), policy.clone(), desk.clone(), log.clone());
-    let gate = Gate::new(places.clone(), policy.clone(), desk.clone(), log.clone());
-    let checks_execs = policy.shell().mode != Some(policy::ShellMode::Off);
-    let control = Server::bind(&places, &plan.command).context("cannot make the control socket")?;
-    let learner = options.learn.then(Learner::default);
-    let proxy = Proxy::new(Config {
-        ssh: Some(ssh),
-        approver: Some(learn::approver(learner.as_ref(), desk.clone())),
-        token_desk: Some(logins.clone()),
-        discovery: Some(defaults),
-        project: Some(GitProject::new(&places, &policy, &remotes)),
-        policy,
-        authority,
-        secrets: logins.joined_with(for_proxy),
-        vault,
-        company,
-        log: learn::log(learner.as_ref(), log.clone()),
-    });
-    let learning = learner.map(|learner| (learner, proxy.clone()));
-    proxy.admit(passed);
-    proxy.watch(watched);
-    log.redact_with(&proxy);
-    let started = std::time::SystemTime::now();
-    let following = reloader.follow(proxy.clone(), log.clone());
-    let (proxy, listeners) = ProxyThread::start(proxy).context("cannot start the proxy")?;
-    proxy.runtime.spawn(following);
-    let signals = Signals::catch()?;
-    let stale = crate::jails::stale::Search::start(&home_layer, &places);
-    let place = plan.command.terminal;
+    // Init makes the mounts while the supervisor gets ready to serve.
+    let command = plan.command.clone();
+    let mut building = init.build(plan)?;
+    let services = run.start_services(for_services, &keepers, &command, &mut building)?;
+    let stale = Search::start(&run.home_layer, &run.places);
     report.iter().for_each(Report::ready);
-    let listen = |execs| watch_execs(gate.clone(), proxy.runtime.clone(), execs, |it| home_layer.is_news(it));
-    let (jail, sockets) = if checks_execs { init.start_watched(plan, listen)? } else { init.start(plan)? };
-    log.on_failure(jail.ender());
-    let uncovered = watch.map(|watch| watch.guard(&jail)).transpose()?;
-    let door = Arc::new(sockets.door);
-    git_configs.serve(Cover::new(door.clone()), jail.ender())?;
-    guard.serve(Cover::new(door.clone()), private, jail.ender())?;
-    control.serve(desk.clone(), door.clone())?;
-    let maker = inside_sockets(door);
-    logins.reach_jail_with(&maker);
-    let forwards = published.forwards(&local, sockets.host_ports, &maker);
-    // If the proxy has ended, the relay sees that and ends the jail.
-    let _ = listeners.send(Listeners {
-        tcp: sockets.tcp,
-        dns_udp: sockets.dns_udp,
-        dns_tcp: sockets.dns_tcp,
-        service: Some(Commands::new(gate, signer)),
-        forwards,
-    });
+    let started = SystemTime::now();
+    let jail = keepers.serve(&building).and_then(|()| Ok(building.start()?));
+    let (jail, mut sockets) = jail.inspect_err(|_| drop(keepers.finish()))?;
 
-    let status = terminal::Relay::new(&jail, &signals, &notices, sockets.pty, place)
-        .and_then(|relay| relay.with_desk(&desk).run(&proxy));
+    keepers.log.on_failure(jail.ender());
+    let uncovered = keepers.watch.take().map(|watch| watch.guard(&jail)).transpose()?;
+    let pty = sockets.pty.take();
+    services.entrance.open(sockets, &keepers.logins);
+    let status = terminal::Relay::new(&jail, &services.signals, &run.notices, pty, command.terminal)
+        .and_then(|relay| relay.with_desk(&services.desk).run(&services.proxy));
     // Once the jail is reaped, its id may be another process's.
-    log.on_failure(|| ());
+    keepers.log.on_failure(|| ());
     drop(jail);
-    let status = git_configs.finish().and(status);
-    let status = guard.finish().and(status);
-    logins.finish();
-    let stopped = proxy.stop().and(log.finish());
-    notices.take().iter().for_each(say);
-    review.iter().for_each(review::after_run);
-    if let Some(stale) = stale {
-        stale.report(&home_layer, &places);
-    }
-    report.into_iter().for_each(|report| report.print(&log.tally()));
-    if log.tally().has_stripped() {
-        crate::marked_files::report(&places.project.root, started);
-    }
-    learning.iter().for_each(|(learner, proxy)| learner.propose(&proxy.policy()));
+
+    let status = keepers.finish().and(status);
+    keepers.logins.finish();
+    let stopped = services.proxy.stop().and(keepers.log.finish());
+    run.sum_up(stale, report, &keepers.log, started);
+    services.learning.iter().for_each(|(learner, proxy)| learner.propose(&proxy.policy()));
     uncovered.and_then(|why| why.try_recv().ok()).map_or(stopped.and(status), Err)
+}
+
+/// What the command line and the policy settle.
+struct Run<'a> {
+    options: &'a RunOptions,
+    argv: Vec<OsString>,
+    places: Arc<Places>,
+    policy: Arc<Policy>,
+    /// The files that the policy includes.
+    included: Vec<PathBuf>,
+    reloader: Cell<Option<Reloader>>,
+    notices: Arc<Notices>,
+    review: Option<review::Layer>,
+    home_layer: HomeLayer,
+    /// Last, since it removes the folder that the layers are in.
+    _throwaway: Option<Throwaway>,
+}
+
+/// What planning leaves for the proxy and the prompts.
+struct ForServices {
+    vault: Arc<Vault>,
+    secrets: Vec<Secret>,
+    authority: Arc<Authority>,
+    ssh: Ssh,
+    prompting: Settings,
+    published: Published,
+    remotes: Vec<remotes::Remote>,
+    /// Values that the user lets into the jail, and so out of it.
+    passed: Vec<String>,
+    watched: WatchedValues,
+}
+
+/// The parts that look after the host's files, from before the jail starts until after it has ended.
+struct Keepers {
+    guard: Guard,
+    git_configs: Arc<GitConfigs>,
+    /// The configs of which the jail has private copies.
+    private: Vec<PathBuf>,
+    logins: Arc<Logins>,
+    watch: Option<Watch>,
+    log: Arc<Record>,
+}
+
+/// The parts that answer the jail and the user.
+struct Services {
+    proxy: ProxyThread,
+    entrance: Entrance,
+    desk: Arc<Desk>,
+    signals: Signals,
+    learning: Option<(Learner, Arc<Proxy>)>,
+    _control: Server,
+}
+
+/// Takes the jail's sockets to the proxy.
+struct Entrance {
+    listeners: oneshot::Sender<Listeners>,
+    published: Published,
+    gate: Arc<Gate>,
+    signer: Arc<Signer>,
+}
+
+impl<'a> Run<'a> {
+    fn read(options: &'a RunOptions) -> Result<Self> {
+        let mut places = Places::find()?.named(&options.jail);
+        places.project.check(&places.home)?;
+        let argv = or_shell(&options.command);
+        let loaded = layers::read_all(&places, &options.policy, Some(&argv[0]))?;
+        loaded.notices.iter().for_each(say);
+        layers::check_run_flags(&loaded.policy, options)?;
+        let policy = Arc::new(loaded.policy);
+        // After the policy, which needs the lasting trust records.
+        let throwaway =
+            (options.dry_run || options.throwaway).then(|| Throwaway::adopt(&mut places)).transpose()?;
+        let places = Arc::new(places);
+        let empty_home = options.home.as_ref().map_or(policy.empty_home(), |home| home == "empty");
+        Ok(Self {
+            home_layer: if empty_home { HomeLayer::open_empty(&places) } else { HomeLayer::open(&places) }?,
+            review: options.review.then(|| review::before_run(&places, &policy)).transpose()?,
+            reloader: Some(Reloader::new(&places, &options.policy, &argv[0], &policy, loaded.files)).into(),
+            notices: Arc::new(Notices::new()?),
+            included: [loaded.included, loaded.vetted].concat(),
+            _throwaway: throwaway,
+            options,
+            argv,
+            places,
+            policy,
+        })
+    }
+
+    /// Reads the secrets, and decides what the jail sees in their place.
+    fn plan(&self) -> Result<(Plan, ForServices, Keepers)> {
+        let Self { options, places, policy, notices, .. } = self;
+        let vault = Vault::new(self.home_layer.salt());
+        let (secrets, for_proxy, source_files) = Secrets::read(places, policy, &vault)?;
+        let mut environment = Environment::build(policy, &options.env, &secrets)?;
+        let mut view = View::new(places, policy, &self.home_layer)?;
+        view.fill_empty_home(policy, &environment, &self.argv[0]);
+        options.policy.files.iter().chain(&self.included).try_for_each(|file| view.protect(file))?;
+        let log = self.open_record(&mut view)?;
+        let prompting = Settings::new(places, policy, notices, &mut view)?;
+
+        let opened = view.opened();
+        let survey =
+            || anyhow::Ok((GitConfigs::open(places, notices)?, Guard::start(places, policy, opened, &log)?));
+        let furnish = || {
+            let authority = Arc::new(Authority::new()?);
+            view.trust(&authority, policy, &mut environment);
+            view.keep_out_credentials(&secrets, &environment)?;
+            let ssh = Ssh::new(Box::new(UserSsh::new(places, policy)))?;
+            view.provide_ssh(&ssh.host_key()?);
+            let logins = self.hold_logins(&mut view, source_files, &secrets, &vault)?;
+            self.provide(&mut view, &mut environment, &secrets, &logins.0)?;
+            Ok((authority, ssh, logins, crate::watched::read(places, policy, Some(&view))?))
+        };
+        let ((git_configs, mut guard), (authority, ssh, (logins, watch), watched)) =
+            side_by_side(survey, furnish)?;
+        // Under review the jail writes to a layer, and `apply` keeps protected paths out.
+        let private = if options.review {
+            guard.dismiss();
+            Vec::new()
+        } else {
+            view.provide_git_configs(&git_configs)?;
+            view.hold(&guard, &git_configs, &mut environment)
+        };
+        notices.take().iter().for_each(say);
+
+        let for_services = ForServices {
+            published: Published::bind(&logins.local)?,
+            remotes: remotes::pin(places, || Helpers::new(places, policy))?,
+            passed: environment.passed_values(policy),
+            secrets: logins.joined_with(for_proxy),
+            vault,
+            authority,
+            ssh,
+            prompting,
+            watched,
+        };
+        let plan = self.write_plan(view, environment, &secrets, &logins)?;
+        Ok((plan, for_services, Keepers { guard, git_configs, private, logins, watch, log }))
+    }
+
+    fn open_record(&self, view: &mut View) -> Result<Arc<Record>> {
+        if self.options.dry_run {
+            self.options.log.iter().try_for_each(|file| view.protect(file))?;
+            return Ok(Record::unkept(&self.policy, &self.notices));
+        }
+        let file = self.options.log.as_ref().map(|file| view.open_log(file)).transpose()?;
+        Record::new(&self.places, &self.policy, &self.notices, file)
+    }
+
+    /// Covers the files that hold secrets or logins, and watches those that only a mount covers.
+    fn hold_logins(
+        &self,
+        view: &mut View,
+        source_files: Vec<SourceFile>,
+        secrets: &Secrets,
+        vault: &Arc<Vault>,
+    ) -> Result<(Arc<Logins>, Option<Watch>)> {
+        let mut mounted = Vec::from_iter(view.cover_sources(source_files, secrets)?);
+        let logins = Logins::hold((&self.places, &self.policy), vault, &self.notices, &self.argv, view)?;
+        // An overlay's mask holds whatever the host does to the file.
+        mounted.retain(|file| !(self.options.review && file.starts_with(&self.places.project.root)));
+        mounted.extend(logins.mounted_files());
+        Ok((logins, Watch::new(mounted)?))
+    }
+
+    /// What programs in the jail expect to find.
+    fn provide(
+        &self,
+        view: &mut View,
+        environment: &mut Environment,
+        secrets: &Secrets,
+        logins: &Logins,
+    ) -> Result<()> {
+        logins.provide_browser(view, environment);
+        view.hide_histories(&self.policy);
+        view.seed(&self.policy, secrets)?;
+        view.provide_folders(environment);
+        view.name_sockets(environment);
+        view.provide_signer(environment);
+        view.provide_git_logins(environment);
+        view.provide_own_program();
+        Ok(())
+    }
+
+    fn write_plan(
+        &self,
+        mut view: View,
+        environment: Environment,
+        secrets: &Secrets,
+        logins: &Logins,
+    ) -> Result<Plan> {
+        match &self.review {
+            Some(layer) => view.review(layer)?,
+            None => review::mention_pending(&self.places, &self.home_layer),
+        }
+        // The user's shell may have expanded $KEY in the command line.
+        let conceal = |word: OsString| OsString::from_vec(secrets.conceal(word.into_vec()));
+        Ok(Plan {
+            mounts: view.finish()?,
+            command: Command {
+                argv: crate::profiles::with_args(&self.argv, &self.policy).into_iter().map(conceal).collect(),
+                env: environment.variables.into_iter().collect(),
+                folder: self.places.current.clone(),
+                terminal: terminal::starting_place(),
+            },
+            ports: self.policy.ports().into_iter().chain([policy::SSH_PORT, NO_PORT]).collect(),
+            host_ports: logins.local.host_ports.iter().map(|port| port.number()).collect(),
+            nesting: self.policy.nesting(),
+        })
+    }
+
+    /// Does all that can fail, so that the command starts only if it will be served.
+    fn start_services(
+        &self,
+        given: ForServices,
+        Keepers { logins, log, .. }: &Keepers,
+        command: &Command,
+        building: &mut Building,
+    ) -> Result<Services> {
+        let Self { places, policy, .. } = self;
+        let signals = Signals::catch()?;
+        let desk = Desk::new(given.prompting)?;
+        let control = Server::bind(places, command).context("cannot make the control socket")?;
+        let learner = self.options.learn.then(Learner::default);
+        let proxy = Proxy::new(Config {
+            ssh: Some(given.ssh),
+            approver: Some(learn::approver(learner.as_ref(), desk.clone())),
+            token_desk: Some(logins.clone()),
+            discovery: Some(Arc::new(Defaults::new(places, policy, &given.remotes, &self.notices))),
+            project: Some(GitProject::new(places, policy, &given.remotes)),
+            policy: policy.clone(),
+            authority: given.authority,
+            secrets: given.secrets,
+            vault: given.vault,
+            company: Company::new(|name| Some(std::env::var_os(name)?.to_string_lossy().into())),
+            log: learn::log(learner.as_ref(), log.clone()),
+        });
+        proxy.admit(given.passed);
+        proxy.watch(given.watched);
+        log.redact_with(&proxy);
+        let learning = learner.map(|learner| (learner, proxy.clone()));
+        let following = self.reloader.take().map(|reloader| reloader.follow(proxy.clone(), log.clone()));
+        let (proxy, listeners) = ProxyThread::start(proxy).context("cannot start the proxy")?;
+        following.into_iter().for_each(|following| drop(proxy.runtime.spawn(following)));
+
+        let gate = Gate::new(places.clone(), policy.clone(), desk.clone(), log.clone());
+        if let Some(execs) = building.execs()? {
+            watch_execs(gate.clone(), proxy.runtime.clone(), execs, |it| self.home_layer.is_news(it))?;
+        }
+        control.serve(desk.clone(), Arc::new(building.door()))?;
+        let signer = Signer::new(places.clone(), policy.clone(), desk.clone(), log.clone());
+        let entrance = Entrance { listeners, published: given.published, gate, signer };
+        Ok(Services { proxy, entrance, desk, signals, learning, _control: control })
+    }
+
+    /// Tells the user what the run has left behind.
+    fn sum_up(&self, stale: Option<Search>, report: Option<Report>, log: &Record, started: SystemTime) {
+        self.notices.take().iter().for_each(say);
+        self.review.iter().for_each(review::after_run);
+        if let Some(stale) = stale {
+            stale.report(&self.home_layer, &self.places);
+        }
+        report.into_iter().for_each(|report| report.print(&log.tally()));
+        if log.tally().has_stripped() {
+            crate::marked_files::report(&self.places.project.root, started);
+        }
+    }
+}
+
+impl Keepers {
+    fn serve(&mut self, building: &Building) -> Result<()> {
+        let cover = || Cover::new(Arc::new(building.door()));
+        self.git_configs.serve(cover(), building.ender())?;
+        self.guard.serve(cover(), std::mem::take(&mut self.private), building.ender())
+    }
+
+    /// The jail must have ended.
+    fn finish(&mut self) -> Result<()> {
+        let merged = self.git_configs.finish();
+        self.guard.finish().and(merged)
+    }
+}
+
+impl Entrance {
+    fn open(self, sockets: Sockets, logins: &Logins) {
+        let maker = inside_sockets(Arc::new(sockets.door));
+        logins.reach_jail_with(&maker);
+        // If the proxy has ended, the relay sees that and ends the jail.
+        let _ = self.listeners.send(Listeners {
+            tcp: sockets.tcp,
+            dns_udp: sockets.dns_udp,
+            dns_tcp: sockets.dns_tcp,
+            service: Some(Commands::new(self.gate, self.signer)),
+            forwards: self.published.forwards(&logins.local, sockets.host_ports, &maker),
+        });
+    }
+}
+
+/// Runs `aside` on a thread of its own. Both run to their ends, even if one fails.
+fn side_by_side<A: Send, B>(
+    aside: impl FnOnce() -> Result<A> + Send,
+    here: impl FnOnce() -> Result<B>,
+) -> Result<(A, B)> {
+    thread::scope(|scope| {
+        let aside = thread::Builder::new().spawn_scoped(scope, aside).context("cannot start a thread")?;
+        let (here, aside) = (here(), aside.join().map_err(|_| anyhow!("a part of the planning crashed")));
+        here.and_then(|here| Ok((aside??, here)))
+    })
 }
 
 pub fn or_shell(command: &[OsString]) -> Vec<OsString> {

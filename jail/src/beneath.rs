@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Component, Path};
 
-use rustix::fs::{self, CWD, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 use crate::{Entry, Node};
@@ -33,8 +33,14 @@ pub fn open_or_create(root: impl AsFd, path: &Path, folder: bool) -> io::Result<
         Err(missing) if missing.kind() == io::ErrorKind::NotFound => {}
         other => return other,
     }
-    let mut here = open(root, Path::new(""))?;
-    let mut names = path.components().filter(|part| matches!(part, Component::Normal(_))).peekable();
+    // Usually only the last part is missing.
+    let parent =
+        path.parent().and_then(|parent| Some((open(&root, parent).ok()?, path.strip_prefix(parent).ok()?)));
+    let (mut here, rest) = match parent {
+        Some(found) => found,
+        None => (open(root, Path::new(""))?, path),
+    };
+    let mut names = rest.components().filter(|part| matches!(part, Component::Normal(_))).peekable();
     while let Some(name) = names.next().map(Component::as_os_str) {
         let made = if folder || names.peek().is_some() {
             fs::mkdirat(&here, name, Mode::from(0o755))
@@ -51,12 +57,21 @@ pub fn open_or_create(root: impl AsFd, path: &Path, folder: bool) -> io::Result<
 
 /// Creates `entries` in a new tmpfs folder that the jail will see at `shown_at`.
 pub fn populate(root: impl AsFd, shown_at: &Path, entries: &[Entry]) -> io::Result<()> {
+    let mut whiteout: Option<&Path> = None;
     for Entry { path, node } in entries {
         match node {
             Node::Folder { mode } => fs::mkdirat(&root, path, Mode::from(*mode))?,
             Node::File { mode, contents } => create(&root, path, *mode)?.write_all(contents)?,
             Node::Symlink(target) => fs::symlinkat(target, &root, path)?,
-            Node::Whiteout => fs::mknodat(&root, path, FileType::CharacterDevice, Mode::empty(), 0)?,
+            // There are hundreds, and another name for one costs less than an inode.
+            Node::Whiteout => {
+                if whiteout
+                    .is_none_or(|first| fs::linkat(&root, first, &root, path, AtFlags::empty()).is_err())
+                {
+                    fs::mknodat(&root, path, FileType::CharacterDevice, Mode::empty(), 0)?;
+                    whiteout = Some(path);
+                }
+            }
             Node::Copy => {
                 // A file that has gone, or that the user cannot read, is not missed.
                 let Ok(real) = open_on_host(&shown_at.join(path), OFlags::RDONLY | OFlags::NONBLOCK) else {

@@ -1,5 +1,6 @@
 //! The messages between the supervisor and init, which can carry descriptors.
 
+use std::ffi::OsString;
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -23,10 +24,13 @@ const MAX_MESSAGE_BYTES: usize = 256 << 20;
 /// From the supervisor.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    /// Comes before `Start`, if the supervisor is to judge each `execve`.
+    /// Before `Start`, if the supervisor is to judge each `execve`.
     ReportExecs,
+    /// Before `Start`: the work folder of an overlay that the plan will have.
+    Clear(OsString),
+    /// Comes with both ends of the door.
     Start(Plan),
-    /// The supervisor is listening for them, or can do without.
+    /// The supervisor is ready for the command to start.
     Proceed,
     /// From a visitor. Comes with its three standard streams.
     Join(crate::Command),
@@ -46,7 +50,7 @@ pub enum Report {
     Failed(Error),
     /// Comes with the listener, or holds the errno that stood in its way.
     Execs(i32),
-    /// Comes with the door, the resolver's UDP and TCP sockets, the pty if there is one, this
+    /// Comes with the resolver's UDP and TCP sockets, the pty if there is one, this
     /// many listeners for host ports, and then the proxy's listeners.
     Started {
         pty: bool,

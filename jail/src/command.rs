@@ -1,10 +1,11 @@
 //! Starts the command, in a session and on a pty of the jail's own.
 
+use std::collections::BTreeMap;
+use std::ffi::CString;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::process::CommandExt;
-use std::process;
+use std::os::unix::ffi::OsStrExt;
 
 use nix::sys::signal::{Signal, kill};
 use rustix::fs::{FileType, fstat};
@@ -66,15 +67,11 @@ impl Child {
     pub fn start(plan: &Command, terminal: Option<OwnedFd>) -> Result<Self, Error> {
         std::env::set_current_dir(&plan.folder).during(|| Step::Folder(plan.folder.clone()))?;
         let null = File::options().read(true).write(true).open("/dev/null").during(|| Step::Streams)?;
-        let (program, arguments) = plan.argv.split_first().ok_or_else(|| Error::NotFound(String::new()))?;
-        let mut command = process::Command::new(program);
-        command.args(arguments).env_clear().envs(plan.env.iter().cloned()).process_group(0);
         let foreground = terminal.as_ref().filter(|_| plan.terminal == Terminal::Foreground);
-        sys::prepare(&mut command, foreground.map(OwnedFd::try_clone).transpose().during(|| Step::Streams)?);
-        let child = command.spawn().map_err(|cause| not_started(plan, &cause))?;
+        let pid = spawn(plan, foreground.map(AsFd::as_fd)).map_err(|cause| not_started(plan, &cause))?;
         // The other end of a pipe must see it close when the command closes it.
         (0..3).try_for_each(|number| replace_stream(number, &null)).during(|| Step::Streams)?;
-        Ok(Self { pid: Pid::from_child(&child), terminal })
+        Ok(Self { pid, terminal })
     }
 
     pub fn signal(&self, signal: Signal, group: bool) {
@@ -95,9 +92,19 @@ impl Child {
     }
 }
 
+fn spawn(plan: &Command, foreground: Option<BorrowedFd>) -> io::Result<Pid> {
+    let argv = plan.argv.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<Vec<_>, _>>()?;
+    // Of two variables with one name, the later counts.
+    let variables =
+        BTreeMap::from_iter(plan.env.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())));
+    let variables = variables.into_iter().map(|(name, value)| CString::new([name, b"=", value].concat()));
+    let child = sys::spawn(&argv, &variables.collect::<Result<Vec<_>, _>>()?, foreground)?;
+    Pid::from_raw(child.as_raw()).ok_or_else(|| io::Error::other("it has no process id"))
+}
+
 /// Tells "not found" from "cannot be run" as a shell does: a PATH entry that cannot be searched holds nothing.
 fn not_started(plan: &Command, cause: &io::Error) -> Error {
-    let program = &plan.argv[0];
+    let Some(program) = plan.argv.first() else { return Error::NotFound(String::new()) };
     let name = program.to_string_lossy().escape_debug().to_string();
     let in_path = || {
         let mut paths = plan.env.iter().filter(|(name, _)| name == "PATH");

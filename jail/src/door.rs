@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::net::TcpStream;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use serde::{Deserialize, Serialize};
@@ -23,8 +23,9 @@ enum Request {
     Namespaces,
 }
 
-/// The supervisor's end. Init answers in microseconds.
-pub struct Door(pub(crate) Mutex<Channel>);
+/// The supervisor's end. Once the command has started, init answers in microseconds.
+#[derive(Clone)]
+pub struct Door(pub(crate) Arc<Mutex<Channel>>);
 
 impl Door {
     /// An unconnected, non-blocking socket in the jail.

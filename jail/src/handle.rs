@@ -1,23 +1,32 @@
 //! The supervisor's hold on a jail.
 
 use std::io;
+use std::io::ErrorKind::{BrokenPipe, ConnectionReset};
 use std::net::{TcpListener, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::channel::{Channel, Order, Report};
 use crate::error::{During, Step};
-use crate::{Door, Error, Execs, Plan, init, namespaces, sys};
+use crate::{Door, Error, Execs, Plan, Upper, init, namespaces, sys};
 
 /// An init that waits for its plan. Dropping it kills it, and with it everything in the jail.
 pub struct Init {
     process: Process,
     channel: Channel,
+    reports_execs: bool,
 }
 
 struct Process(Pid);
+
+/// An init that is carrying out its plan, while the caller gets ready to serve the jail.
+pub struct Building {
+    init: Init,
+    door: Door,
+}
 
 /// A jail whose command has started. Readable when [`Jail::change`] has news.
 pub struct Jail {
@@ -49,57 +58,95 @@ impl Init {
         let (ours, theirs) = Channel::pair().during(|| Step::Init)?;
         let identity = namespaces::Identity::current();
         let Some(pid) = namespaces::fork()? else { sys::exit(init::main(&theirs, identity)) };
-        let init = Self { process: Process(pid), channel: ours };
+        let init = Self { process: Process(pid), channel: ours, reports_execs: false };
         // No core dump, and no debugger or /proc reader that runs as this user, gets at the secrets.
         nix::sys::prctl::set_dumpable(false).during(|| Step::Privileges)?;
         Ok(init)
     }
 
+    /// Makes each `execve` in the jail wait for an answer; see [`Building::execs`].
+    pub fn report_execs(&mut self) -> Result<(), Error> {
+        self.reports_execs = true;
+        self.order(&Order::ReportExecs, &[])
+    }
+
+    /// Names an overlay that the plan will have, and that the caller has locked, so that init can get it ready.
+    pub fn expect(&self, upper: &Upper) -> Result<(), Error> {
+        self.order(&Order::Clear(upper.work.clone().into()), &[])
+    }
+
+    pub fn build(self, plan: Plan) -> Result<Building, Error> {
+        let (ours, theirs) = Channel::pair().during(|| Step::Init)?;
+        self.order(&Order::Start(plan), &[theirs.as_fd(), ours.as_fd()])?;
+        Ok(Building { init: self, door: Door(Arc::new(ours.into())) })
+    }
+
+    /// Both steps at once.
     pub fn start(self, plan: Plan) -> Result<(Jail, Sockets), Error> {
-        let sent = self.channel.send(&Order::Start(plan), &[]);
-        self.started(sent)
+        self.build(plan)?.start()
     }
 
-    /// As [`Self::start`], but each `execve` waits for an answer. `listen` must see to that, from another thread,
-    /// and the command starts only if it succeeds.
-    pub fn start_watched<E: From<Error>>(
-        self,
-        plan: Plan,
-        listen: impl FnOnce(io::Result<Execs>) -> Result<(), E>,
-    ) -> Result<(Jail, Sockets), E> {
-        let sent = [Order::ReportExecs, Order::Start(plan)]
-            .iter()
-            .try_for_each(|order| self.channel.send(order, &[]));
-        let (Report::Execs(errno), mut listener) = self.report(sent)? else {
-            return Ok(Err(io::Error::other("its listener did not arrive")).during(|| Step::Init)?);
-        };
-        listen(listener.pop().map(Execs::new).ok_or_else(|| io::Error::from_raw_os_error(errno)))?;
-        let sent = self.channel.send(&Order::Proceed, &[]);
-        Ok(self.started(sent)?)
+    /// If init has failed already an order cannot be sent, and its last report says why.
+    fn order(&self, order: &Order, descriptors: &[BorrowedFd]) -> Result<(), Error> {
+        let sent = self.channel.send(order, descriptors);
+        if sent.as_ref().is_err_and(|cause| matches!(cause.kind(), BrokenPipe | ConnectionReset)) {
+            loop {
+                self.report()?;
+            }
+        }
+        sent.during(|| Step::Init)
     }
 
-    /// If init has failed already an order cannot be sent, and its report says why.
-    fn report(&self, sent: io::Result<()>) -> Result<(Report, Vec<OwnedFd>), Error> {
-        match self.channel.receive().or_else(|error| sent.and(Err(error))).during(|| Step::Init)? {
+    fn report(&self) -> Result<(Report, Vec<OwnedFd>), Error> {
+        match self.channel.receive().during(|| Step::Init)? {
             (Report::Failed(error), _) => Err(error),
             other => Ok(other),
         }
     }
+}
 
-    fn started(self, sent: io::Result<()>) -> Result<(Jail, Sockets), Error> {
-        let (report, descriptors) = self.report(sent)?;
+impl Building {
+    /// The listener that [`Init::report_execs`] asked for, or why the kernel gave none. Another thread must answer
+    /// on it, or the command cannot start.
+    pub fn execs(&mut self) -> Result<Option<io::Result<Execs>>, Error> {
+        if !std::mem::take(&mut self.init.reports_execs) {
+            return Ok(None);
+        }
+        let (Report::Execs(errno), mut listener) = self.init.report()? else {
+            return Err(io::Error::other("its listener did not arrive")).during(|| Step::Init);
+        };
+        Ok(Some(listener.pop().map(Execs::new).ok_or_else(|| io::Error::from_raw_os_error(errno))))
+    }
+
+    pub fn door(&self) -> Door {
+        self.door.clone()
+    }
+
+    /// As [`Jail::ender`].
+    pub fn ender(&self) -> impl FnOnce() + Send + use<> {
+        let init = self.init.process.0;
+        move || {
+            let _ = kill(init, Signal::SIGKILL);
+        }
+    }
+
+    /// Lets the command start, once every wall is up.
+    pub fn start(self) -> Result<(Jail, Sockets), Error> {
+        let Self { init, door } = self;
+        init.order(&Order::Proceed, &[])?;
+        let (report, descriptors) = init.report()?;
         let mut descriptors = descriptors.into_iter();
         match (report, std::array::from_fn(|_| descriptors.next())) {
-            (Report::Started { pty, host_ports }, [Some(door), Some(udp), Some(tcp)]) => {
+            (Report::Started { pty, host_ports }, [Some(udp), Some(tcp)]) => {
                 let sockets = Sockets {
-                    door: Door(Channel::from(door).into()),
+                    door,
                     dns_udp: udp.into(),
                     dns_tcp: tcp.into(),
                     pty: if pty { descriptors.next() } else { None },
                     host_ports: descriptors.by_ref().take(host_ports).map(TcpListener::from).collect(),
                     tcp: descriptors.map(TcpListener::from).collect(),
                 };
-                Ok((Jail { channel: self.channel, init: Some(self.process) }, sockets))
+                Ok((Jail { channel: init.channel, init: Some(init.process) }, sockets))
             }
             _ => Err(io::Error::other("its sockets did not arrive")).during(|| Step::Init),
         }

@@ -1,7 +1,7 @@
 //! PID 1 of the jail: raises the walls, starts the command, and reaps until it ends.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::panic::UnwindSafe;
 
 use nix::sys::signal::{SigSet, Signal, kill};
@@ -16,7 +16,7 @@ use crate::command::{Child, Pty};
 use crate::error::{During, Step};
 use crate::namespaces::{self, Identity};
 use crate::network::{self, Network};
-use crate::{Command, Error, door, execs, landlock, mounts, seccomp, sys};
+use crate::{Command, Error, Plan, door, execs, landlock, mounts, seccomp, sys};
 
 pub fn main(channel: &Channel, identity: Identity) -> i32 {
     reporting_to(channel, || run(channel, identity))
@@ -35,12 +35,7 @@ fn run(channel: &Channel, identity: Identity) -> Result<(), Error> {
     namespaces::enter(identity)?;
     let (network, _nftables) = Network::build()?;
 
-    let next = || channel.receive().during(|| Step::Init).map(|(order, _)| order);
-    let first = next()?;
-    let reports_execs = matches!(first, Order::ReportExecs);
-    let Order::Start(plan) = (if reports_execs { next()? } else { first }) else {
-        return Err(io::Error::other("the first order was no plan")).during(|| Step::Init);
-    };
+    let (plan, [door, doors_peer]) = await_plan(channel)?;
     let sockets = network.listen(&plan.ports)?;
     let host_ports = network::listen_on_loopback(&plan.host_ports)?;
     let grants = mounts::build(&plan.mounts)?;
@@ -49,32 +44,52 @@ fn run(channel: &Channel, identity: Identity) -> Result<(), Error> {
     landlock::restrict(grants, plan.nesting).during(|| Step::Landlock)?;
     seccomp::restrict(plan.nesting).during(|| Step::Seccomp)?;
     nix::sys::prctl::set_name(execs::INIT_NAME).during(|| Step::Init)?;
-    if reports_execs {
-        match seccomp::report_execs() {
-            Ok(listener) => channel.send(&Report::Execs(0), &[listener.as_fd()]),
-            Err(cause) => channel.send(&Report::Execs(cause.raw_os_error().unwrap_or(libc::ENOSYS)), &[]),
-        }
-        .during(|| Step::Init)?;
-        next()?;
-    }
-
     let children = watch_children().during(|| Step::Init)?;
+    let (Order::Proceed, _) = channel.receive().during(|| Step::Init)? else {
+        return Err(io::Error::other("the supervisor is not ready")).during(|| Step::Init);
+    };
+
     let (master, slave) = pty.map(|pty| (pty.master, pty.slave)).unzip();
-    let (door, doors_peer) = Channel::pair().during(|| Step::Init)?;
     let child = Child::start(&plan.command, slave)?;
-    let mut handed_over = vec![doors_peer.as_fd(), sockets.dns_udp.as_fd(), sockets.dns_tcp.as_fd()];
+    let mut handed_over = vec![sockets.dns_udp.as_fd(), sockets.dns_tcp.as_fd()];
     handed_over.extend(master.iter().map(AsFd::as_fd));
     handed_over.extend(host_ports.iter().chain(&sockets.tcp).map(AsFd::as_fd));
     let started = Report::Started { pty: master.is_some(), host_ports: host_ports.len() };
     channel.send(&started, &handed_over).during(|| Step::Init)?;
-    // `doors_peer` stays open, so that the channel never reads as hung up.
     drop((sockets, host_ports, master, plan.mounts));
 
     let status = supervise(channel, Some((&door, &plan.command)), &children, &child).during(|| Step::Init)?;
+    // Open until now, so that the door never reads as hung up.
+    drop(doors_peer);
     // Nothing may still write to the home layer when the supervisor lets go of its lock.
     let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
     while retry_on_intr(|| wait(WaitOptions::empty())).is_ok() {}
     channel.send(&Report::Exited(status), &[]).during(|| Step::Init)
+}
+
+/// Meanwhile does what needs no plan. Also returns init's end of the door, and the supervisor's.
+fn await_plan(channel: &Channel) -> Result<(Plan, [Channel; 2]), Error> {
+    loop {
+        let (order, descriptors) = channel.receive().during(|| Step::Init)?;
+        match (order, <[OwnedFd; 2]>::try_from(descriptors)) {
+            (Order::ReportExecs, _) => report_execs(channel)?,
+            (Order::Clear(work), _) => mounts::clear_work(work.as_ref()),
+            (Order::Start(plan), Ok(door)) => return Ok((plan, door.map(Channel::from))),
+            _ => return Err(io::Error::other("an order came before the plan")).during(|| Step::Init),
+        }
+    }
+}
+
+fn report_execs(channel: &Channel) -> Result<(), Error> {
+    let sent = match seccomp::report_execs() {
+        Ok(listener) => channel.send(&Report::Execs(0), &[listener.as_fd()]),
+        Err(cause) => {
+            // A jail can do without the listener, but not without filters.
+            seccomp::probe().during(|| Step::Seccomp)?;
+            channel.send(&Report::Execs(cause.raw_os_error().unwrap_or(libc::ENOSYS)), &[])
+        }
+    };
+    sent.during(|| Step::Init)
 }
 
 pub fn watch_children() -> io::Result<SignalFd> {
@@ -102,7 +117,7 @@ pub fn supervise(
             match channel.receive()?.0 {
                 Order::Signal { number, group } => child.signal(Signal::try_from(number)?, group),
                 Order::Resume { foreground } => child.resume(foreground),
-                Order::ReportExecs | Order::Start(_) | Order::Proceed | Order::Join(_) => {
+                Order::ReportExecs | Order::Clear(_) | Order::Start(_) | Order::Proceed | Order::Join(_) => {
                     return Err(io::Error::other("a second plan arrived"));
                 }
             }

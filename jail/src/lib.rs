@@ -28,7 +28,7 @@ mod sys;
 pub use door::Door;
 pub use error::{Error, user_namespace_advice};
 pub use execs::{Exec, Execs};
-pub use handle::{Change, Init, Jail, Sockets};
+pub use handle::{Building, Change, Init, Jail, Sockets};
 pub use landlock::{OLDEST_USABLE as OLDEST_USABLE_LANDLOCK, guards_unix_sockets};
 pub use network::OWN_ADDRESS;
 pub use nix::sys::signal::Signal;

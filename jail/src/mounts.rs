@@ -61,6 +61,11 @@ pub fn build(mounts: &[Mount]) -> Result<Grants, Error> {
     Ok(grants)
 }
 
+/// Removes what the last overlay left in its work folder, which the kernel would do while the user waits.
+pub fn clear_work(work: &Path) {
+    let _ = std::fs::remove_dir_all(work.join("work"));
+}
+
 fn step_of(mount: &Mount) -> Step {
     match mount.source {
         Source::Proc { .. } => Step::Proc,

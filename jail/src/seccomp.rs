@@ -99,6 +99,11 @@ pub fn report_execs() -> io::Result<OwnedFd> {
         .ok_or_else(|| io::ErrorKind::Unsupported.into())
 }
 
+/// Installs a filter that allows everything.
+pub fn probe() -> io::Result<()> {
+    sys::install_filter(&[answer(libc::SECCOMP_RET_ALLOW)], 0).map(drop)
+}
+
 fn load(offset: u32) -> sock_filter {
     sock_filter { code: (BPF_LD | BPF_W | BPF_ABS) as u16, jt: 0, jf: 0, k: offset }
 }

@@ -1,14 +1,19 @@
 //! Every `unsafe` block of the project: the calls that no library offers in a safe form.
 
+use std::ffi::CString;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
-use std::os::unix::process::CommandExt;
 use std::sync::atomic::{AtomicI32, Ordering};
 
 use nix::errno::Errno;
+use nix::sched::CloneFlags;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
+
+unsafe extern "C" {
+    static mut environ: *const *mut libc::c_char;
+}
 
 fn checked(result: libc::c_long) -> io::Result<libc::c_long> {
     Ok(Errno::result(result)?)
@@ -24,9 +29,6 @@ pub fn fork_into(namespaces: libc::c_int) -> io::Result<Option<Pid>> {
     let child = checked(unsafe { libc::syscall(libc::SYS_clone, namespaces | libc::SIGCHLD, 0, 0, 0, 0) })?;
     if child != 0 {
         return Ok(Some(Pid::from_raw(child as libc::pid_t)));
-    }
-    unsafe extern "C" {
-        static environ: *const *mut libc::c_char;
     }
     // SAFETY: `environ` is null or a null-ended array of writable C strings, and no other thread reads it.
     // Rust hands out only copies of variables, so nothing borrows the bytes that are zeroed.
@@ -169,16 +171,54 @@ pub fn landlock_abi() -> io::Result<i32> {
     .map(|version| version as i32)
 }
 
-/// Has `command` start with no signal blocked, and in the foreground of `terminal` if one is given.
-pub fn prepare(command: &mut std::process::Command, terminal: Option<OwnedFd>) {
-    let in_child = move || {
-        if let Some(terminal) = &terminal {
+/// Starts a program as `execvp` finds it, in a process group of its own, with no signal blocked, and in the
+/// foreground of `terminal` if one is given. Until `execve` the child borrows this process's memory, as after `vfork`,
+/// since copying it and dropping the copy is slow. Only for init and its copies, which have one thread.
+pub fn spawn(argv: &[CString], variables: &[CString], terminal: Option<BorrowedFd>) -> io::Result<Pid> {
+    /// `execvp` also puts a path there, and for a script a copy of `argv`.
+    const STACK_BYTES: usize = 256 << 10;
+    let pointers =
+        |strings: &[CString]| Vec::from_iter(strings.iter().map(|it| it.as_ptr()).chain([std::ptr::null()]));
+    let program = argv.first().ok_or(io::ErrorKind::NotFound)?;
+    let (argv, variables, failure) = (pointers(argv), pointers(variables), AtomicI32::new(0));
+    let get_ready = || {
+        rustix::process::setpgid(None, None)?;
+        if let Some(terminal) = terminal {
             rustix::termios::tcsetpgrp(terminal, rustix::process::getpid())?;
         }
-        Ok(SigSet::empty().thread_set_mask()?)
+        // Rust's runtime ignores it, which a program would inherit.
+        handle(Signal::SIGPIPE, Handling::Default)?;
+        io::Result::Ok(SigSet::empty().thread_set_mask()?)
     };
-    // SAFETY: the closure makes three system calls, and neither allocates nor takes a lock.
-    unsafe { command.pre_exec(in_child) };
+    let in_child = Box::new(|| {
+        let cause = get_ready().err().unwrap_or_else(|| {
+            // SAFETY: both arrays are null-ended and hold C strings, which the waiting parent keeps alive.
+            unsafe {
+                environ = variables.as_ptr().cast();
+                libc::execvp(program.as_ptr(), argv.as_ptr());
+            }
+            io::Error::last_os_error()
+        });
+        failure.store(cause.raw_os_error().unwrap_or(libc::EIO), Ordering::SeqCst);
+        127
+    });
+    let mut stack = vec![0; STACK_BYTES + size_of_val(&*argv)];
+    // SAFETY: the one thread of this process sleeps until the child has called `execve` or ended, so they never run
+    // side by side. The child has a stack of its own, only makes system calls, and inherits no handler of a signal
+    // but the runtime's for a bad address. `environ` is put back before anything else reads it.
+    let child = unsafe {
+        let (own, flags) = (environ, CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK);
+        let child = nix::sched::clone(in_child, &mut stack, flags, Some(libc::SIGCHLD));
+        environ = own;
+        child
+    }?;
+    match failure.load(Ordering::SeqCst) {
+        0 => Ok(child),
+        errno => {
+            let _ = waitpid(child, None);
+            Err(io::Error::from_raw_os_error(errno))
+        }
+    }
 }
 
 static SIGNAL_PIPE: AtomicI32 = AtomicI32::new(-1);

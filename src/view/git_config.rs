@@ -7,6 +7,7 @@ use jail::Source;
 
 use super::View;
 use super::tree::Region;
+use crate::environment::Environment;
 use crate::protect::git_config::{COPIES, GitConfigs, LINKS};
 
 impl View<'_> {
@@ -18,6 +19,12 @@ impl View<'_> {
         match self.places.project.git_folder() {
             Ok(Some(git)) => self.keep_git_config_private(configs, &git.join("config")),
             _ => Ok(()),
+        }
+    }
+
+    pub fn provide_git_logins(&mut self, environment: &Environment) {
+        if let Some(settings) = &environment.git_logins {
+            self.put_file(Path::new(crate::git_login::FILE), settings.clone().into());
         }
     }
 

@@ -99,7 +99,7 @@ impl HomeLayer {
         self.layers.ends_with(COW_LAYERS).then(|| self.files(0))
     }
 
-    pub(super) fn upper(&self) -> Upper {
+    pub fn upper(&self) -> Upper {
         let work = self.layers.join(self.number.to_string()).join("work");
         Upper {
             folder: self.files(self.number),

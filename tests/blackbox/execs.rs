@@ -111,7 +111,7 @@ fn a_jail_whose_execs_cannot_be_watched_says_so_or_is_refused() {
                 "strace",
                 "-fqqo/dev/null",
                 "-etrace=seccomp",
-                "-einject=seccomp:error=EBUSY:when=2+",
+                "-einject=seccomp:error=EBUSY:when=1..2",
                 "egressjail",
                 "touch",
                 "ran",

@@ -91,6 +91,8 @@ fn the_host_can_configure_during_a_run_and_the_wall_stays() {
 #[test]
 fn what_the_jail_writes_while_the_config_is_uncovered_is_undone() {
     world(|w| {
+        // Otherwise no program could start while the supervisor is stopped.
+        w.policy("shell.mode = 'off'");
         let late = "echo '[core] pager = jailed'";
         for (early, then) in [
             (format!("{late} >> .git/config"), String::new()),

@@ -33,6 +33,37 @@ fn a_command_that_cannot_start_gives_127_or_126() {
 }
 
 #[test]
+fn a_script_with_no_first_line_runs_in_sh_with_any_number_of_arguments() {
+    world(|w| {
+        w.write("/opt/world/bin/bare", "echo $#\n");
+        w.chmod("/opt/world/bin/bare", 0o755);
+        let words = [vec!["bare"], vec!["x"; 50_000]].concat();
+        assert_eq!(w.egressjail(&words).run().success(), "50000\n");
+    });
+}
+
+#[test]
+fn a_run_that_cannot_start_does_not_look_like_a_crash() {
+    world(|w| {
+        assert_eq!(w.egressjail(&["no-such-program"]).run().code, 127);
+        w.outside("echo 'export A=1' > .envrc");
+        assert_eq!(w.jail(&[], "cat .envrc").success(), "export A=1\n");
+    });
+}
+
+#[test]
+fn a_thousand_secrets_leave_room_for_the_command_and_git_finds_each() {
+    world(|w| {
+        let rule =
+            |at| format!("[secret.KEY_{at}]\nfrom = {{ env = 'ONE_KEY' }}\nhosts = ['h{at}.example.org']\n");
+        w.policy(&String::from_iter((0..1000).map(rule)));
+        w.set_env("ONE_KEY", "sk-0123456789abcdef0123456789abcdef");
+        let ask = "echo url=https://h7.example.org | git credential fill | grep -cx \"password=$KEY_7\"";
+        assert_eq!(w.jail(&[], ask).success(), "1\n");
+    });
+}
+
+#[test]
 fn an_unknown_option_gives_125() {
     world(|w| w.egressjail(&["--alow", "example.com", "true"]).run().assert_refused(&["--alow"]));
 }
