@@ -78,7 +78,9 @@ impl Upstream {
                 return Ok(link(Sender::Http2(shared), true));
             }
             Some(Sender::Http1(mut sender)) => {
-                if sender.is_ready() || matches!(timeout(REUSE_WAIT, sender.ready()).await, Ok(Ok(()))) {
+                let is_ready =
+                    sender.is_ready() || matches!(timeout(REUSE_WAIT, sender.ready()).await, Ok(Ok(())));
+                if is_ready {
                     return Ok(link(Sender::Http1(sender), true));
                 }
             }
