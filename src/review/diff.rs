@@ -57,7 +57,11 @@ pub fn command(options: &Options) -> Result<u8> {
     };
     let root = if options.home.is_some() { &places.home } else { &places.project.root };
     let Some(mut layer) = layer else {
-        say("there are no changes");
+        say(if options.home.is_some() {
+            "there are no changes"
+        } else {
+            "there are no changes; they wait only after a run with --review"
+        });
         return Ok(0);
     };
     let changes = select_in(root, &places, layer.changes()?, &options.paths)?;
