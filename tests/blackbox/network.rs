@@ -207,6 +207,7 @@ fn a_forged_upstream_gives_502_and_never_gets_the_key() {
             .stdout;
         assert_has(&reply, " 502");
         assert_has(&reply, "certificate");
+        assert_has(&reply, "Forged CA");
         assert_eq!((w.connections(), w.targets()), (vec![format!("{FORGED}:443")], vec![]));
     });
 }
