@@ -332,7 +332,8 @@ impl<'a> Run<'a> {
         let (proxy, listeners) = ProxyThread::start(proxy).context("cannot start the proxy")?;
         following.into_iter().for_each(|following| drop(proxy.runtime.spawn(following)));
 
-        let gate = Gate::new(places.clone(), policy.clone(), desk.clone(), log.clone());
+        let gate =
+            Gate::new(places.clone(), policy.clone(), desk.clone(), log.clone(), self.review.is_some());
         if let Some(execs) = building.execs()? {
             watch_execs(gate.clone(), proxy.runtime.clone(), execs, |it| self.home_layer.is_news(it))?;
         }

@@ -35,6 +35,7 @@ pub struct Caller<'a> {
     exec: &'a Exec,
     places: &'a Places,
     policy: &'a Policy,
+    is_review: bool,
     started: SystemTime,
     root: OnceCell<Option<File>>,
     /// The project as the host has it, and its ignore rules.
@@ -43,11 +44,12 @@ pub struct Caller<'a> {
 
 impl<'a> Caller<'a> {
     /// `started` is when the run began.
-    pub fn new(exec: &'a Exec, places: &'a Places, policy: &'a Policy, started: SystemTime) -> Self {
+    pub fn new(exec: &'a Exec, gate: &'a super::Gate, started: SystemTime) -> Self {
         Self {
             exec,
-            places,
-            policy,
+            places: &gate.places,
+            policy: &gate.policy,
+            is_review: gate.is_review,
             started: started - CLOCK_TICK,
             root: OnceCell::new(),
             host: OnceCell::new(),
@@ -183,6 +185,10 @@ impl Process for Caller<'_> {
     }
 
     fn unsaved(&self, repository: Option<&Repository>, paths: &[PathBuf], work: Work) -> Option<String> {
+        // The host's files cannot change.
+        if self.is_review {
+            return None;
+        }
         work::search(self, repository, paths, work)
             .unwrap_or_else(|why| Some(format!("perhaps some, but {why}")))
     }

@@ -82,7 +82,7 @@ impl Watcher {
         let arguments = Vec::from_iter(arguments.iter().map(|word| word.to_string_lossy().into_owned()));
         let folder = std::fs::read_link(exec.proc("cwd")).unwrap_or_default();
         self.gate.approvals.claim(exec.pid(), &arguments);
-        let caller = Caller::new(&exec, &self.gate.places, &self.gate.policy, self.started);
+        let caller = Caller::new(&exec, &self.gate, self.started);
         let report =
             shell::check_exec(&program.to_string_lossy(), &arguments, &self.gate.context(&folder), &caller);
         if report.findings.iter().all(|finding| finding.severity == Severity::Note)

@@ -24,6 +24,7 @@ pub struct Gate {
     pub(super) policy: Arc<Policy>,
     pub(super) record: Arc<Record>,
     pub(super) approvals: Approvals,
+    pub(super) is_review: bool,
     desk: Arc<Desk>,
 }
 
@@ -38,8 +39,14 @@ struct Line<'a> {
 }
 
 impl Gate {
-    pub fn new(places: Arc<Places>, policy: Arc<Policy>, desk: Arc<Desk>, record: Arc<Record>) -> Arc<Self> {
-        Arc::new(Self { places, policy, record, approvals: Approvals::default(), desk })
+    pub fn new(
+        places: Arc<Places>,
+        policy: Arc<Policy>,
+        desk: Arc<Desk>,
+        record: Arc<Record>,
+        is_review: bool,
+    ) -> Arc<Self> {
+        Arc::new(Self { places, policy, record, approvals: Approvals::default(), is_review, desk })
     }
 
     pub(super) fn context<'a>(&'a self, folder: &'a Path) -> Context<'a> {

@@ -30,9 +30,9 @@ fn what_would_lose_work_is_refused() {
             rm -rf *
             rm -rf .git
             rm -r src
-            rm -r target/../notes
-            ln -s $PWD /tmp/link; rm -rf /tmp/link/notes/
-            ln -s /bin/rm /tmp/tidy; /tmp/tidy -r notes
+            rm -r target/../src
+            ln -s $PWD /tmp/link; rm -rf /tmp/link/src/
+            ln -s /bin/rm /tmp/tidy; /tmp/tidy -r src
             find . -type f -delete
             git reset --har
             (exec -a other git reset --hard)
@@ -49,8 +49,8 @@ fn what_would_lose_work_is_refused() {
         expect(w, true, commands);
         assert_eq!([w.read("src/a"), w.read("notes/n")], ["work\n"; 2]);
         w.policy("[shell]\nmode = 'off'\n");
-        expect(w, false, "git reset --hard\nrm -r notes");
-        assert!(w.read("src/a") == "a\n" && !w.exists("notes"));
+        expect(w, false, "rm -r src");
+        assert!(!w.exists("src"));
     });
 }
 
@@ -74,6 +74,16 @@ fn what_loses_nothing_passes() {
             git clone -q . target/c; cd target/c; echo x > src/a; git reset --hard";
         expect(w, false, commands);
         assert_eq!([w.read("src/a"), w.read("notes/n")], ["work\n"; 2]);
+    });
+}
+
+#[test]
+fn an_untracked_folder_can_go_and_under_review_so_can_changed_files() {
+    world(|w| {
+        w.outside(WORK);
+        w.jail(&["--review"], "rm -r src && git reset --hard").success();
+        assert_eq!(w.read("src/a"), "work\n");
+        expect(w, false, "rm -r notes");
     });
 }
 

@@ -43,6 +43,6 @@ pub enum Work {
     Uncommitted,
     /// Files that git does not track, other than build output: those that it shows, those that it ignores, or both.
     Untracked { shown: bool, ignored: bool },
-    /// Changed and untracked files, other than what is ignored, is build output or was made during this run.
+    /// Tracked files with changes, other than build output.
     Earlier,
 }

@@ -80,8 +80,8 @@ pub fn search(
                 caller.differs_from_head(repository, &search.index).context("HEAD cannot be read")?;
             return Ok(is_staged.then(|| "some changes are staged".into()));
         }
-        (Work::Untracked { shown, ignored }, _) => search.untracked(&paths, [shown, ignored], true)?,
-        (Work::Earlier, _) => search.untracked(&paths, [true, false], false)?,
+        (Work::Untracked { shown, ignored }, _) => search.untracked(&paths, [shown, ignored])?,
+
         _ => None,
     };
     Ok(untracked.map(|path| format!("{} is not tracked", path.display())))
@@ -135,12 +135,7 @@ impl Search<'_> {
     }
 
     /// `wanted` is for the files that git shows, and for those that it ignores.
-    fn untracked(
-        &mut self,
-        paths: &HashSet<&Path>,
-        wanted: [bool; 2],
-        new_too: bool,
-    ) -> Result<Option<PathBuf>> {
+    fn untracked(&mut self, paths: &HashSet<&Path>, wanted: [bool; 2]) -> Result<Option<PathBuf>> {
         let Self { caller, top, index, files, .. } = self;
         let tracked: HashSet<&[u8]> = index.iter().map(|entry| &entry.name[..]).collect();
         let rules = Rules::new(caller.places);
@@ -148,14 +143,12 @@ impl Search<'_> {
         while let Some(path) = waiting.pop() {
             count(files)?;
             let is_tracked = tracked.contains(path.as_os_str().as_bytes());
-            if is_output(&path) || path == Path::new(".git") || (is_tracked && new_too) {
+            if is_output(&path) || path == Path::new(".git") || is_tracked {
                 continue;
             }
             let Some((state, _)) = top.look(&path)? else { continue };
             let is_folder = matches!(state, State::Folder { .. });
-            if is_tracked && !is_folder {
-                continue;
-            }
+
             let is_ignored = !path.as_os_str().is_empty() && rules.ignores(top, &path, is_folder);
             let holds = |name| top.state(&path.join(name)).is_ok_and(|state| state.is_some());
             if is_folder && !path.ends_with(".git") {
@@ -163,7 +156,7 @@ impl Search<'_> {
                 if path.as_os_str().is_empty() || (!is_cache && (wanted[1] || !is_ignored)) {
                     waiting.extend(top.children(&path)?);
                 }
-            } else if wanted[usize::from(is_ignored)] && (new_too || !caller.is_new(&top.path.join(&path))) {
+            } else if wanted[usize::from(is_ignored)] {
                 return Ok(Some(path));
             }
         }
