@@ -85,6 +85,10 @@ pub enum Subcommand {
         #[arg(trailing_var_arg = true, value_name = "[ID] COMMAND")]
         command: Vec<OsString>,
     },
+    /// Print the completions for a shell
+    Completions { shell: crate::manuals::Shell },
+    /// Write the man pages into a folder
+    ManPages { folder: PathBuf },
 }
 
 #[derive(clap::Args)]

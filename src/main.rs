@@ -21,6 +21,7 @@ mod jails;
 mod layers;
 mod local_ports;
 mod logins;
+mod manuals;
 mod marked_files;
 mod notices;
 mod packages;
@@ -103,6 +104,8 @@ fn main() -> ExitCode {
         Subcommand::Reset(options) => jails::reset::command(&options),
         Subcommand::Jails(options) => jails::list::command(&options),
         Subcommand::Log(options) => record::command::command(*options),
+        Subcommand::Completions { shell } => manuals::completions(shell),
+        Subcommand::ManPages { folder } => manuals::man_pages(&folder),
         Subcommand::Ps { json } => control::ps::command(json),
         Subcommand::Approve { id, watch } => control::approve::command(id, watch),
         Subcommand::Exec { command } => control::exec::command(&command),
