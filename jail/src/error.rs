@@ -151,6 +151,16 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_package_carries_the_advised_profile() {
+        let this_binary = format!("{:?}", std::env::current_exe().expect("it has a path"));
+        let advised = apparmor_advice().replace(&this_binary, r#""/usr/bin/egressjail""#) + "\n";
+        assert!(
+            advised.ends_with(concat!("\n\n", include_str!("../../deploy/package/apparmor"))),
+            "{advised}"
+        );
+    }
+
+    #[test]
     fn apparmor_gets_a_profile_and_never_the_global_switch() {
         let ubuntu = Machine { apparmor: true, ..Machine::default() };
         for step in [Step::Identity, Step::Network("loopback"), Step::Namespace("mount")] {

@@ -56,6 +56,7 @@ mod protected;
 mod protocols;
 mod provider_fetch;
 mod record;
+mod release;
 mod reload;
 mod report;
 mod review;
