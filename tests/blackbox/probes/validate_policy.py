@@ -1,9 +1,9 @@
 """Validates policies against a schema. Reads {"schema": ..., "policies": {name: TOML}}, and prints each fault."""
 import json
 import sys
+import tomllib
 
 import jsonschema
-import tomllib
 
 given = json.load(sys.stdin)
 jsonschema.Draft7Validator.check_schema(given["schema"])
