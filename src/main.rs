@@ -19,12 +19,14 @@ mod includes;
 mod inspect;
 mod jails;
 mod layers;
+mod limits;
 mod local_ports;
 mod logins;
 mod manuals;
 mod marked_files;
 mod notices;
 mod packages;
+mod panics;
 mod places;
 mod profiles;
 mod project;
@@ -40,6 +42,7 @@ mod run;
 mod secrets;
 mod sensitive;
 mod serve;
+mod shortage;
 mod signing;
 mod ssh;
 mod store;
@@ -64,6 +67,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const FAILED: u8 = 125;
 
 fn main() -> ExitCode {
+    panics::withhold_messages();
     let mut arguments = std::env::args_os();
     let name = arguments.next().unwrap_or_default();
     if batch::is_executor(name.as_ref()) {
@@ -114,7 +118,9 @@ fn main() -> ExitCode {
 
 fn exit(status: anyhow::Result<u8>) -> ExitCode {
     ExitCode::from(status.unwrap_or_else(|error| {
-        notices::say(format_args!("{error:#}"));
+        let message = format!("{error:#}");
+        notices::say(&message);
+        shortage::advice(&message).into_iter().for_each(notices::say);
         match error.downcast_ref() {
             Some(jail::Error::NotFound(_)) => 127,
             Some(jail::Error::NotRunnable(..)) => 126,

@@ -14,6 +14,7 @@ use jail::{Building, Command, Init, Plan, Signals, Sockets};
 use policy::{Policy, ShellMode};
 use proxy::ssh::{NO_PORT, Ssh};
 use proxy::{Company, Config, Listeners, Proxy, Secret, Vault, WatchedValues};
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use tokio::sync::oneshot;
 
 use crate::author::learn::{self, Learner};
@@ -26,14 +27,15 @@ use crate::environment::Environment;
 use crate::git_project::GitProject;
 use crate::helper::Helpers;
 use crate::jails::stale::Search;
+use crate::limits::{self, Meter};
 use crate::local_ports::{Published, inside_sockets};
 use crate::logins::Logins;
 use crate::notices::{Notices, say};
 use crate::places::Places;
 use crate::prompts::{Desk, Settings};
-use crate::protect::Guard;
 use crate::protect::cover::Cover;
 use crate::protect::git_config::GitConfigs;
+use crate::protect::{Guard, LeftPolicy};
 use crate::proxy_thread::ProxyThread;
 use crate::record::Record;
 use crate::reload::Reloader;
@@ -48,6 +50,11 @@ use crate::{layers, remotes, review, terminal};
 pub fn run(options: &RunOptions) -> Result<u8> {
     // First of all, so that init is a copy of a process that has read nothing.
     let mut init = (!options.dry_run).then(Init::fork).transpose()?;
+    if init.is_none() {
+        // A dry run reads the secrets too.
+        set_dumpable_behavior(DumpableBehavior::NotDumpable)
+            .context("cannot shield the secrets in memory")?;
+    }
     let run = Run::read(options)?;
     if let Some(init) = &mut init {
         init.expect(&run.home_layer.upper())?;
@@ -62,6 +69,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
 
     // Init makes the mounts while the supervisor gets ready to serve.
     let command = plan.command.clone();
+    let meter = Meter::new(&run.policy, &plan);
     let mut building = init.build(plan)?;
     let services = run.start_services(for_services, &keepers, &command, &mut building)?;
     let stale = Search::start(&run.home_layer, &run.places);
@@ -72,6 +80,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
 
     keepers.log.on_failure(jail.ender());
     let uncovered = keepers.watch.take().map(|watch| watch.guard(&jail)).transpose()?;
+    let exceeded = meter.map(|meter| meter.watch(&jail, sockets.door.clone())).transpose()?;
     let pty = sockets.pty.take();
     services.entrance.open(sockets, &keepers.logins);
     let status = terminal::Relay::new(&jail, &services.signals, &run.notices, pty, command.terminal)
@@ -85,7 +94,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let stopped = services.proxy.stop().and(keepers.log.finish());
     run.sum_up(stale, report, &keepers.log, started);
     services.learning.iter().for_each(|(learner, proxy)| learner.propose(&proxy.policy()));
-    uncovered.and_then(|why| why.try_recv().ok()).map_or(stopped.and(status), Err)
+    uncovered.iter().chain(&exceeded).find_map(|why| why.try_recv().ok()).map_or(stopped.and(status), Err)
 }
 
 /// What the command line and the policy settle.
@@ -97,6 +106,7 @@ struct Run<'a> {
     /// The files that the policy includes.
     included: Vec<PathBuf>,
     reloader: Cell<Option<Reloader>>,
+    left_policy: Option<LeftPolicy>,
     notices: Arc<Notices>,
     review: Option<review::Layer>,
     home_layer: HomeLayer,
@@ -152,6 +162,7 @@ impl<'a> Run<'a> {
         let mut places = Places::find()?.named(&options.jail);
         places.project.check(&places.home)?;
         let argv = or_shell(&options.command);
+        let left_policy = if options.dry_run { None } else { LeftPolicy::quarantine(&places)? };
         let loaded = layers::read_all(&places, &options.policy, Some(&argv[0]))?;
         loaded.notices.iter().for_each(say);
         layers::check_run_flags(&loaded.policy, options)?;
@@ -168,6 +179,7 @@ impl<'a> Run<'a> {
             notices: Arc::new(Notices::new()?),
             included: [loaded.included, loaded.vetted].concat(),
             _throwaway: throwaway,
+            left_policy,
             options,
             argv,
             places,
@@ -185,6 +197,7 @@ impl<'a> Run<'a> {
         view.fill_empty_home(policy, &environment, &self.argv[0]);
         options.policy.files.iter().chain(&self.included).try_for_each(|file| view.protect(file))?;
         let log = self.open_record(&mut view)?;
+        self.left_policy.iter().for_each(|left| left.log(&log));
         let prompting = Settings::new(places, policy, notices, &mut view)?;
 
         let opened = view.opened();
@@ -295,6 +308,7 @@ impl<'a> Run<'a> {
             ports: self.policy.ports().into_iter().chain([policy::SSH_PORT, NO_PORT]).collect(),
             host_ports: logins.local.host_ports.iter().map(|port| port.number()).collect(),
             nesting: self.policy.nesting(),
+            limits: limits::in_force(&self.policy),
         })
     }
 

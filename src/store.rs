@@ -2,11 +2,12 @@
 
 use std::fs::{DirBuilder, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::fs::{CWD, FallocateFlags, Mode, OFlags, ResolveFlags, fallocate, openat2};
+use rustix::io::Errno;
 use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
 
@@ -73,6 +74,18 @@ pub fn stage(path: &Path, bytes: &[u8]) -> io::Result<NamedTempFile> {
     file.write_all(bytes)?;
     file.as_file().sync_data()?;
     Ok(file)
+}
+
+/// Replaces a file's contents in place. The room is claimed first, so that a full disk leaves the old ones.
+pub fn overwrite(file: &File, bytes: &[u8]) -> io::Result<()> {
+    // Any other error is from a file system that cannot claim room.
+    if let Err(full @ (Errno::NOSPC | Errno::DQUOT)) =
+        fallocate(file, FallocateFlags::KEEP_SIZE, 0, bytes.len() as u64)
+    {
+        return Err(full.into());
+    }
+    file.write_all_at(bytes, 0)?;
+    file.set_len(bytes.len() as u64)
 }
 
 pub fn create_folders(path: &Path) -> io::Result<()> {

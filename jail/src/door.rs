@@ -1,12 +1,15 @@
 //! What init does for the supervisor while the jail runs, since a process with threads cannot enter the jail's
-//! namespaces: it makes sockets there, lets visitors in, and hands out the namespaces for a late mount.
+//! namespaces: it makes sockets there, lets visitors in, and hands out folders to measure and the
+//! namespaces for a late mount.
 
+use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::net::TcpStream;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +24,7 @@ enum Request {
     /// Comes with the visitor's connection.
     Admit,
     Namespaces,
+    Folder(OsString),
 }
 
 /// The supervisor's end. Once the command has started, init answers in microseconds.
@@ -42,13 +46,13 @@ impl Door {
     /// Shows the jail's `source` at `at`, read-only. No symlink is followed, and a final one is mounted as itself.
     /// Fails with `NotConnected` if the jail has ended.
     pub fn mount(&self, source: &Path, at: &Path) -> io::Result<()> {
-        let namespaces = self.ask(&Request::Namespaces, &[]).map_err(|cause| match cause.kind() {
-            ErrorKind::BrokenPipe | ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof => {
-                ErrorKind::NotConnected.into()
-            }
-            _ => cause,
-        })?;
+        let namespaces = self.ask(&Request::Namespaces, &[]).map_err(if_ended)?;
         late_mount::mount(&namespaces, source, at)
+    }
+
+    /// A handle on one of the jail's folders, if init can open it. Fails as [`Self::mount`] does.
+    pub fn folder(&self, path: &Path) -> io::Result<Option<OwnedFd>> {
+        Ok(self.ask(&Request::Folder(path.into()), &[]).map_err(if_ended)?.pop())
     }
 
     fn ask(&self, request: &Request, descriptors: &[BorrowedFd]) -> io::Result<Vec<OwnedFd>> {
@@ -58,12 +62,25 @@ impl Door {
     }
 }
 
+fn if_ended(cause: io::Error) -> io::Error {
+    match cause.kind() {
+        ErrorKind::BrokenPipe | ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof => {
+            ErrorKind::NotConnected.into()
+        }
+        _ => cause,
+    }
+}
+
 /// Init's side of one request.
 pub(crate) fn answer(door: &Channel, first: &Command) -> io::Result<()> {
     let made = match door.receive()? {
         (Request::Socket { ipv6 }, _) => {
             let family = if ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
             socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None).ok()
+        }
+        (Request::Folder(path), _) => {
+            let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+            openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).ok()
         }
         (Request::Namespaces, _) => {
             return door.send(&(), &Vec::from_iter(late_mount::namespaces().iter().map(AsFd::as_fd)));

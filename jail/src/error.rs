@@ -26,6 +26,7 @@ pub(crate) enum Step {
     Overlay(PathBuf),
     Proc,
     Privileges,
+    Limits,
     Landlock,
     Seccomp,
     Streams,
@@ -44,6 +45,7 @@ impl fmt::Display for Step {
             Self::Overlay(path) => write!(f, "mount an overlay on {path:?}"),
             Self::Proc => f.write_str("mount a new /proc"),
             Self::Privileges => f.write_str("drop the jail's capabilities"),
+            Self::Limits => f.write_str("limit the jail's processes"),
             Self::Landlock => f.write_str("apply Landlock"),
             Self::Seccomp => f.write_str("install the seccomp filter"),
             Self::Streams => f.write_str("set up the command's standard streams"),
@@ -107,6 +109,8 @@ fn advice(step: &Step, errno: i32, machine: &Machine) -> String {
             };
             format!("The limit on such namespaces is reached or is 0. Raise the sysctl user.max_{short}_namespaces.")
         }
+        // No step is to blame for these, and the caller advises on them.
+        _ if matches!(errno, libc::EMFILE | libc::ENOSPC | libc::EDQUOT) => String::new(),
         _ if needs_capabilities && refused && machine.apparmor => apparmor_advice(),
         Step::Namespace(_) if refused && machine.user_namespaces_off => {
             "User namespaces are switched off. Set the sysctl kernel.unprivileged_userns_clone to 1.".into()

@@ -38,8 +38,9 @@ fn run(channel: &Channel, identity: Identity) -> Result<(), Error> {
     let (plan, [door, doors_peer]) = await_plan(channel)?;
     let sockets = network.listen(&plan.ports)?;
     let host_ports = network::listen_on_loopback(&plan.host_ports)?;
-    let grants = mounts::build(&plan.mounts)?;
+    let grants = mounts::build(&plan.mounts, plan.limits.memory)?;
     let pty = Pty::replace_terminal().during(|| Step::Streams)?;
+    namespaces::limit_processes(plan.limits.processes).during(|| Step::Limits)?;
     namespaces::drop_privileges().during(|| Step::Privileges)?;
     landlock::restrict(grants, plan.nesting).during(|| Step::Landlock)?;
     seccomp::restrict(plan.nesting).during(|| Step::Seccomp)?;

@@ -20,7 +20,7 @@ use crate::{Entry, Error, Mount, Source, Upper, beneath, sys};
 const STAGE: &str = "/proc/fs";
 const INERT: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
 
-pub fn build(mounts: &[Mount]) -> Result<Grants, Error> {
+pub fn build(mounts: &[Mount], memory: Option<u64>) -> Result<Grants, Error> {
     // Planned modes are exact, and each mount holds a descriptor. The command gets the user's settings back.
     let (mask, limit) = (umask(Mode::empty()), getrlimit(Resource::Nofile));
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).during(|| Step::Root)?;
@@ -29,7 +29,7 @@ pub fn build(mounts: &[Mount]) -> Result<Grants, Error> {
     // Children first: the kernel objects to an upper folder that lies inside one already in use.
     let mut made = Vec::new();
     for (number, mount) in mounts.iter().enumerate().rev() {
-        made.push(stage.make(number, mount).during(|| step_of(mount))?);
+        made.push(stage.make(number, mount, memory).during(|| step_of(mount))?);
     }
     let root =
         made.pop().flatten().ok_or_else(|| io::Error::other("the plan has none")).during(|| Step::Root)?;
@@ -91,7 +91,12 @@ impl Stage {
     }
 
     /// A mount that is not yet attached, or `None` if it is to be taken from the jail's own tree.
-    fn make(&self, number: usize, Mount { at, source }: &Mount) -> io::Result<Option<OwnedFd>> {
+    fn make(
+        &self,
+        number: usize,
+        Mount { at, source }: &Mount,
+        memory: Option<u64>,
+    ) -> io::Result<Option<OwnedFd>> {
         let from_host = |flags| copy_tree(beneath::open_on_host(at, OFlags::PATH)?, flags);
         let sealed_unless = |writable: &bool| if *writable { INERT } else { INERT | MOUNT_ATTR_RDONLY };
         let made = match source {
@@ -103,8 +108,13 @@ impl Stage {
             // Read-only stops a change of the node's mode or times; the device itself can still be written.
             Source::Device => from_host(MOUNT_ATTR_NOSUID | MOUNT_ATTR_RDONLY)?,
             Source::Socket => from_host(INERT | MOUNT_ATTR_RDONLY)?,
-            Source::Private { mode, entries, .. } => {
-                let tmpfs = new_file_system("tmpfs", &[("mode", &format!("{mode:o}"))], INERT)?;
+            Source::Private { mode, writable, entries } => {
+                // Half, as the kernel gives a tmpfs half of a machine's memory.
+                let size = memory.filter(|_| *writable).map(|bytes| (bytes / 2).to_string());
+                let mode = format!("{mode:o}");
+                let options =
+                    [("mode", &*mode)].into_iter().chain(size.as_deref().map(|size| ("size", size)));
+                let tmpfs = new_file_system("tmpfs", &Vec::from_iter(options), INERT)?;
                 beneath::populate(&tmpfs, at, entries)?;
                 tmpfs
             }

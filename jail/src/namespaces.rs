@@ -5,6 +5,7 @@ use std::{fs, io};
 use nix::sched::{CloneFlags, unshare};
 use nix::unistd::{Gid, Pid, Uid};
 use rustix::io::Errno;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{self, CapabilitiesSecureBits as Bits, CapabilitySet, CapabilitySets};
 
 use crate::error::{During, Step};
@@ -44,6 +45,12 @@ pub fn enter(Identity(uid, gid): Identity) -> Result<(), Error> {
         unshare(flag).during(|| Step::Namespace(kind))?;
     }
     Ok(())
+}
+
+/// Since Linux 5.14 each user namespace has its own count, which takes in those nested in it.
+pub fn limit_processes(most: u64) -> io::Result<()> {
+    let with_init = most.saturating_add(1).min(getrlimit(Resource::Nproc).maximum.unwrap_or(u64::MAX));
+    Ok(setrlimit(Resource::Nproc, Rlimit { current: Some(with_init), maximum: Some(with_init) })?)
 }
 
 /// Gives up every capability for good, even if the user is root.

@@ -17,6 +17,15 @@ pub struct Plan {
     pub host_ports: Vec<u16>,
     /// Leave out Landlock's file rules, which forbid the mounts that a nested sandbox makes.
     pub nesting: bool,
+    pub limits: Limits,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Limits {
+    /// With threads, and without init. The kernel does not hold root to it.
+    pub processes: u64,
+    /// In bytes. It sizes each writable tmpfs; the sum is for the caller to watch.
+    pub memory: Option<u64>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -45,6 +45,7 @@ pub struct Policy {
     exfil: crate::Exfil,
     shell: crate::Shell,
     log: crate::Log,
+    limits: crate::Limits,
     pub(crate) provider_fetch: crate::provider_fetch::ProviderFetch,
     profile: crate::Profile,
 }
@@ -162,6 +163,7 @@ impl Policy {
             exfil,
             shell,
             log,
+            limits,
             provider_fetch,
             presets,
         } in layers
@@ -173,6 +175,7 @@ impl Policy {
             policy.exfil.extend(exfil);
             policy.shell.extend(shell);
             policy.log.extend(log);
+            policy.limits.extend(limits);
             policy.provider_fetch.extend(provider_fetch);
             policy.nesting = nesting.unwrap_or(policy.nesting);
             policy.empty_home = empty_home.unwrap_or(policy.empty_home);
@@ -264,6 +267,10 @@ impl Policy {
 
     pub fn prompting(&self) -> &crate::Prompting {
         &self.prompting
+    }
+
+    pub fn limits(&self) -> &crate::Limits {
+        &self.limits
     }
 
     /// Whether sandboxes may nest, at the price of Landlock's file rules.

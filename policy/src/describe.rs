@@ -29,6 +29,7 @@ impl Layer {
             exfil,
             shell,
             log,
+            limits,
             provider_fetch,
             presets,
         } = self;
@@ -46,6 +47,7 @@ impl Layer {
         lines.extend(exfil.describe());
         lines.extend(shell.describe());
         lines.extend(log.describe());
+        lines.extend(limits.describe());
         lines.extend(provider_fetch.describe());
         lines.extend(empty_home.map(|empty| match empty {
             true => "give the jail an empty home".into(),

@@ -18,7 +18,7 @@ impl Difference {
             layers.iter().flat_map(|layer| part(layer).describe()).collect()
         };
         let (before, after) = (set(old, Layer::clone), set(new, Layer::clone));
-        let (tight, restricting) = (set(new, Layer::tightening), set(old, restrictions));
+        let (tight, restricting) = (set(new, tightening), set(old, restrictions));
         let added = Layer::describe_all(new).into_iter().filter(|line| !before.contains(line));
         let (mut other, mut widens): (Vec<_>, Vec<_>) = added.partition(|line| tight.contains(line));
         for line in Layer::describe_all(old).into_iter().filter(|line| !after.contains(line)) {
@@ -36,6 +36,11 @@ impl Difference {
         }
         Self { widens, other }
     }
+}
+
+/// Not the limits: once trusted, they replace the user's own, which may be lower.
+fn tightening(layer: &Layer) -> Layer {
+    Layer { limits: Default::default(), ..layer.tightening() }
 }
 
 /// What can open something by going away.

@@ -22,6 +22,7 @@ pub struct Layer {
     pub(crate) exfil: crate::Exfil,
     pub(crate) shell: crate::Shell,
     pub(crate) log: crate::Log,
+    pub(crate) limits: crate::Limits,
     pub(crate) provider_fetch: crate::provider_fetch::ProviderFetch,
     pub(crate) presets: crate::preset::Presets,
 }
@@ -158,6 +159,7 @@ impl Layer {
         tight.provider_fetch = self.provider_fetch.tightening();
         tight.exfil = self.exfil.tightening();
         tight.log = self.log.tightening();
+        tight.limits = self.limits.tightening();
         tight.shell = self.shell.tightening();
         tight.empty_home = self.empty_home.filter(|empty| *empty);
         tight.nesting = self.nesting.filter(|nesting| !nesting);
@@ -185,6 +187,7 @@ impl Layer {
             exfil,
             shell,
             log,
+            limits,
             provider_fetch,
             presets,
         } = self;
@@ -206,6 +209,7 @@ impl Layer {
             || exfil.widens()
             || shell.widens()
             || log.widens()
+            || limits.widens()
             || provider_fetch.anywhere == Some(true)
             || !doors.describe().is_empty()
             || !profile.describe().is_empty()

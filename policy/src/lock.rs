@@ -66,6 +66,8 @@ const KEYS: &[(&str, Transfer)] = keys! {
     "log.required" => log.required,
     "log.max_size" => log.max_size,
     "log.otlp" => log.otlp,
+    "limits.processes" => limits.processes,
+    "limits.memory" => limits.memory,
     "provider_fetch.unlisted" => provider_fetch.anywhere,
 };
 
@@ -203,6 +205,11 @@ impl Locks {
         let upload = bases().find_map(|base| base.upload_budget).unwrap_or(u64::MAX);
         kept.exfil.read_budget = exfil.read_budget.filter(|bytes| *bytes <= read);
         kept.exfil.upload_budget = exfil.upload_budget.filter(|bytes| *bytes <= upload);
+        let mut limits = crate::Limits::default();
+        for base in &self.base {
+            limits.extend(base.limits);
+        }
+        kept.limits = kept.limits.within(&limits);
         kept
     }
 

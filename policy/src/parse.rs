@@ -81,6 +81,7 @@ fn layer(root: Node) -> Result<Layer, Error> {
         exfil,
         shell,
         log,
+        limits,
         provider_fetch,
     ] = root.fields([
         "version",
@@ -102,6 +103,7 @@ fn layer(root: Node) -> Result<Layer, Error> {
         "exfil",
         "shell",
         "log",
+        "limits",
         "provider_fetch",
     ])?;
     let [nesting, home] = jail.fields(["nesting", "home"])?;
@@ -132,6 +134,7 @@ fn layer(root: Node) -> Result<Layer, Error> {
         exfil: crate::Exfil::parse(exfil)?,
         shell: crate::Shell::parse(shell)?,
         log: crate::Log::parse(log)?,
+        limits: crate::Limits::parse(limits)?,
         provider_fetch: crate::provider_fetch::ProviderFetch::parse(provider_fetch)?,
         profile: crate::Profile::parse(profile)?,
     })

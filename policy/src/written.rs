@@ -93,6 +93,12 @@ pub fn lines_in_force(layers: &[Layer], flags: Vec<Line>) -> Result<Vec<Line>, E
     let schema: Value = serde_json::from_str(SCHEMA)
         .map_err(|error| Error::new(Origin::named("schema"), error.to_string()))?;
     let mut groups = layers.iter().map(|layer| layer.lines(&schema)).collect::<Result<Vec<_>, _>>()?;
+    let mut limits = crate::Limits::default();
+    for (layer, group) in layers.iter().zip(&mut groups) {
+        let taken = limits.extend(layer.limits);
+        group.retain(|line| line.key != ["limits", "processes"] || taken.processes.is_some());
+        group.retain(|line| line.key != ["limits", "memory"] || taken.memory.is_some());
+    }
     groups.push(flags);
     let mut lines: Vec<Line> = Vec::new();
     for group in groups {

@@ -28,7 +28,10 @@ impl Server {
         let socket = running.socket(id);
         // A run that was killed may have had this id.
         let bind = || UnixListener::bind(&socket);
-        let listener = bind().or_else(|_| fs::remove_file(&socket).and_then(|()| bind()))?;
+        let listener = bind().or_else(|cause| match cause.kind() {
+            io::ErrorKind::AddrInUse => fs::remove_file(&socket).and_then(|()| bind()),
+            _ => Err(cause),
+        })?;
         let status = Status {
             version: VERSION,
             id,

@@ -92,7 +92,7 @@ impl GitConfigs {
     /// Keeps the copies and the real files in step, on a thread. It ends the jail if it cannot cover a file again.
     pub fn serve(self: &Arc<Self>, cover: Cover, end_jail: impl FnOnce() + Send + 'static) -> io::Result<()> {
         let this = self.clone();
-        let serve = move || this.until_ended(&cover).inspect_err(|_| end_jail());
+        let serve = move || super::or_end(end_jail, || this.until_ended(&cover));
         let thread = thread::Builder::new().name("git-config".into()).spawn(serve)?;
         *self.thread.lock().unwrap_or_else(PoisonError::into_inner) = Some(thread);
         Ok(())

@@ -96,11 +96,15 @@ impl Mark {
         let mut marks = Vec::new();
         for entry in folder.read_dir()? {
             let (name, path) = entry.map(|entry| (entry.file_name(), entry.path()))?;
-            if name.to_string_lossy().starts_with(MARK)
-                && let Ok(file) = File::open(&path)
-            {
-                marks.push(Self { made: stamp(&file.metadata()?), file, path });
+            if !name.to_string_lossy().starts_with(MARK) {
+                continue;
             }
+            // To pass over a mark for any other cause would make what its run left look like the user's.
+            let file = match File::open(&path) {
+                Err(ended) if ended.kind() == io::ErrorKind::NotFound => continue,
+                opened => opened?,
+            };
+            marks.push(Self { made: stamp(&file.metadata()?), file, path });
         }
         Ok(marks.into_iter().partition(|mark| mark.file.try_lock().is_ok() && mark.path.exists()))
     }

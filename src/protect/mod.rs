@@ -8,6 +8,7 @@ mod held;
 pub mod inotify;
 mod judge;
 mod ledger;
+mod left_policy;
 mod named;
 mod quarantine;
 mod report;
@@ -18,6 +19,7 @@ mod watch;
 
 use std::fs::File;
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -29,6 +31,7 @@ use crate::record::Record;
 use crate::store;
 use cover::Cover;
 use ledger::{Ledger, Mark, Time};
+pub use left_policy::LeftPolicy;
 pub use quarantine::Quarantine;
 use report::Report;
 use role::{Role, Scope};
@@ -88,7 +91,7 @@ impl Guard {
         opened: Vec<PathBuf>,
         log: &Arc<Record>,
     ) -> Result<Self> {
-        let folder = places.state.join("protected").join(places.project.id());
+        let folder = folder(places);
         Self::open(Arc::new(scope(places, policy, opened)), Quarantine::of(places), &folder, log)
             .with_context(|| format!("cannot use {folder:?}; XDG_STATE_HOME chooses another place"))
     }
@@ -201,6 +204,9 @@ impl Keeper {
             // Only a crash would need it, and it would then quarantine too much, not too little.
             let _ = self.save(self.ledger());
         }
+        if let Some((path, cause)) = self.survey.missed.take() {
+            return Err(cause).with_context(|| format!("cannot search {path:?} for protected paths"));
+        }
         covered
     }
 
@@ -232,6 +238,20 @@ impl Keeper {
         }
         Ok(())
     }
+}
+
+/// The jail must not go on unwatched, whether `watch` fails or panics.
+fn or_end(end_jail: impl FnOnce(), watch: impl FnOnce() -> Result<()>) -> Result<()> {
+    let watched = catch_unwind(AssertUnwindSafe(watch));
+    if !matches!(watched, Ok(Ok(()))) {
+        end_jail();
+    }
+    watched.unwrap_or_else(|panic| resume_unwind(panic))
+}
+
+/// Holds the ledger and the marks.
+fn folder(places: &Places) -> PathBuf {
+    places.state.join("protected").join(places.project.id())
 }
 
 fn seal(cover: &Cover, path: &Path) -> Result<()> {

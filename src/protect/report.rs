@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::record::Record;
 
@@ -20,6 +20,17 @@ pub struct Report {
     stuck: Vec<(PathBuf, String)>,
 }
 
+pub fn logged(path: &Path, reason: &str) -> Value {
+    json!({
+        "kind": "file", "verdict": "deny", "path": path.to_string_lossy(), "rule": "files.protected",
+        "reason": "quarantined", "detail": reason,
+    })
+}
+
+pub fn told(shown: &str, reason: &str) -> String {
+    format!("quarantined {shown}: {reason}. To keep it: egressjail quarantine accept PATH")
+}
+
 impl Report {
     pub fn new(log: Arc<Record>) -> Self {
         Self { log, count: 0, stuck: Vec::new() }
@@ -30,16 +41,11 @@ impl Report {
         if let Err(cause) = outcome {
             return self.stuck.push((path.to_owned(), cause.to_string()));
         }
-        self.log.write(&json!({
-            "kind": "file", "verdict": "deny", "path": path.to_string_lossy(), "rule": "files.protected",
-            "reason": "quarantined", "detail": reason,
-        }));
+        self.log.write(&logged(path, reason));
         self.count += 1;
         if self.count <= MAX_NAMED {
             let shown: String = format!("{path:?}").chars().take(MAX_SHOWN_CHARS).collect();
-            self.log.notices.once(format!("quarantine {shown}"), || {
-                format!("quarantined {shown}: {reason}. To keep it: egressjail quarantine accept PATH")
-            });
+            self.log.notices.once(format!("quarantine {shown}"), || told(&shown, reason));
         }
     }
 

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::fs::{Dir, FileType, OFlags};
+use rustix::io::Errno;
 
 use super::held::Held;
 use super::ledger::{Ledger, Time, changed_at};
@@ -103,6 +104,8 @@ pub struct Survey {
     pub emptied: BTreeSet<PathBuf>,
     pub unlocked: Unlocked,
     pub findings: Vec<Finding>,
+    /// A folder that the supervisor lacked the means to read, at a time when no later look would make up for it.
+    pub missed: Option<(PathBuf, io::Error)>,
 }
 
 pub struct Entry {
@@ -131,6 +134,7 @@ impl Survey {
             emptied: BTreeSet::new(),
             unlocked: Unlocked::default(),
             findings: Vec::new(),
+            missed: None,
         };
         for root in &scope.roots {
             survey.folders.insert(root.clone(), Folder::default());
@@ -235,6 +239,11 @@ impl Survey {
                 self.folders.insert(path.to_owned(), Folder { doubtful: true, ..folder });
                 if matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) {
                     self.forget(path);
+                }
+                let is_short =
+                    matches!(Errno::from_io_error(&cause), Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM));
+                if is_short && self.phase != Phase::During {
+                    self.missed = Some((path.to_owned(), cause));
                 }
                 return 0;
             }

@@ -46,7 +46,7 @@ impl Watcher {
         let bell = stop.clone();
         keeper.survey.phase = Phase::During;
         let thread = thread::Builder::new().name("protect".into()).spawn(move || {
-            let served = serve(&mut keeper, &covers, &bell).inspect_err(|_| end_jail());
+            let served = super::or_end(end_jail, || serve(&mut keeper, &covers, &bell));
             (keeper, served)
         })?;
         Ok(Self { stop, thread })

@@ -124,8 +124,13 @@ impl HomeLayer {
         if new != old && own.links.is_empty() && (own.path.is_file() || !own.exists) {
             let write = || {
                 store::create_folders(own.path.parent().unwrap_or(&own.path))?;
-                store::open_no_follow(&own.path, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)?
-                    .write_all(&new)
+                let file = store::open_no_follow(&own.path, OFlags::WRONLY | OFlags::CREATE)?;
+                store::overwrite(&file, &new).inspect_err(|_| {
+                    // An empty copy would hide the layer below.
+                    if !own.exists {
+                        let _ = fs::remove_file(&own.path);
+                    }
+                })
             };
             write().with_context(|| format!("cannot update {:?}; remove it", own.path))?;
         }

@@ -1,0 +1,91 @@
+//! `[limits]`: how much of the machine a jail may use.
+
+use toml::de::DeValue;
+
+use crate::Error;
+use crate::node::Node;
+
+/// Threads count. A browser beside a build on 64 cores has about 2,000, and the kernel's least `pid_max` is 32,768.
+pub const DEFAULT_PROCESSES: u64 = 8192;
+/// The most process ids that Linux has.
+const MAX_PROCESSES: u64 = 1 << 22;
+/// Less is a forgotten unit.
+const MIN_MEMORY_BYTES: u64 = 16 << 20;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Limits {
+    pub(crate) processes: Option<Limit>,
+    pub(crate) memory: Option<Limit>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Limit {
+    most: u64,
+    /// It is not trusted, so it counts only if it is below the earlier layers' limit.
+    only_lowers: bool,
+}
+
+impl Limits {
+    pub(crate) fn parse(table: Node) -> Result<Self, Error> {
+        let [processes, memory] = table.fields(["processes", "memory"])?;
+        let count = match processes.value {
+            Some(DeValue::Integer(number)) => u64::from_str_radix(number.as_str(), number.radix()).ok(),
+            _ => None,
+        };
+        if processes.value.is_some() && !count.is_some_and(|count| (1..=MAX_PROCESSES).contains(&count)) {
+            return Err(processes.expected(&format!("a number from 1 to {MAX_PROCESSES}, without quotes")));
+        }
+        let bytes = crate::exfil::size(memory)?;
+        if bytes.is_some_and(|bytes| bytes < MIN_MEMORY_BYTES) {
+            return Err(memory.expected(r#"at least "16 MiB"; write the unit, as in "8 GiB""#));
+        }
+        let trusted = |most| Limit { most, only_lowers: false };
+        Ok(Self { processes: count.map(trusted), memory: bytes.map(trusted) })
+    }
+
+    /// Returns the part of `later` that has come into force.
+    pub(crate) fn extend(&mut self, later: Self) -> Self {
+        let lower = later.within(self);
+        let choose = |own: Option<Limit>, lower| own.filter(|own| !own.only_lowers).or(lower);
+        let (processes, memory) =
+            (choose(later.processes, lower.processes), choose(later.memory, lower.memory));
+        *self = Self { processes: processes.or(self.processes), memory: memory.or(self.memory) };
+        Self { processes, memory }
+    }
+
+    /// The part that raises nothing of `earlier`.
+    pub(crate) fn within(&self, earlier: &Self) -> Self {
+        Self {
+            processes: self
+                .processes
+                .filter(|own| own.most <= earlier.processes().unwrap_or(DEFAULT_PROCESSES)),
+            memory: self.memory.filter(|own| own.most <= earlier.memory().unwrap_or(u64::MAX)),
+        }
+    }
+
+    pub(crate) fn tightening(&self) -> Self {
+        let distrusted = |limit| Limit { only_lowers: true, ..limit };
+        Self { processes: self.processes.map(distrusted), memory: self.memory.map(distrusted) }
+    }
+
+    pub(crate) fn widens(&self) -> bool {
+        *self != self.within(&Self::default())
+    }
+
+    pub(crate) fn describe(&self) -> impl Iterator<Item = String> {
+        let processes =
+            self.processes().map(|most| format!("limit the jail to {most} processes and threads"));
+        let memory = self.memory().map(|most| format!("limit the jail to {} MiB of memory", most >> 20));
+        [processes, memory].into_iter().flatten()
+    }
+
+    /// `None` leaves it to [`DEFAULT_PROCESSES`].
+    pub fn processes(&self) -> Option<u64> {
+        self.processes.map(|limit| limit.most)
+    }
+
+    /// In bytes.
+    pub fn memory(&self) -> Option<u64> {
+        self.memory.map(|limit| limit.most)
+    }
+}

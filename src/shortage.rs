@@ -1,0 +1,18 @@
+//! The fix for an error that comes from running out of something.
+
+use rustix::io::Errno;
+
+/// Init's errors arrive as text, so the text is what is searched.
+pub fn advice(message: &str) -> Option<&'static str> {
+    let names = |errno: Errno| message.contains(&format!("(os error {})", errno.raw_os_error()));
+    if names(Errno::MFILE) {
+        Some("Raise the limit on open files, as with `ulimit -n 1024`.")
+    // The kernel also says ENOSPC when it has no namespace to give, and that error has its own advice.
+    } else if names(Errno::DQUOT) || names(Errno::NOSPC) && !message.contains("_namespaces") {
+        Some(
+            "If the state folder is full, `egressjail jails` shows what each jail keeps and `egressjail reset` drops it.",
+        )
+    } else {
+        None
+    }
+}
