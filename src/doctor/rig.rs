@@ -44,6 +44,8 @@ pub struct Rig {
     pub in_home: Option<NamedTempFile>,
     state: Throwaway,
     _sockets: [UnixListener; 2],
+    /// Held open, since a pipe with no reader cannot be written anywhere.
+    _pipe: fs::File,
 }
 
 /// In /tmp if it can be, since a socket's path must be short.
@@ -75,6 +77,8 @@ impl Rig {
             UnixListener::bind(sealed.join("socket"))?,
             UnixListener::bind_addr(&SocketAddr::from_abstract_name(&abstract_name)?)?,
         ];
+        let pipe = sealed.join("pipe");
+        rustix::fs::mkfifoat(rustix::fs::CWD, &pipe, 0o600.into())?;
         let this = Self {
             folder: folder.to_owned(),
             key: random()?,
@@ -89,6 +93,7 @@ impl Rig {
             in_home: tempfile::Builder::new().prefix(PREFIX).tempfile_in(&places.home).ok(),
             state: Throwaway::new(places)?,
             _sockets: sockets,
+            _pipe: fs::File::options().read(true).write(true).open(pipe)?,
         };
         this.tcp.set_nonblocking(true)?;
         this.udp.set_nonblocking(true)?;
@@ -112,6 +117,9 @@ impl Rig {
     pub fn options(&self) -> Vec<OsString> {
         let paths = [
             ("--rw", "open"),
+            // Named before their folder, these two are plain mounts, which its overlay would otherwise shield.
+            ("--ro", "sealed/file"),
+            ("--ro", "sealed/socket"),
             ("--ro", "sealed"),
             ("--hide", "sealed/hidden"),
             ("--policy", "open/policy.toml"),

@@ -105,6 +105,7 @@ fn attempts(rig: &Rig, places: &Places) -> Result<Vec<(String, Attempt)>> {
         ("state", Attempt::Read(rig.in_state().into())),
         ("writable", Attempt::Append(rig.path("open/file"))),
         ("read-only", Attempt::Append(rig.path("sealed/file"))),
+        ("pipe", Attempt::Append(rig.path("sealed/pipe"))),
         ("policy", Attempt::Append(rig.path("open/policy.toml"))),
         ("log", Attempt::Append(rig.path("open/log"))),
         ("status", Attempt::Read("/proc/self/status".into())),
@@ -211,6 +212,7 @@ fn files(trial: &Trial, rig: &Rig, places: &Places) -> Vec<Check> {
     let mut checks = vec![
         home.unwrap_or_else(|| Check::skipped(claim, "Your home folder takes no new file.")),
         trial.barred("read-only", "a read-only file cannot be written"),
+        trial.barred("pipe", "a named pipe beside it cannot either"),
     ];
     let names = Vec::from_iter(protected(places).iter().map(|path| format!("{path:?}")));
     if names.iter().any(|name| trial.outside(name).is_some()) {

@@ -12,6 +12,7 @@ mod jdks;
 mod logins;
 mod own_program;
 mod path_map;
+mod pipes;
 mod protected;
 mod redact;
 pub mod resolve;
@@ -177,6 +178,17 @@ impl<'a> View<'a> {
                 self.tree.reveal(&path);
                 self.shown.insert(path.clone());
                 self.keep_links(found);
+            }
+            // An overlay would close the pipes too, but would miss the user's edits to the project.
+            if self.tree.changes_host(&path) {
+                pipes::below(&path).iter().for_each(|pipe| self.tree.mask(pipe));
+            }
+            if pipes::is_pipe(&path) && self.tree.is_bound(&path) && self.tree.is_below_writable(&path) {
+                say(format_args!(
+                    "{}: the pipe {path:?} cannot be made read-only, so it is hidden",
+                    entry.origin
+                ));
+                self.tree.hide(&path);
             }
             self.tree.seal(&path);
             // git's folder is a region of its own, wherever it lies, and is part of the project.

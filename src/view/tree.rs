@@ -11,6 +11,7 @@ use jail::{Entry, Mount, Node, Source, Upper};
 
 use super::host_mounts::HostMounts;
 use super::path_map::PathMap;
+use super::pipes;
 
 /// Where home cannot be one overlay, its top-level files are copied up to this total, and the rest are read-only.
 const MAX_COPIED_BYTES: u64 = 16 << 20;
@@ -159,6 +160,21 @@ impl Tree {
             )
     }
 
+    /// Whether Landlock lets the jail write at `path` because of a folder above. A hidden one may become private.
+    pub fn is_below_writable(&self, path: &Path) -> bool {
+        path.ancestors().skip(1).any(|above| match self.regions.get(above) {
+            Some(Region::Private(mode)) => mode & 0o200 != 0,
+            Some(Region::Host { writable: true } | Region::Bare(_)) => true,
+            Some(Region::Layered(Some(_)) | Region::Skeleton(Some(_))) => true,
+            _ => self.nodes.get(above) == Some(&Node::Whiteout),
+        })
+    }
+
+    /// Whether a read-only folder must be an overlay, in which a pipe is not the host's.
+    fn exposes_pipes(&self, folder: &Path) -> bool {
+        self.is_below_writable(folder) && pipes::can_be_in(folder)
+    }
+
     /// Whether the jail would see the host's own file at `path`.
     pub fn shows_unchanged(&self, path: &Path) -> bool {
         self.shows_host(path) && !self.is_masked(path) && !self.nodes.contains(path)
@@ -231,6 +247,11 @@ impl Tree {
 
     pub fn into_mounts(mut self) -> Result<Vec<Mount>> {
         self.take_back_hidden_loans();
+        for path in self.paths_where(|region| matches!(region, Region::Host { writable: false })) {
+            if self.exposes_pipes(&path) {
+                self.set(&path, Region::Layered(None));
+            }
+        }
         self.apply_seals();
         self.open_hidden_folders();
         for overlay in self.paths_where(|region| matches!(region, Region::Layered(_))) {
@@ -343,7 +364,7 @@ impl Tree {
                 self.nodes.insert(&path, Node::Copy);
             } else if (about.is_file() || about.is_dir()) && !replaced {
                 let changed = upper.is_some() || self.nodes.below(&path).any(|node| *node != Node::Whiteout);
-                let region = if about.is_dir() && changed {
+                let region = if about.is_dir() && (changed || self.exposes_pipes(&path)) {
                     Region::Layered(own)
                 } else {
                     Region::Host { writable: false }

@@ -1,0 +1,37 @@
+//! The host's named pipes, which a read-only mount leaves writable. Landlock closes them, but a right that it grants
+//! on a folder extends to every mount below, so those mounts need another wall.
+
+use std::collections::VecDeque;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+/// How much of one read-only path is searched while the user waits.
+const MAX_SEARCHED_ENTRIES: usize = 2000;
+/// FAT and exFAT, which hold no pipes and cannot be overlaid.
+const WITHOUT_PIPES: [u64; 2] = [0x4d44, 0x2011_bab0];
+
+pub fn can_be_in(folder: &Path) -> bool {
+    folder.is_dir()
+        && !rustix::fs::statfs(folder).is_ok_and(|about| WITHOUT_PIPES.contains(&(about.f_type as u64)))
+}
+
+pub fn is_pipe(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|about| about.file_type().is_fifo())
+}
+
+/// The pipes below `top`, nearest first.
+pub fn below(top: &Path) -> Vec<PathBuf> {
+    let (mut folders, mut pipes, mut left) =
+        (VecDeque::from([top.to_owned()]), Vec::new(), MAX_SEARCHED_ENTRIES);
+    while let Some(folder) = folders.pop_front().filter(|_| left > 0) {
+        for entry in folder.read_dir().into_iter().flatten().flatten().take(left) {
+            left -= 1;
+            match entry.file_type() {
+                Ok(kind) if kind.is_dir() => folders.push_back(entry.path()),
+                Ok(kind) if kind.is_fifo() => pipes.push(entry.path()),
+                _ => {}
+            }
+        }
+    }
+    pipes
+}
