@@ -2,6 +2,7 @@
 //! job control, shows prompts, and prints notices when they will not spoil a screen.
 
 mod asking;
+mod clipboard;
 mod dialog;
 mod form;
 mod keys;
@@ -21,6 +22,7 @@ use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr, tcsetwi
 use crate::notices::{Notices, say};
 use crate::prompts::Desk;
 use asking::Asking;
+use clipboard::Clipboard;
 use real::RealTerminal;
 
 const BUFFER_BYTES: usize = 16 << 10;
@@ -56,6 +58,7 @@ struct Link {
     /// Read from the keyboard, and not yet taken by the pty.
     typed: Vec<u8>,
     asking: Asking,
+    clipboard: Clipboard,
 }
 
 impl<'a> Relay<'a> {
@@ -75,6 +78,7 @@ impl<'a> Relay<'a> {
                 wants_keyboard: place == Terminal::Foreground,
                 typed: Vec::new(),
                 asking: Asking::default(),
+                clipboard: Clipboard::default(),
             })
         });
         let link = link.transpose()?;
@@ -247,7 +251,10 @@ impl Link {
     fn show_output(&mut self) -> io::Result<usize> {
         let mut output = [0; BUFFER_BYTES];
         match read(&self.pty, &mut output) {
-            Ok(count) => self.real.show(&output[..count]).map(|()| count),
+            Ok(count) => {
+                self.clipboard.spoil_requests(&mut output[..count]);
+                self.real.show(&output[..count]).map(|()| count)
+            }
             Err(Errno::AGAIN | Errno::INTR | Errno::IO) => Ok(0),
             Err(cause) => Err(cause.into()),
         }
