@@ -73,3 +73,4 @@ mod sources;
 mod ssh;
 mod terminal;
 mod terminal_prompts;
+mod walls;

@@ -15,6 +15,7 @@ mod openai;
 mod origin;
 pub mod sshd;
 mod terminal;
+mod witness;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

@@ -1,0 +1,46 @@
+"""Takes kernel features away from outside, as an older or smaller kernel would."""
+
+import ctypes
+import errno
+import socket
+import struct
+import subprocess
+
+from fixtures import CALLS, libc
+
+WEAK_LANDLOCK = ("old_landlock", "no_landlock")
+POLICY = {"no_landlock": "jail.nesting = true"}
+NETLINK_NETFILTER = 12
+# Only the first call of each thread asks for the version.
+OLD_LANDLOCK = ["strace", "-f", "--seccomp-bpf", "-o", "/dev/null", "-e", "trace=landlock_create_ruleset"]
+OLD_LANDLOCK += ["-e", "inject=landlock_create_ruleset:retval=2:when=1"]
+
+
+def refuse(call, error, *arguments):
+    """Has `call` fail from now on, in all descendants, if each (index, value) in `arguments` matches."""
+    load, skip_unless, answer = 0x20, 0x15, 0x06
+    words = [(0, CALLS[call]), *((16 + 8 * index, value) for index, value in arguments)]
+    program = []
+    for done, (offset, value) in enumerate(words):
+        program += [(load, 0, 0, offset), (skip_unless, 0, 2 * (len(words) - done) - 1, value)]
+    program += [(answer, 0, 0, 0x50000 | error), (answer, 0, 0, 0x7FFF0000)]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
+    no_new_privileges, set_seccomp, as_filter = 38, 22, 2
+    libc("prctl", no_new_privileges, 1, 0, 0, 0)
+    libc("prctl", set_seccomp, as_filter, struct.pack("HP", len(program), ctypes.addressof(code)))
+
+
+def without_landlock():
+    refuse("landlock_create_ruleset", errno.ENOSYS)
+
+
+def without_nat():
+    refuse("socket", errno.EPROTONOSUPPORT, (0, socket.AF_NETLINK), (2, NETLINK_NETFILTER))
+
+
+def run(kernel, argv):
+    mask = {"no_landlock": without_landlock, "no_nat": without_nat}.get(kernel)
+    argv = [*OLD_LANDLOCK, *argv] if kernel == "old_landlock" else argv
+    return subprocess.run(
+        argv, preexec_fn=mask, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False, close_fds=False
+    )
