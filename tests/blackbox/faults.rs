@@ -13,7 +13,10 @@ const STATE: &str = "/home/dev/.local/state/egressjail";
 
 fn kill(pid: i32) {
     // It may have ended by itself.
-    let _ = rustix::process::kill_process(rustix::process::Pid::from_raw(pid).unwrap(), Signal::KILL);
+    let _ = rustix::process::kill_process(
+        rustix::process::Pid::from_raw(pid).expect("an id is not 0"),
+        Signal::KILL,
+    );
 }
 
 /// Init is the child that is PID 1 of another namespace.
@@ -24,7 +27,7 @@ fn init_of(supervisor: i32) -> Option<i32> {
                 && status.contains(&format!("\nNSpid:\t{pid}\t1\n"))
         })
     };
-    let all = std::fs::read_dir("/proc").unwrap().flatten();
+    let all = std::fs::read_dir("/proc").expect("/proc is mounted").flatten();
     all.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).find(is_init)
 }
 

@@ -16,7 +16,7 @@ const SHOW: &str = "ulimit -Hu";
 
 /// The kernel's limit counts init as well.
 fn allowed(w: &World) -> u64 {
-    w.jail(&[], SHOW).success().trim().parse::<u64>().unwrap() - 1
+    w.jail(&[], SHOW).success().trim().parse::<u64>().expect("the limit is a number") - 1
 }
 
 fn python(w: &World, code: &str) -> Cmd {
