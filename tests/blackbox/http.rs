@@ -150,3 +150,23 @@ fn many_connections_at_once_are_all_served() {
         assert_eq!(w.jail(&["--allow", "*.example.com"], script).success(), "hello".repeat(80));
     });
 }
+
+#[test]
+fn a_client_that_closes_each_connection_does_not_close_the_upstreams() {
+    world(|w| {
+        let script = "for n in 1 2 3; do curl -s --http1.1 -H 'Connection: close' https://www.example.com/; sleep 0.3; done";
+        assert_eq!(w.jail(&["--allow", "www.example.com"], script).success(), "hellohellohello");
+        assert_eq!(w.connections().len(), 1);
+        w.outside(script);
+        assert_eq!(w.connections().len(), 4);
+    });
+}
+
+#[test]
+fn trying_an_allowed_port_is_no_refusal() {
+    world(|w| {
+        let script = ": > /dev/tcp/www.example.com/443; sleep 0.3";
+        assert_eq!(w.jail(&["--allow", "www.example.com"], script).stderr, "");
+        assert_has(&w.jail(&[], script).stderr, "refused www.example.com");
+    });
+}

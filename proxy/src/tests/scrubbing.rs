@@ -44,3 +44,21 @@ fn an_unusable_value_is_named_but_not_shown() {
         assert!(error.contains("TOKEN") && !error.contains(value), "{error}");
     }
 }
+
+#[test]
+fn a_value_is_found_at_every_offset_among_few_secrets_or_many() {
+    let longer = format!("{KEY}AndMore");
+    for others in [0, 100] {
+        let mut held = Vec::from(secrets([KEY, &longer]));
+        held.extend((0..others).flat_map(|number| secrets([&format!("other-{number}-0123456789abcdef")])));
+        let scrubbers = Scrubbers::new(&held).unwrap();
+        // Filler that could be part of a value, and filler that could not. The search goes by blocks of 4 KiB.
+        for (filler, offset) in
+            ["x", " "].into_iter().flat_map(|it| (0..130).chain(4000..4130).map(move |at| (it, at)))
+        {
+            let text = |value: &str| format!("{}{value}{filler}", filler.repeat(offset)).into_bytes();
+            let scrubbed = scrubbers.on(true).unwrap().replace(&text(&longer));
+            assert!(scrubbed == Some(text(held[1].shown())), "{others} {filler:?} {offset}");
+        }
+    }
+}
