@@ -71,6 +71,7 @@ mod upstream;
 mod vault;
 mod websocket;
 mod wire;
+mod workers;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 

@@ -14,6 +14,7 @@ use tokio::task::JoinSet;
 use crate::limits::{
     ERROR_PAUSE, MAX_CALLBACK_CONNECTIONS, MAX_CONNECTIONS, MAX_DNS_CONNECTIONS, SPARE_DESCRIPTORS,
 };
+use crate::workers::Workers;
 use crate::{Forward, Proxy, connection};
 
 /// No name gets this address, and every jail has a listener for this port.
@@ -108,6 +109,7 @@ async fn accept<F>(
 ) where
     F: Future<Output = ()> + Send + 'static,
 {
+    let workers = Workers::default();
     loop {
         let Ok((client, _)) = listener.accept().await else {
             tokio::time::sleep(ERROR_PAUSE).await;
@@ -115,8 +117,9 @@ async fn accept<F>(
         };
         let Ok(slot) = slots.clone().acquire_owned().await else { return };
         let (proxy, serve) = (proxy.clone(), serve.clone());
-        tokio::spawn(async move {
+        workers.spawn(client, move |client| async move {
             // It fails only on a socket that is already dead.
+
             let _ = client.set_nodelay(true);
             serve(proxy, client).await;
             drop(slot);
