@@ -14,6 +14,20 @@ pub struct Cli {
     pub run: RunOptions,
 }
 
+impl Cli {
+    /// A plain run does not wait for every subcommand's options to be set up.
+    pub fn read() -> Result<Self, clap::Error> {
+        use clap::{Args, FromArgMatches, Parser, Subcommand as _};
+        let first = std::env::args_os().nth(1).unwrap_or_default();
+        let matches = (!Subcommand::has_subcommand(&first.to_string_lossy()))
+            .then(|| RunOptions::augment_args(clap::Command::new("egressjail")).try_get_matches());
+        match matches.map(|matches| RunOptions::from_arg_matches(&matches?)) {
+            Some(Ok(run)) => Ok(Self { subcommand: None, run }),
+            _ => Self::try_parse(),
+        }
+    }
+}
+
 #[derive(clap::Subcommand)]
 pub enum Subcommand {
     /// Run a command in the jail (the default)

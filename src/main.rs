@@ -55,8 +55,6 @@ mod watched;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 use cli::{Cli, Subcommand};
 
 /// It keeps blocks of one size together, so the unused pages of an idle stream's buffers stay untouched.
@@ -79,7 +77,7 @@ fn main() -> ExitCode {
     if let Err(cause) = ssh::launch_if_asked() {
         return exit(Err(cause.into()));
     }
-    let cli = match Cli::try_parse() {
+    let cli = match Cli::read() {
         Ok(cli) => cli,
         Err(message) => {
             let _ = message.print();
@@ -87,6 +85,8 @@ fn main() -> ExitCode {
         }
     };
     exit(match cli.subcommand.unwrap_or(Subcommand::Run(Box::new(cli.run))) {
+        // Freeing memory and running exit handlers would only keep the user waiting.
+        Subcommand::Run(options) if !options.dry_run => jail::exit(status_of(run::run(&options)).into()),
         Subcommand::Run(options) => run::run(&options),
         Subcommand::Explain(options) => explain::command(&options),
         Subcommand::Check(options) => checks::command::command(&options),
@@ -117,7 +117,11 @@ fn main() -> ExitCode {
 }
 
 fn exit(status: anyhow::Result<u8>) -> ExitCode {
-    ExitCode::from(status.unwrap_or_else(|error| {
+    ExitCode::from(status_of(status))
+}
+
+fn status_of(outcome: anyhow::Result<u8>) -> u8 {
+    outcome.unwrap_or_else(|error| {
         let message = format!("{error:#}");
         notices::say(&message);
         shortage::advice(&message).into_iter().for_each(notices::say);
@@ -126,5 +130,5 @@ fn exit(status: anyhow::Result<u8>) -> ExitCode {
             Some(jail::Error::NotRunnable(..)) => 126,
             _ => FAILED,
         }
-    }))
+    })
 }

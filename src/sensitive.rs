@@ -72,7 +72,7 @@ pub fn is_secret(name: &str, value: &str) -> bool {
         .any(|s| value.eq_ignore_ascii_case(s));
     // PWD is a password or a working directory.
     let password = name.ends_with("_PWD") && (name == "MYSQL_PWD" || !value.starts_with('/'));
-    !switch && (password || secret_name(name) || secret_value(value))
+    !switch && (password || !name.is_empty() && secret_name(name) || secret_value(value))
 }
 
 fn secret_name(name: &str) -> bool {
@@ -86,7 +86,7 @@ fn secret_name(name: &str) -> bool {
 fn secret_value(value: &str) -> bool {
     let token = value.len() >= SHORTEST_TOKEN && !value.contains([' ', '/']);
     token && SECRET_PREFIXES.iter().any(|prefix| value.starts_with(prefix))
-        || value.contains("-----BEGIN") && value.contains("PRIVATE KEY")
+        || value.contains('-') && value.contains("-----BEGIN") && value.contains("PRIVATE KEY")
         || has_label(value)
 }
 

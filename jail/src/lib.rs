@@ -34,5 +34,4 @@ pub use network::OWN_ADDRESS;
 pub use nix::sys::signal::Signal;
 pub use plan::{Command, Entry, Limits, Mount, Node, Plan, Source, Terminal, Upper};
 pub use signals::Signals;
-pub use sys::has_writer;
-pub use sys::landlock_abi;
+pub use sys::{exit, has_writer, landlock_abi};

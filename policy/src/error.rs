@@ -26,7 +26,11 @@ impl Origin {
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&printable(&self.source))?;
+        // It is on every line of the log.
+        match self.source.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()) {
+            true => f.write_str(&self.source)?,
+            false => f.write_str(&printable(&self.source))?,
+        }
         self.line.map_or(Ok(()), |line| write!(f, ":{line}"))
     }
 }

@@ -101,8 +101,9 @@ impl Redactor {
 
     fn secret_setting(&self, name: &str, value: &str) -> bool {
         let harmless = HARMLESS.iter().any(|harmless| name.eq_ignore_ascii_case(harmless));
-        let bare = value.trim_start_matches("Authorization: ").trim_start_matches("Bearer ");
-        is_secret(if harmless { "" } else { name }, value) && !self.usable.iter().any(|usable| usable == bare)
+        let bare = || value.trim_start_matches("Authorization: ").trim_start_matches("Bearer ");
+        is_secret(if harmless { "" } else { name }, value)
+            && !self.usable.iter().any(|usable| usable == bare())
     }
 
     /// For lines of INI, TOML, YAML and properties files, commented out or not, and NuGet's `<add key= value=>`.
@@ -114,7 +115,14 @@ impl Redactor {
         if line.starts_with('[') {
             return false;
         }
-        let unquote = |text: &'_ str| text.trim().trim_matches(['"', '\'', ',']).to_owned();
+        // Most lines in /etc are prose in comments, and every start reads them.
+        let prose = line.trim_start_matches('#');
+        if prose.len() < line.len()
+            && (prose.is_empty() || prose.starts_with(' '))
+            && memchr::memchr2(b'=', b':', prose.as_bytes()).is_none()
+        {
+            return self.secret_setting("", unquote(prose));
+        }
         let secret = |setting: &str| {
             let split = setting
                 .split_once('=')
@@ -123,17 +131,21 @@ impl Redactor {
             split.is_some_and(|(name, value)| {
                 let (name, value) = (unquote(name), unquote(value));
                 // npm puts a registry's address before the setting's name.
-                let name = name.rsplit_once("/:").map_or(&*name, |(_, name)| name);
+                let name = name.rsplit_once("/:").map_or(name, |(_, name)| name);
                 // These names say nothing: curl's `user`, and Bundler's host names, with `__` for each dot.
                 let dots = name.strip_prefix("BUNDLE_").map_or(0, |host| host.matches("__").count());
                 let pair = (["user", "-u", "--user"].contains(&name) || dots > 0) && value.contains(':');
                 (pair || dots > 1) && !value.contains('/')
-                    || !matches!(&*value, "{" | "[") && self.secret_setting(name, &value)
+                    || !matches!(value, "{" | "[") && self.secret_setting(name, value)
             })
         };
         // An inline table holds several settings.
         secret(line) || line.split(['{', ',']).skip(1).any(|setting| setting.contains('=') && secret(setting))
     }
+}
+
+fn unquote(text: &str) -> &str {
+    text.trim().trim_matches(['"', '\'', ','])
 }
 
 fn without_secret_elements(xml: Vec<u8>) -> Vec<u8> {
@@ -178,7 +190,7 @@ pub(super) fn without_own_route(settings: &[u8]) -> Vec<u8> {
     };
     settings
         .split_inclusive(|byte| *byte == b'\n')
-        .filter(|line| !misleads(line))
+        .filter(|line| line.starts_with(b"#") || !misleads(line))
         .collect::<Vec<_>>()
         .concat()
 }
