@@ -71,7 +71,6 @@ mod upstream;
 mod vault;
 mod websocket;
 mod wire;
-mod workers;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 

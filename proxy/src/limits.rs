@@ -37,9 +37,6 @@ pub const MAX_BUFFER_BYTES: usize = 256 << 10;
 /// Of one read from a socket that carries TLS, and how many such buffers are kept for the next.
 pub const READ_AHEAD_BYTES: usize = 128 << 10;
 pub const MAX_SPARE_BUFFERS: usize = 8;
-/// Beyond this many connections of one listener, more threads share them.
-pub const CONNECTIONS_ON_ONE_THREAD: usize = 12;
-pub const MAX_THREADS: usize = 4;
 pub const TUNNEL_BUFFER_BYTES: usize = 32 << 10;
 /// A refused upload is read and dropped for this long, since many clients read nothing until it is sent.
 pub const DRAIN_WAIT: Duration = Duration::from_secs(10);

@@ -14,7 +14,6 @@ use tokio::task::JoinSet;
 use crate::limits::{
     ERROR_PAUSE, MAX_CALLBACK_CONNECTIONS, MAX_CONNECTIONS, MAX_DNS_CONNECTIONS, SPARE_DESCRIPTORS,
 };
-use crate::workers::Workers;
 use crate::{Forward, Proxy, connection};
 
 /// No name gets this address, and every jail has a listener for this port.
@@ -109,7 +108,6 @@ async fn accept<F>(
 ) where
     F: Future<Output = ()> + Send + 'static,
 {
-    let workers = Workers::default();
     loop {
         let Ok((client, _)) = listener.accept().await else {
             tokio::time::sleep(ERROR_PAUSE).await;
@@ -117,9 +115,8 @@ async fn accept<F>(
         };
         let Ok(slot) = slots.clone().acquire_owned().await else { return };
         let (proxy, serve) = (proxy.clone(), serve.clone());
-        workers.spawn(client, move |client| async move {
+        tokio::spawn(async move {
             // It fails only on a socket that is already dead.
-
             let _ = client.set_nodelay(true);
             serve(proxy, client).await;
             drop(slot);
