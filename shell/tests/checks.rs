@@ -31,6 +31,9 @@ impl Process for Nowhere {
     fn remote_urls(&self, _: &Repository, _: Option<&str>) -> Vec<String> {
         Vec::new()
     }
+    fn is_review(&self) -> bool {
+        false
+    }
     fn is_gated(&self, _: &str) -> bool {
         false
     }

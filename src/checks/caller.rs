@@ -156,6 +156,10 @@ impl Process for Caller<'_> {
         urls.filter(|it| remote.is_none_or(|remote| it.subsection == remote)).map(|it| it.value).collect()
     }
 
+    fn is_review(&self) -> bool {
+        self.is_review
+    }
+
     fn is_gated(&self, url: &str) -> bool {
         let Some(url) = url::Url::parse(url).ok().filter(|_| url.contains("://")) else {
             // `host:path` is SSH, and `helper::address` could be anything.
@@ -185,10 +189,6 @@ impl Process for Caller<'_> {
     }
 
     fn unsaved(&self, repository: Option<&Repository>, paths: &[PathBuf], work: Work) -> Option<String> {
-        // The host's files cannot change.
-        if self.is_review {
-            return None;
-        }
         work::search(self, repository, paths, work)
             .unwrap_or_else(|why| Some(format!("perhaps some, but {why}")))
     }

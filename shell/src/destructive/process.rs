@@ -17,6 +17,8 @@ pub trait Process {
     fn has_ref(&self, repository: &Repository, name: &str) -> bool;
     /// The URLs of one remote, or of all.
     fn remote_urls(&self, repository: &Repository, remote: Option<&str>) -> Vec<String>;
+    /// Whether changes to the project wait in a layer, so that nothing there can be lost.
+    fn is_review(&self) -> bool;
     /// Whether the proxy judges a push to this URL, ref by ref.
     fn is_gated(&self, url: &str) -> bool;
     /// Whether a path in the project is ignored, in a build folder, or was made during this run.

@@ -138,6 +138,9 @@ impl Real<'_> {
         if self.empties(project, &trees, |path| !self.process.is_disposable(path)) {
             return Some(deletes(program, Reach::Tree, "the whole project", "*"));
         }
+        if self.process.is_review() {
+            return None;
+        }
         // Each repository's index is read once, however many folders are named.
         let mut groups: BTreeMap<Option<PathBuf>, (Option<Repository>, Vec<PathBuf>)> = BTreeMap::new();
         for paths in inside.chunk_by(|one, other| one.parent() == other.parent()) {
@@ -180,6 +183,9 @@ impl Real<'_> {
         repository.top = named(&git.work_tree, "GIT_WORK_TREE").unwrap_or(repository.top);
         let project = self.context.project;
         let is_kept = |path: &Path| path.starts_with(project) && !process.is_disposable(path);
+        if process.is_review() && !matches!(risk.loss, Loss::Remote(_)) {
+            return None;
+        }
         let has_history = is_kept(&repository.common)
             || process.repository(project, None).is_some_and(|own| own.common == repository.common);
         let has_files = project.starts_with(&repository.top)
