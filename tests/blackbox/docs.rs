@@ -47,9 +47,34 @@ fn links(page: &str) -> Vec<(String, String)> {
     prose.match_indices("](").filter_map(link).collect()
 }
 
+/// The headings, as forges turn them into anchors.
+fn anchors(page: &str) -> Vec<String> {
+    let anchor = |line: &str| {
+        let title = line.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        title.replace(|c: char| !c.is_alphanumeric() && c != '_' && c != '-', "")
+    };
+    prose(page).lines().filter(|line| line.starts_with('#')).map(anchor).collect()
+}
+
 #[track_caller]
 fn assert_none(faults: &[String]) {
     assert!(faults.is_empty(), "\n{}", faults.join("\n"));
+}
+
+#[test]
+fn every_link_leads_somewhere() {
+    let mut faults = Vec::new();
+    for page in [pages_in(""), pages_in("docs")].concat() {
+        for (_, target) in links(&read(&page)).into_iter().filter(|(_, target)| !target.contains("://")) {
+            let (file, anchor) = target.split_once('#').unwrap_or((&target, ""));
+            let file = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let exists = Path::new(ROOT).join(&file).exists();
+            if !exists || !anchor.is_empty() && !anchors(&read(&file)).iter().any(|it| it == anchor) {
+                faults.push(format!("{}: the link to {target} is dead", page.display()));
+            }
+        }
+    }
+    assert_none(&faults);
 }
 
 #[test]
