@@ -1,5 +1,6 @@
 """Whether cost grows faster than the work. Each function returns the lines that it found."""
 
+import resource
 import secrets
 import time
 from pathlib import Path
@@ -16,7 +17,9 @@ def figures(lab: Lab) -> str:
 
 
 def streams(lab: Lab) -> list[str]:
-    return [f"{count:,} streams: {measures.memory(lab, lab.ours, count):.0f} MiB" for count in (1_000, 10_000)]
+    """Each takes two of the proxy's descriptors, so a low limit on those means fewer."""
+    most = min(10_000, resource.getrlimit(resource.RLIMIT_NOFILE)[1] // 2 - 200)
+    return [f"{count:,} streams: {measures.memory(lab, lab.ours, count):.0f} MiB" for count in (1_000, most)]
 
 
 def rules(lab: Lab) -> list[str]:
