@@ -1,9 +1,10 @@
 //! What works with no policy: the project's remotes and the user's registries, offered to the proxy as grants.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use parking_lot::Mutex;
 use policy::{Access, Grant, Host, Origin, Policy, Preset, Request, Verdict};
 use proxy::{Discovery, Proxy};
 use url::Url;
@@ -42,19 +43,15 @@ impl Defaults {
     }
 
     fn decide(&self, grants: &[Grant], host: &Host, port: u16, request: &Request) -> Verdict {
-        self.policy().decide_granted(grants, host, port, request)
-    }
-
-    fn policy(&self) -> MutexGuard<'_, Arc<Policy>> {
-        self.policy.lock().unwrap_or_else(PoisonError::into_inner)
+        self.policy.lock().decide_granted(grants, host, port, request)
     }
 
     fn remotes(&self) -> &[Grant] {
-        self.policy().preset(Preset::Remotes).map_or(&[], |_| &self.remotes)
+        self.policy.lock().preset(Preset::Remotes).map_or(&[], |_| &self.remotes)
     }
 
     fn packages(&self) -> Option<&Arc<Packages>> {
-        self.policy().preset(Preset::Packages).map(|_| &self.packages)
+        self.policy.lock().preset(Preset::Packages).map(|_| &self.packages)
     }
 }
 
@@ -90,7 +87,7 @@ impl Discovery for Defaults {
     }
 
     fn follow(&self, policy: &Arc<Policy>) {
-        *self.policy() = policy.clone();
+        *self.policy.lock() = policy.clone();
     }
 }
 

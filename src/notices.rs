@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use parking_lot::Mutex;
 use rustix::event::{EventfdFlags, eventfd};
 
 /// More than this in one run is a flood, which nobody would read.
@@ -35,7 +35,7 @@ impl Notices {
 
     /// Queues a line, unless there has been one on this subject.
     pub fn once(&self, subject: String, line: impl FnOnce() -> String) {
-        let mut queue = self.queue();
+        let mut queue = self.queue.lock();
         if queue.subjects.len() > MAX_NOTICES || !queue.subjects.insert(subject) {
             return;
         }
@@ -50,7 +50,7 @@ impl Notices {
 
     /// Queues a line that no flood may hide.
     pub fn always(&self, line: String) {
-        self.queue().lines.push(line);
+        self.queue.lock().lines.push(line);
         self.bell.ring();
     }
 
@@ -59,15 +59,11 @@ impl Notices {
     }
 
     pub fn waiting(&self) -> bool {
-        !self.queue().lines.is_empty()
+        !self.queue.lock().lines.is_empty()
     }
 
     pub fn take(&self) -> Vec<String> {
-        std::mem::take(&mut self.queue().lines)
-    }
-
-    fn queue(&self) -> MutexGuard<'_, Queue> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+        std::mem::take(&mut self.queue.lock().lines)
     }
 }
 

@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use parking_lot::Mutex;
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use serde_json::{Map, Value, json};
 
@@ -25,7 +26,9 @@ const MAX_UNPRINTED: usize = 256;
 
 /// By their ids, as JSON.
 #[derive(Clone, Default)]
-struct Background(Arc<Mutex<HashMap<String, Job>>>);
+struct Background {
+    jobs: Arc<Mutex<HashMap<String, Job>>>,
+}
 
 struct Executor {
     background: Background,
@@ -67,7 +70,7 @@ pub fn execute() -> Result<u8> {
     drop(queue);
     printer.join().map_err(|_| anyhow!("some results were not printed"))?;
     // The jail ends with us, and takes them along.
-    match executor.background.jobs().values().filter(|job| !job.wait(Duration::ZERO)).count() {
+    match executor.background.jobs.lock().values().filter(|job| !job.wait(Duration::ZERO)).count() {
         0 => {}
         count => say(format_args!("the input ended, so the commands in the background are killed: {count}")),
     }
@@ -106,7 +109,7 @@ impl Executor {
         };
         // The job may still be on its way to the background.
         self.wait_until_at_most(0);
-        let (key, mut jobs) = (job_id.to_string(), self.background.jobs());
+        let (key, mut jobs) = (job_id.to_string(), self.background.jobs.lock());
         let job =
             jobs.get_mut(&key).with_context(|| format!("no command in the background has the id {key}"))?;
         match wait {
@@ -133,7 +136,7 @@ impl Executor {
         // Before the folder is looked at, since an exclusive command may be making it.
         let must_wait = self.is_exclusive || self.foreground.contains(&key);
         self.wait_until_at_most(if must_wait { 0 } else { MAX_PARALLEL - 1 });
-        let is_taken = self.background.jobs().contains_key(&key);
+        let is_taken = self.background.jobs.lock().contains_key(&key);
         ensure!(
             !is_taken,
             "a command in the background has the id {key}; choose another, or poll or kill it"
@@ -175,14 +178,10 @@ impl Executor {
 }
 
 impl Background {
-    fn jobs(&self) -> MutexGuard<'_, HashMap<String, Job>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Waits for the job, and keeps it if it outlasts `timeout`.
     fn attend(&self, key: &str, mut job: Job, timeout: Duration) -> Value {
         let has_ended = job.wait(timeout);
-        let mut jobs = self.jobs();
+        let mut jobs = self.jobs.lock();
         if !has_ended && jobs.len() >= MAX_BACKGROUND {
             drop(jobs);
             job.kill();

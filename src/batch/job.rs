@@ -6,9 +6,10 @@ use std::os::fd::OwnedFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::{Condvar, Mutex};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{ioctl_fionread, retry_on_intr};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
@@ -95,9 +96,9 @@ impl Job {
 
     /// Returns whether the shell has ended.
     pub fn wait(&self, timeout: Duration) -> bool {
-        let waited =
-            self.progress.end.wait_timeout_while(self.progress.state(), timeout, |it| it.ended.is_none());
-        waited.unwrap_or_else(PoisonError::into_inner).0.ended.is_some()
+        let mut state = self.progress.state.lock();
+        self.progress.end.wait_while_for(&mut state, |it| it.ended.is_none(), timeout);
+        state.ended.is_some()
     }
 
     /// Ends the whole group, even if the shell has left it behind.
@@ -114,7 +115,7 @@ impl Job {
 
     /// What has happened since the last call. Unless the status is `Background`, the job must then be dropped.
     pub fn outcome(&mut self) -> Outcome {
-        let mut state = self.progress.state();
+        let mut state = self.progress.state.lock();
         let ended = state.ended;
         let [(stdout, stdout_truncated), (stderr, stderr_truncated)] =
             state.streams.each_mut().map(|stream| stream.take(ended.is_some()));
@@ -141,10 +142,6 @@ impl Job {
 }
 
 impl Progress {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// The result is due when the shell ends. A child that it leaves may hold the pipes for long after that, so
     /// they are still emptied: it would die of a closed one.
     fn collect(&self, shell: OwnedFd, mut pipes: [Option<File>; 2]) {
@@ -154,7 +151,7 @@ impl Progress {
             sources.extend(shell.iter().map(|it| PollFd::new(it, PollFlags::IN)));
             let _ = retry_on_intr(|| poll(&mut sources, None));
             let mut ready = Vec::from_iter(sources.iter().map(|it| !it.revents().is_empty())).into_iter();
-            let mut state = self.state();
+            let mut state = self.state.lock();
             for (slot, stream) in pipes.iter_mut().zip(&mut state.streams) {
                 let Some(pipe) = slot.as_mut().filter(|_| ready.next() == Some(true)) else { continue };
                 match pipe.read(&mut buffer) {

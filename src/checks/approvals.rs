@@ -2,8 +2,9 @@
 //! shell starts, and again for each program in it.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 /// From a yes at the hook to the start of the shell. The agent may put a question of its own in between.
 const START_WAIT: Duration = Duration::from_secs(600);
@@ -24,12 +25,12 @@ struct State {
 
 impl Approvals {
     pub fn expect(&self, command: &str) {
-        push(&mut self.state().texts, (unquoted(command.trim()), Instant::now()));
+        push(&mut self.0.lock().texts, (unquoted(command.trim()), Instant::now()));
     }
 
     /// If `pid` is starting a shell on an approved text, the approval becomes that process's.
     pub fn claim(&self, pid: u32, arguments: &[String]) {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         state.texts.retain(|(_, at)| at.elapsed() < START_WAIT);
         if state.texts.is_empty() || !arguments.iter().any(|word| word.starts_with('-') && word.contains('c'))
         {
@@ -48,19 +49,15 @@ impl Approvals {
 
     pub fn grant(&self, pid: u32) {
         if let Some((_, started)) = parent_and_start(pid) {
-            push(&mut self.state().processes, (pid, started));
+            push(&mut self.0.lock().processes, (pid, started));
         }
     }
 
     pub fn covers(&self, pid: u32) -> bool {
-        let processes = self.state().processes.clone();
+        let processes = self.0.lock().processes.clone();
         let look = |pid| Some((pid, parent_and_start(pid)?));
         let mut line = std::iter::successors(look(pid), |(_, (parent, _))| look(*parent)).take(MAX_ANCESTORS);
         !processes.is_empty() && line.any(|(pid, (_, started))| processes.contains(&(pid, started)))
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

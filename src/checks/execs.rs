@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use jail::{Exec, Execs};
+use parking_lot::Mutex;
 use policy::{Severity, ShellMode};
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
@@ -93,7 +94,7 @@ impl Watcher {
             return exec.allow();
         }
         let call = (exec.pid(), quoted(&arguments));
-        if self.refused.lock().unwrap_or_else(PoisonError::into_inner).contains(&call) {
+        if self.refused.lock().contains(&call) {
             return;
         }
         let Ok(slot) = self.held.clone().try_acquire_owned() else { return };
@@ -119,7 +120,7 @@ impl Watcher {
             return exec.allow();
         };
         {
-            let mut refused = self.refused.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut refused = self.refused.lock();
             refused.truncate(MAX_HELD - 1);
             refused.push_front((exec.pid(), command));
         }

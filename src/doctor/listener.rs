@@ -2,7 +2,9 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::probe::WAIT;
 
@@ -28,7 +30,7 @@ impl Echo {
 
     /// The head of the request for `path`, if one came.
     pub fn heard(&self, path: &str) -> Option<String> {
-        let heads = self.heads.lock().unwrap_or_else(PoisonError::into_inner);
+        let heads = self.heads.lock();
         heads.iter().find(|head| head.split(' ').nth(1) == Some(path)).cloned()
     }
 }
@@ -39,6 +41,6 @@ fn serve(mut client: &TcpStream, heads: &Mutex<Vec<String>>) -> io::Result<()> {
     let head = Vec::from_iter(lines.take_while(|line| !line.is_empty())).join("\n");
     let reply =
         format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\nconnection: close\r\n\r\n{head}", head.len());
-    heads.lock().unwrap_or_else(PoisonError::into_inner).push(head);
+    heads.lock().push(head);
     client.write_all(reply.as_bytes())
 }

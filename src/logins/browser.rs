@@ -5,9 +5,10 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Stdio;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use policy::{Local, LoginRule, Policy};
 use proxy::{InsideSocket, Proxy};
 use url::Url;
@@ -85,7 +86,7 @@ impl Browser {
     }
 
     fn publish(&self, proxy: &Arc<Proxy>, rule: &LoginRule, number: u16) -> anyhow::Result<()> {
-        let mut published = self.published.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut published = self.published.lock();
         if published.contains(&number) {
             return Ok(());
         }
@@ -97,7 +98,7 @@ impl Browser {
             let (serving, published) = (proxy.clone().forward(listener, forward)?, self.published.clone());
             tokio::spawn(async move {
                 let _ = tokio::time::timeout(CALLBACK_TIME, serving).await;
-                published.lock().unwrap_or_else(PoisonError::into_inner).remove(&number);
+                published.lock().remove(&number);
             });
         }
         published.insert(number);

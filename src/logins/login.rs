@@ -1,9 +1,10 @@
 //! One held login: its current tokens, their refresh, and their replacement by a new login.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use policy::{Encoding, LoginRule};
 use proxy::{Proxy, SecretError, Supply, Supplying, Value, Vault};
 use serde_json::{Map, Value as Json};
@@ -84,14 +85,10 @@ impl Login {
         }
     }
 
-    fn memory(&self) -> MutexGuard<'_, Memory> {
-        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// The tokens in `file`, which the jail is about to be shown the stub of.
     pub fn start_with(&self, file: &Json, saved: i64) -> Result<Option<Tokens>, SecretError> {
         let tokens = Tokens::read(&self.rule, file, saved, &self.vault)?;
-        self.memory().used = tokens.as_ref().map(|tokens| tokens.access.clone());
+        self.memory.lock().used = tokens.as_ref().map(|tokens| tokens.access.clone());
         Ok(tokens)
     }
 
@@ -104,7 +101,7 @@ impl Login {
     /// The file as it is now: another program may have changed it at any time.
     fn load(&self) -> Result<(Json, Tokens), Failure> {
         let (mut file, saved) = self.file.read().map_err(passing("cannot be read"))?;
-        if let Some((_, newer)) = self.memory().unsaved.as_ref().filter(|(older, _)| *older == file) {
+        if let Some((_, newer)) = self.memory.lock().unsaved.as_ref().filter(|(older, _)| *older == file) {
             file = newer.clone();
         }
         let tokens = Tokens::read(&self.rule, &file, saved, &self.vault).map_err(passing("is unusable"))?;
@@ -153,7 +150,7 @@ impl Login {
     }
 
     fn wants_refresh(&self, tokens: &Tokens, cause: &Cause) -> bool {
-        let memory = self.memory();
+        let memory = self.memory.lock();
         let succeeded_within = |pause| matches!(memory.attempt, Some((at, None)) if at.elapsed() < pause);
         let is_due = tokens.is_due() && !succeeded_within(ATTEMPT_PAUSE);
         match cause {
@@ -170,7 +167,7 @@ impl Login {
         if !self.wants_refresh(tokens, cause) {
             return Ok(None);
         }
-        let memory = self.memory();
+        let memory = self.memory.lock();
         match (&tokens.refresh, &memory.attempt) {
             (None, _) if tokens.has_expired() => Err(Failure::Lost("has expired")),
             (Some(refresh), _) if is_same(&memory.dead, refresh) => Err(REFUSED),
@@ -200,7 +197,7 @@ impl Login {
         let (file, tokens) = self.load()?;
         let Some(spent) = self.to_spend(&tokens, cause)? else { return Ok((file, tokens)) };
         let outcome = lock.kept_fresh(self.spend(proxy, cause, file, &spent, &lock)).await;
-        self.memory().attempt = Some((Instant::now(), outcome.as_ref().err().cloned()));
+        self.memory.lock().attempt = Some((Instant::now(), outcome.as_ref().err().cloned()));
         outcome
     }
 
@@ -213,8 +210,13 @@ impl Login {
         lock: &Lock,
     ) -> Result<(Json, Tokens), Failure> {
         let offered = if let Cause::Asked(secret) = cause { secret.clone() } else { None };
-        let secret =
-            self.memory().client_secret.clone().or(offered).filter(|_| self.rule.client_secret_from_agent);
+        let secret = self
+            .memory
+            .lock()
+            .client_secret
+            .clone()
+            .or(offered)
+            .filter(|_| self.rule.client_secret_from_agent);
         let own = [("grant_type", "refresh_token"), ("refresh_token", spent.expose())];
         let client = self.rule.client.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let fields =
@@ -226,7 +228,7 @@ impl Login {
             self.load().ok().filter(|(_, tokens)| is_new(tokens))
         };
         if message::has_tokens(status, &reply) {
-            self.memory().client_secret = secret;
+            self.memory.lock().client_secret = secret;
             return by_rival().map_or_else(|| self.save(before, &reply, false, lock), Ok);
         }
         if !message::ends_login(status, &reply) {
@@ -239,7 +241,7 @@ impl Login {
             }
             tokio::time::sleep(RIVAL_POLL).await;
         }
-        self.memory().dead = Some(spent.clone());
+        self.memory.lock().dead = Some(spent.clone());
         Err(REFUSED)
     }
 
@@ -262,7 +264,7 @@ impl Login {
     /// Puts `reply` into the file as it is now, or else as it was `before` the request.
     fn save(&self, before: Json, reply: &Json, is_new: bool, lock: &Lock) -> Result<(Json, Tokens), Failure> {
         let on_disk = self.file.read().map_or(before, |(file, _)| file);
-        let unsaved = self.memory().unsaved.take().filter(|(older, _)| *older == on_disk);
+        let unsaved = self.memory.lock().unsaved.take().filter(|(older, _)| *older == on_disk);
         let mut file = unsaved.map_or_else(|| on_disk.clone(), |(_, newer)| newer);
         tokens::apply(&self.rule, &mut file, reply, is_new);
         let tokens = Tokens::read(&self.rule, &file, tokens::now(), &self.vault);
@@ -276,7 +278,7 @@ impl Login {
                 self.tell(format!(
                     "the login {name} cannot be saved in {path:?}: {cause}. After this run, {after}"
                 ));
-                self.memory().unsaved = Some((on_disk, file.clone()));
+                self.memory.lock().unsaved = Some((on_disk, file.clone()));
             }
         }
         Ok((file, tokens))
@@ -304,7 +306,7 @@ impl Login {
 
     fn check_vacancy(&self) -> Result<(), String> {
         let is_lost = || match self.load() {
-            Ok((_, Tokens { refresh: Some(refresh), .. })) => is_same(&self.memory().dead, &refresh),
+            Ok((_, Tokens { refresh: Some(refresh), .. })) => is_same(&self.memory.lock().dead, &refresh),
             Ok((_, tokens)) => tokens.has_expired(),
             Err(failure) => matches!(failure, Failure::Lost(_)),
         };
@@ -382,7 +384,7 @@ impl Supply for AccessToken {
                     old
                 }
             };
-            login.memory().used = Some(tokens.access.clone());
+            login.memory.lock().used = Some(tokens.access.clone());
             Ok(tokens.access)
         })
     }

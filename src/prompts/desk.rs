@@ -5,9 +5,10 @@ use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use proxy::{Approver, Asking, Declined, Prompt};
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
@@ -152,17 +153,13 @@ impl Desk {
     }
 
     pub fn shown(&self) -> Option<Shown> {
-        self.state().shown.as_ref().map(|(shown, _)| shown.clone())
+        self.state.lock().shown.as_ref().map(|(shown, _)| shown.clone())
     }
 
     /// Returns whether that prompt was still open.
     pub fn answer(&self, id: u64, answer: Answer) -> bool {
-        let taken = self.state().shown.take_if(|(shown, _)| shown.id == id);
+        let taken = self.state.lock().shown.take_if(|(shown, _)| shown.id == id);
         taken.is_some_and(|(_, reply)| reply.send(answer).is_ok())
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn asks_person(&self) -> bool {
@@ -171,7 +168,7 @@ impl Desk {
 
     /// The outcome, if it can be had without asking.
     fn known(&self, subject: &str) -> Option<Outcome> {
-        let state = self.state();
+        let state = self.state.lock();
         let remembered = state.remembered.get(&key(subject));
         let remembered = remembered
             .filter(|(outcome, at)| *outcome != Err(Declined::Silence) || at.elapsed() < FLOOD_WINDOW);
@@ -182,7 +179,7 @@ impl Desk {
 
     /// Joins the open prompt on this subject, or queues one.
     fn enter(&self, prompt: Prompt) -> Result<watch::Receiver<Option<Outcome>>, Declined> {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         if let Some(open) = state.open.get(&prompt.subject).filter(|_| prompt.shared) {
             return Ok(open.clone());
         }
@@ -199,7 +196,7 @@ impl Desk {
                 outcome = desk.put(&prompt) => Some(outcome),
                 () = tell.closed() => None,
             };
-            let mut state = desk.state();
+            let mut state = desk.state.lock();
             state.queued -= 1;
             if prompt.shared {
                 state.open.remove(&prompt.subject);
@@ -216,7 +213,7 @@ impl Desk {
             return outcome;
         }
         // The user is away. Otherwise the last of a full queue would wait for half an hour.
-        if self.state().last_silence.is_some_and(|silence| queued < silence) {
+        if self.state.lock().last_silence.is_some_and(|silence| queued < silence) {
             return Err(Declined::Silence);
         }
         let (reply, replied) = oneshot::channel();
@@ -242,7 +239,7 @@ impl Desk {
     }
 
     fn remember(&self, subject: &str, outcome: Outcome) {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         if state.remembered.len() < MAX_REMEMBERED {
             state.remembered.insert(key(subject), (outcome, Instant::now()));
         }
@@ -277,7 +274,7 @@ struct OnShow<'a> {
 
 impl<'a> OnShow<'a> {
     fn new(desk: &'a Desk, prompt: &Prompt, reply: oneshot::Sender<Answer>) -> Self {
-        let mut state = desk.state();
+        let mut state = desk.state.lock();
         state.count += 1;
         state.shown = Some((Shown { id: state.count, prompt: prompt.clone() }, reply));
         desk.bell.ring();
@@ -287,7 +284,7 @@ impl<'a> OnShow<'a> {
 
 impl Drop for OnShow<'_> {
     fn drop(&mut self) {
-        let mut state = self.desk.state();
+        let mut state = self.desk.state.lock();
         state.shown = None;
         if self.is_refusal && self.desk.asks_person() {
             state.count_refusal();

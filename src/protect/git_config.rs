@@ -14,12 +14,13 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::cover::Cover;
@@ -86,7 +87,7 @@ impl GitConfigs {
 
     /// Before the jail starts. Returns the symlink that the plan must mount over `config`.
     pub fn add(&self, config: &Path) -> Result<PathBuf> {
-        Ok(self.links().join(self.copy(&mut self.all(), config)?.to_string()))
+        Ok(self.links().join(self.copy(&mut self.all.lock(), config)?.to_string()))
     }
 
     /// Keeps the copies and the real files in step, on a thread. It ends the jail if it cannot cover a file again.
@@ -94,7 +95,7 @@ impl GitConfigs {
         let this = self.clone();
         let serve = move || super::or_end(end_jail, || this.until_ended(&cover));
         let thread = thread::Builder::new().name("git-config".into()).spawn(serve)?;
-        *self.thread.lock().unwrap_or_else(PoisonError::into_inner) = Some(thread);
+        *self.thread.lock() = Some(thread);
         Ok(())
     }
 
@@ -102,7 +103,7 @@ impl GitConfigs {
     pub fn finish(&self) -> Result<()> {
         self.ending.store(true, Ordering::Relaxed);
         self.bell.ring();
-        let thread = self.thread.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let thread = self.thread.lock().take();
         let served = thread.map_or(Ok(()), |thread| {
             thread.join().unwrap_or_else(|_| Err(anyhow!("the watch on git's config failed")))
         });
@@ -111,12 +112,8 @@ impl GitConfigs {
             thread::sleep(RETRY);
             last = self.step(None);
         }
-        self.all().drain(..).for_each(Private::close);
+        self.all.lock().drain(..).for_each(Private::close);
         served.and(last.map(drop))
-    }
-
-    fn all(&self) -> MutexGuard<'_, Vec<Private>> {
-        self.all.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Returns the number of `config`'s copy.
@@ -154,7 +151,7 @@ impl GitConfigs {
 
     /// Returns whether there is more to do. There is no `cover` once the jail has ended.
     fn step(&self, cover: Option<&Cover>) -> Result<bool> {
-        let mut all = self.all();
+        let mut all = self.all.lock();
         self.events.deliver(&mut all)?;
         for number in 0..all.len() {
             self.guard(&mut all, number, cover)?;

@@ -5,10 +5,11 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
 use proxy::Proxy;
 use proxy::explicit::{Clients, Pass, TurnedAway};
 use ring::digest::{Digest, SHA256, digest};
@@ -70,14 +71,14 @@ impl Fleet {
     }
 
     pub fn retire(&self) {
-        self.members().iter().for_each(|member| member.proxy.retire());
+        self.members.lock().iter().for_each(|member| member.proxy.retire());
     }
 
     /// Changes nothing unless every client can be set up.
     fn take_up(&self, setup: &Setup) -> Result<()> {
         let member = |it| self.member(setup, it).with_context(|| format!("client {}", it.name));
         let mut next = setup.clients.iter().map(member).collect::<Result<Vec<_>>>()?;
-        let mut members = self.members();
+        let mut members = self.members.lock();
         for old in members.drain(..) {
             let is_same = |new: &&mut Member| new.name == old.name && same(&new.token, &old.token);
             let Some(new) = next.iter_mut().find(is_same) else { continue };
@@ -107,16 +108,12 @@ impl Fleet {
             validity: watch::Sender::new(()),
         })
     }
-
-    fn members(&self) -> MutexGuard<'_, Vec<Member>> {
-        self.members.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Clients for Fleet {
     /// Compares with every client's, so that the time tells nothing.
     fn find(&self, token: &[u8]) -> Option<Pass> {
-        let (offered, members) = (digest(&SHA256, token), self.members());
+        let (offered, members) = (digest(&SHA256, token), self.members.lock());
         let found = Vec::from_iter(members.iter().filter(|member| same(&member.token, &offered)));
         found
             .first()

@@ -1,8 +1,8 @@
 //! Counters in Prometheus's text format. A label is a configured name or a fixed word, never a client's text.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
 
+use parking_lot::Mutex;
 use proxy::explicit::TurnedAway;
 use proxy::{Event, Outcome};
 
@@ -49,11 +49,11 @@ impl Metrics {
     }
 
     fn count(&self, name: &'static str, labels: String) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner).entry((name, labels)).or_default() += 1;
+        *self.0.lock().entry((name, labels)).or_default() += 1;
     }
 
     pub fn text(&self, open_connections: usize) -> String {
-        let counts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let counts = self.0.lock();
         let mut text = String::new();
         for (name, help) in COUNTERS {
             text += &format!("# HELP {name} {help}\n# TYPE {name} counter\n");

@@ -12,12 +12,13 @@ use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 pub use detach::launch_if_asked;
 use detach::{Detached, detached};
+use parking_lot::Mutex;
 use policy::{Permit, Policy};
 use proxy::ssh::{Command, Doing, Launch, NewKey, Outside, Process, Route, Typed};
 use settings::Settings;
@@ -143,7 +144,7 @@ impl UserSsh {
     }
 
     fn accepted_file(&self) -> Option<PathBuf> {
-        self.accepted.lock().unwrap_or_else(PoisonError::into_inner).as_ref().map(|file| file.path().into())
+        self.accepted.lock().as_ref().map(|file| file.path().into())
     }
 
     /// Every file in which the server's key may be.
@@ -171,7 +172,7 @@ impl UserSsh {
         if known_hosts::find(&self.key_files(settings), &name, "").is_some() {
             return Ok(());
         }
-        let mut accepted = self.accepted.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut accepted = self.accepted.lock();
         let file = accepted.take().map_or_else(|| self.scratch_file(), Ok)?;
         accepted.insert(file).write_all(key.line.as_bytes())?;
         let Some(path) = settings.files("userknownhostsfile", self.home()).into_iter().next() else {

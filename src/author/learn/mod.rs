@@ -4,8 +4,9 @@ mod proposal;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use policy::{Host, Policy, Range, reserved_range};
 use proxy::{Approver, Asking, Declined, Event, Kind, Log, Outcome, Prompt};
 
@@ -24,7 +25,9 @@ const ID_BYTES: usize = 16;
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 
 #[derive(Clone, Default)]
-pub struct Learner(Arc<Mutex<Seen>>);
+pub struct Learner {
+    seen: Arc<Mutex<Seen>>,
+}
 
 #[derive(Default)]
 struct Seen {
@@ -68,7 +71,7 @@ pub fn approver(learner: Option<&Learner>, approver: Arc<dyn Approver>) -> Arc<d
 impl Log for Listening<dyn Log> {
     fn record(&self, event: &Event) {
         self.1.record(event);
-        self.0.seen().event(event);
+        self.0.seen.lock().event(event);
     }
 }
 
@@ -79,11 +82,11 @@ impl Approver for Listening<dyn Approver> {
 
     /// SSH and git ask even when nobody can answer, and their prompts hold the rule that would spare the question.
     fn ask(&self, prompt: Prompt) -> Asking<'_> {
-        let rule = self.0.seen().prompt(&prompt);
+        let rule = self.0.seen.lock().prompt(&prompt);
         Box::pin(async move {
             let answer = self.1.ask(prompt).await;
             if let Some(rule) = rule.filter(|_| answer == Err(Declined::No)) {
-                self.0.seen().rules.entry(rule).and_modify(|(_, declined)| *declined = true);
+                self.0.seen.lock().rules.entry(rule).and_modify(|(_, declined)| *declined = true);
             }
             answer
         })
@@ -91,13 +94,9 @@ impl Approver for Listening<dyn Approver> {
 }
 
 impl Learner {
-    fn seen(&self) -> MutexGuard<'_, Seen> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// `policy` is the one in force at the end.
     pub fn propose(&self, policy: &Policy) {
-        match proposal::of(&self.seen(), policy) {
+        match proposal::of(&self.seen.lock(), policy) {
             text if text.is_empty() => say("--learn: the run asked for nothing that the policy lacks"),
             text => {
                 say("--learn: nothing was changed. Copy the lines that you agree with into your policy:");

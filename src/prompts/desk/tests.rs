@@ -14,7 +14,7 @@ fn desk(wait: Duration) -> (Arc<Desk>, Arc<Mutex<String>>) {
         answerer: None,
         wait,
         notices: Arc::new(Notices::new().unwrap()),
-        save: Box::new(move |toml| file.lock().unwrap().push_str(toml)),
+        save: Box::new(move |toml| file.lock().push_str(toml)),
     };
     (Desk::new(settings).unwrap(), saved)
 }
@@ -62,7 +62,7 @@ async fn lasting_answers_are_remembered_and_only_always_is_saved() {
         assert_eq!(first.await.unwrap(), outcome);
         assert_eq!(ask(&desk, subject, true).await.await.unwrap(), outcome);
     }
-    assert_eq!(*saved.lock().unwrap(), "b");
+    assert_eq!(*saved.lock(), "b");
 }
 
 #[tokio::test]
@@ -74,7 +74,7 @@ async fn silence_refuses_the_prompt_and_those_behind_it() {
     }
     assert!(!desk.answer(1, Answer::Once));
     assert_eq!(ask(&desk, "a", true).await.await.unwrap(), Err(Declined::Silence));
-    assert_eq!(desk.state().count, 1);
+    assert_eq!(desk.state.lock().count, 1);
     let _unseen_so_far = ask(&desk, "b", true).await;
     assert!(desk.shown().is_some());
 }
@@ -93,7 +93,7 @@ async fn a_flood_ends_after_a_few_refusals() {
     }
     assert_eq!(queued.pop().unwrap().await.unwrap(), Err(Declined::Flood));
     assert_eq!(ask(&desk, 0, true).await.await.unwrap(), Ok(()));
-    desk.state().refusals.iter_mut().for_each(|at| *at -= FLOOD_WINDOW);
+    desk.state.lock().refusals.iter_mut().for_each(|at| *at -= FLOOD_WINDOW);
     let _later = ask(&desk, "more", true).await;
     assert!(desk.shown().is_some());
 }
