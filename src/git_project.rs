@@ -11,9 +11,9 @@ use policy::{Origin, Policy, Repository};
 use proxy::git::{Hash, Id, MAX_OBJECT_BYTES, ObjectKind, Project, Store};
 use tempfile::TempDir;
 
+use crate::defaults::remotes::Remote;
 use crate::helper::{Helpers, readable};
 use crate::places::Places;
-use crate::remotes::Remote;
 use crate::store;
 
 /// For all the objects of one push. The jail could put a FIFO in an object's place.

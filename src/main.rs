@@ -1,21 +1,17 @@
 //! The supervisor: reads the policy, holds the secrets, and wires the jail to the proxy.
 
 mod author;
-mod base_url;
 mod batch;
 mod checks;
 mod cli;
 mod control;
 mod defaults;
 mod doctor;
-mod dry_run;
 mod environment;
-mod explain;
 mod git_config;
 mod git_login;
 mod git_project;
 mod helper;
-mod includes;
 mod inspect;
 mod jails;
 mod layers;
@@ -23,19 +19,14 @@ mod limits;
 mod local_ports;
 mod logins;
 mod manuals;
-mod marked_files;
 mod notices;
-mod packages;
 mod panics;
 mod places;
-mod profiles;
 mod project;
 mod prompts;
 mod protect;
 mod proxy_thread;
 mod record;
-mod reload;
-mod remotes;
 mod report;
 mod review;
 mod run;
@@ -47,11 +38,8 @@ mod signing;
 mod ssh;
 mod store;
 mod terminal;
-mod throwaway;
-mod trust;
 mod view;
 mod walk;
-mod watched;
 
 use std::process::ExitCode;
 
@@ -88,10 +76,10 @@ fn main() -> ExitCode {
         // Freeing memory and running exit handlers would only keep the user waiting.
         Subcommand::Run(options) if !options.dry_run => jail::exit(status_of(run::run(&options)).into()),
         Subcommand::Run(options) => run::run(&options),
-        Subcommand::Explain(options) => explain::command(&options),
+        Subcommand::Explain(options) => inspect::explain::command(&options),
         Subcommand::Check(options) => checks::command::command(&options),
         Subcommand::Policy { action } => inspect::command(action),
-        Subcommand::Profile { name } => profiles::command(name.as_deref()),
+        Subcommand::Profile { name } => layers::profiles::command(name.as_deref()),
         Subcommand::Doctor(options) => doctor::command(&options),
         Subcommand::Batch(options) => batch::command(*options),
         Subcommand::Serve(options) => serve::command(&options),
@@ -99,7 +87,7 @@ fn main() -> ExitCode {
         Subcommand::Init => author::init::command(),
         Subcommand::Allow(options) => author::allow::command(&options),
         Subcommand::Import(options) => author::import::command(&options),
-        Subcommand::Trust => trust::command(),
+        Subcommand::Trust => layers::trust::command(),
         Subcommand::Diff(options) => review::diff::command(&options),
         Subcommand::Quarantine { action } => protect::command::command(action),
         Subcommand::Discard(jail) => review::discard(&jail),

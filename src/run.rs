@@ -23,10 +23,13 @@ use crate::checks::{Gate, watch_execs};
 use crate::cli::RunOptions;
 use crate::control::Server;
 use crate::defaults::Defaults;
+use crate::defaults::remotes;
 use crate::environment::Environment;
 use crate::git_project::GitProject;
 use crate::helper::Helpers;
 use crate::jails::stale::Search;
+use crate::jails::throwaway::Throwaway;
+use crate::layers::reload::Reloader;
 use crate::limits::{self, Meter};
 use crate::local_ports::{Published, inside_sockets};
 use crate::logins::Logins;
@@ -38,14 +41,12 @@ use crate::protect::git_config::GitConfigs;
 use crate::protect::{Guard, LeftPolicy};
 use crate::proxy_thread::ProxyThread;
 use crate::record::Record;
-use crate::reload::Reloader;
 use crate::report::Report;
 use crate::secrets::{Secrets, SourceFile, Watch};
 use crate::signing::Signer;
 use crate::ssh::UserSsh;
-use crate::throwaway::Throwaway;
 use crate::view::{HomeLayer, View};
-use crate::{layers, remotes, review, terminal};
+use crate::{layers, review, terminal};
 
 pub fn run(options: &RunOptions) -> Result<u8> {
     // First of all, so that init is a copy of a process that has read nothing.
@@ -64,7 +65,9 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     }
     let report = Report::begin(&options.report, &run.places, run.review.as_ref())?;
     let (plan, for_services, mut keepers) = run.plan()?;
-    let Some(init) = init else { return crate::dry_run::print(&plan, &keepers.logins.local, &run.places) };
+    let Some(init) = init else {
+        return crate::inspect::dry_run::print(&plan, &keepers.logins.local, &run.places);
+    };
     run.policy.profile().notices.iter().filter(|notice| run.home_layer.is_news(notice)).for_each(say);
 
     // Init makes the mounts while the supervisor gets ready to serve.
@@ -211,7 +214,7 @@ impl<'a> Run<'a> {
             view.provide_ssh(&ssh.host_key()?);
             let logins = self.hold_logins(&mut view, source_files, &secrets, &vault)?;
             self.provide(&mut view, &mut environment, &secrets, &logins.0)?;
-            Ok((authority, ssh, logins, crate::watched::read(places, policy, Some(&view))?))
+            Ok((authority, ssh, logins, crate::secrets::watched::read(places, policy, Some(&view))?))
         };
         let ((git_configs, mut guard), (authority, ssh, (logins, watch), watched)) =
             side_by_side(survey, furnish)?;
@@ -300,7 +303,10 @@ impl<'a> Run<'a> {
         Ok(Plan {
             mounts: view.finish()?,
             command: Command {
-                argv: crate::profiles::with_args(&self.argv, &self.policy).into_iter().map(conceal).collect(),
+                argv: crate::layers::profiles::with_args(&self.argv, &self.policy)
+                    .into_iter()
+                    .map(conceal)
+                    .collect(),
                 env: environment.variables.into_iter().collect(),
                 folder: self.places.current.clone(),
                 terminal: terminal::starting_place(),
@@ -366,7 +372,7 @@ impl<'a> Run<'a> {
         }
         report.into_iter().for_each(|report| report.print(&log.tally()));
         if log.tally().has_stripped() {
-            crate::marked_files::report(&self.places.project.root, started);
+            crate::report::marked_files::report(&self.places.project.root, started);
         }
     }
 }

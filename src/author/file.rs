@@ -11,10 +11,11 @@ use policy::{Layer, MAX_POLICY_BYTES};
 use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
 
+use crate::layers::trust;
 use crate::layers::{name_of, read_text, text_of};
 use crate::places::Places;
 use crate::protect::Quarantine;
-use crate::{store, trust};
+use crate::store;
 
 /// Another process holds the lock only while it saves.
 const LOCK_WAIT: Duration = Duration::from_secs(10);

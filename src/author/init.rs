@@ -10,10 +10,11 @@ use policy::{Policy, Repository};
 use super::file::{FIRST_LINE, PolicyFile};
 use super::import::PROJECT_SETTINGS;
 use super::text::{comment, may_hold_secret, quoted};
+use crate::defaults::remotes;
 use crate::helper::Helpers;
 use crate::notices::say;
 use crate::places::Places;
-use crate::{remotes, sensitive, store};
+use crate::{sensitive, store};
 
 /// Of remotes, and of secrets. The file is meant to be short.
 const MAX_EXAMPLES: usize = 4;

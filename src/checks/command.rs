@@ -11,7 +11,7 @@ use shell::tree::Span;
 use shell::{Context, Report, Verdict};
 
 use crate::cli::PolicyOptions;
-use crate::explain::{ALLOW, ASK, DENY};
+use crate::inspect::explain::{ALLOW, ASK, DENY};
 use crate::layers;
 use crate::places::Places;
 use crate::prompts::escaped;

@@ -13,9 +13,9 @@ use ring::rand::{SystemRandom, generate};
 use tempfile::{NamedTempFile, TempDir};
 
 use super::listener::Echo;
+use crate::jails::throwaway::Throwaway;
 use crate::places::Places;
 use crate::store;
-use crate::throwaway::Throwaway;
 
 const PREFIX: &str = ".egressjail-doctor-";
 /// The rig's policy denies it, so it is never looked up and nobody is asked about it.

@@ -8,10 +8,11 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::cli::PolicyOptions;
+use crate::inspect::explain;
 use crate::places::Places;
 use crate::prompts::escaped;
 use crate::view::resolve::resolve;
-use crate::{checks, explain, layers, notices};
+use crate::{checks, layers, notices};
 
 /// Below home. Programs on the host run what these hold, or trust it.
 const RUN_BY_THE_HOST: [&str; 9] =

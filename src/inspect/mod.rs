@@ -1,6 +1,8 @@
 //! `egressjail policy`: looks at the policy, and changes nothing.
 
 mod check;
+pub mod dry_run;
+pub mod explain;
 mod show;
 
 use std::io::{self, Write};

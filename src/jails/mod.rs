@@ -6,6 +6,7 @@ mod lock;
 mod name;
 pub mod reset;
 pub mod stale;
+pub mod throwaway;
 
 pub use lock::InUse;
 pub use name::JailName;

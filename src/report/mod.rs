@@ -2,6 +2,7 @@
 
 mod files;
 mod listing;
+pub mod marked_files;
 mod tally;
 
 use std::io::IsTerminal;

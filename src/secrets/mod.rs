@@ -7,6 +7,7 @@ mod keyring;
 mod program;
 mod slow;
 mod watch;
+pub mod watched;
 
 use std::env::{self, VarError};
 use std::sync::Arc;

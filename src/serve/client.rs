@@ -20,7 +20,8 @@ use crate::notices::{Notices, say};
 use crate::prompts::{Desk, Settings};
 use crate::record::Record;
 use crate::secrets::Secrets;
-use crate::{layers, store, watched};
+use crate::secrets::watched;
+use crate::{layers, store};
 
 pub struct Client<'a> {
     setup: &'a Setup,

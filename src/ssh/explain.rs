@@ -8,10 +8,10 @@ use proxy::ssh::{Command, NO_PORT, NO_USER, Typed, denied, fix};
 use proxy::{Reason, Refusal};
 
 use super::UserSsh;
-use crate::explain::{ALLOW, ASK, DENY};
+use crate::defaults::remotes::{self, Remote};
 use crate::helper::Helpers;
+use crate::inspect::explain::{ALLOW, ASK, DENY};
 use crate::places::Places;
-use crate::remotes::{self, Remote};
 
 /// `url` is what follows the scheme. With no `command`, a shell is meant, or a git fetch if it has a path.
 pub fn answer(

@@ -36,9 +36,10 @@ use jail::{Mount, Node};
 use policy::{Entry, Policy};
 use rustix::fs::OFlags;
 
+use crate::layers::{self, trust};
 use crate::notices::say;
 use crate::places::{Places, SYSTEM_POLICY, absolute_variable};
-use crate::{layers, store, trust};
+use crate::store;
 pub use credentials::{is_credential, moved};
 pub use home_layer::{COW_LAYERS, EMPTY_LAYERS, HomeLayer, is_opaque, project_of};
 use host_mounts::HostMounts;
@@ -234,7 +235,7 @@ impl<'a> View<'a> {
             self.protect(&policy)?;
         }
         self.protect(&self.places.profiles())?;
-        crate::profiles::own_files(self.places)?.iter().try_for_each(|file| self.protect(file))
+        crate::layers::profiles::own_files(self.places)?.iter().try_for_each(|file| self.protect(file))
     }
 
     /// Keeps the jail from changing a file that the supervisor relies on.

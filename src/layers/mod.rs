@@ -1,5 +1,11 @@
 //! Reads the policy's layers.
 
+mod base_url;
+mod includes;
+pub mod profiles;
+pub mod reload;
+pub mod trust;
+
 use std::ffi::OsStr;
 use std::io;
 use std::ops::Range;
@@ -8,10 +14,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 use policy::{Flags, Layer, Locks, MAX_POLICY_BYTES, Origin, Policy};
 
+use self::includes::Remote;
 use crate::cli::{PolicyOptions, RunOptions};
-use crate::includes::{self, Remote};
 use crate::places::{PROJECT_POLICY, Places, SYSTEM_POLICY};
-use crate::{profiles, store, trust};
+use crate::store;
 
 pub struct Loaded {
     pub policy: Policy,
@@ -52,7 +58,7 @@ pub fn read_all(places: &Places, options: &PolicyOptions, program: Option<&OsStr
 pub fn merge(stack: Stack, places: &Places) -> Result<Loaded> {
     let Stack { layers, locks, files, included, vetted, mut notices } = stack;
     let mut policy = Policy::new(layers)?.with_locks(locks);
-    crate::base_url::follow(&mut policy, places, &mut notices)?;
+    base_url::follow(&mut policy, places, &mut notices)?;
     Ok(Loaded { policy, files, included, vetted, notices })
 }
 

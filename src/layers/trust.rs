@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use policy::{Difference, Layer, MAX_POLICY_BYTES, Origin};
 use serde::{Deserialize, Serialize};
 
-use crate::includes::{self, Expanded, Remote, Snapshot};
+use super::includes::{self, Expanded, Remote, Snapshot};
 use crate::layers::{name_of, text_of};
 use crate::places::{PROJECT_POLICY, Places};
 use crate::project::{self, Project};

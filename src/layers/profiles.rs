@@ -11,10 +11,10 @@ use crate::layers;
 use crate::places::Places;
 
 const BUILT_IN: [(&str, &str); 4] = [
-    ("claude", include_str!("../profiles/claude.toml")),
-    ("codex", include_str!("../profiles/codex.toml")),
-    ("gemini", include_str!("../profiles/gemini.toml")),
-    ("opencode", include_str!("../profiles/opencode.toml")),
+    ("claude", include_str!("../../profiles/claude.toml")),
+    ("codex", include_str!("../../profiles/codex.toml")),
+    ("gemini", include_str!("../../profiles/gemini.toml")),
+    ("opencode", include_str!("../../profiles/opencode.toml")),
 ];
 
 struct Profile {
@@ -131,9 +131,9 @@ pub fn command(name: Option<&str>) -> Result<u8> {
 /// `None` for a preset whose hosts are discovered.
 pub fn preset(preset: Preset) -> Result<Option<Layer>> {
     let text = match preset {
-        Preset::Github => include_str!("../presets/github.toml"),
-        Preset::Gitlab => include_str!("../presets/gitlab.toml"),
-        Preset::ModelApis => include_str!("../presets/model-apis.toml"),
+        Preset::Github => include_str!("../../presets/github.toml"),
+        Preset::Gitlab => include_str!("../../presets/gitlab.toml"),
+        Preset::ModelApis => include_str!("../../presets/model-apis.toml"),
         Preset::Packages | Preset::Remotes => return Ok(None),
     };
     Ok(Some(Layer::parse(preset.name(), text)?))

@@ -11,11 +11,12 @@ use proxy::{Config, Proxy, Refusal};
 
 use crate::cli::ExplainOptions;
 use crate::defaults::Defaults;
+use crate::defaults::remotes;
 use crate::helper::Helpers;
+use crate::layers;
 use crate::notices::{Notices, say};
 use crate::places::Places;
 use crate::record::Record;
-use crate::{layers, remotes};
 
 pub const ALLOW: u8 = 0;
 pub const ASK: u8 = 1;

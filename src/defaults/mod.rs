@@ -1,5 +1,8 @@
 //! What works with no policy: the project's remotes and the user's registries, offered to the proxy as grants.
 
+pub mod packages;
+pub mod remotes;
+
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,10 +12,10 @@ use policy::{Access, Grant, Host, Origin, Policy, Preset, Request, Verdict};
 use proxy::{Discovery, Proxy};
 use url::Url;
 
+use self::packages::Packages;
+use self::remotes::Remote;
 use crate::notices::Notices;
-use crate::packages::Packages;
 use crate::places::Places;
-use crate::remotes::Remote;
 
 /// How the paths of package files end. With a lock file, a client asks for them without asking the registry.
 const PACKAGE_FILES: [&str; 9] =

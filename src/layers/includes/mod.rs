@@ -11,8 +11,8 @@ use anyhow::{Context, Result, bail, ensure};
 use policy::{Entry, Include, Layer};
 
 use crate::layers::name_of;
+use crate::layers::profiles;
 use crate::places::{Places, SYSTEM_POLICY};
-use crate::profiles;
 pub use remote::Remote;
 pub use snapshot::Snapshot;
 
