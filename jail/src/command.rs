@@ -1,7 +1,7 @@
 //! Starts the command, in a session and on a pty of the jail's own.
 
 use std::collections::BTreeMap;
-use std::ffi::CString;
+use std::ffi::{CString, NulError};
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -15,7 +15,7 @@ use rustix::stdio;
 use rustix::termios::{self, OptionalActions, isatty};
 
 use crate::error::{During, Step};
-use crate::{Command, Error, Terminal, sys};
+use crate::{Command, Error, Terminal, execs, sys};
 
 pub fn standard_streams() -> [BorrowedFd<'static>; 3] {
     [stdio::stdin(), stdio::stdout(), stdio::stderr()]
@@ -97,9 +97,21 @@ fn spawn(plan: &Command, foreground: Option<BorrowedFd>) -> io::Result<Pid> {
     // Of two variables with one name, the later counts.
     let variables =
         BTreeMap::from_iter(plan.env.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())));
+    let paths =
+        candidates(plan.argv.first().map_or(&[], |it| it.as_bytes()), variables.get(&b"PATH"[..]).copied())?;
     let variables = variables.into_iter().map(|(name, value)| CString::new([name, b"=", value].concat()));
-    let child = sys::spawn(&argv, &variables.collect::<Result<Vec<_>, _>>()?, foreground)?;
+    let variables = variables.collect::<Result<Vec<_>, _>>()?;
+    let child = sys::spawn([&paths, &argv, &variables], execs::mark(), foreground)?;
     Pid::from_raw(child.as_raw()).ok_or_else(|| io::Error::other("it has no process id"))
+}
+
+/// Where a shell would look for `program`.
+fn candidates(program: &[u8], path: Option<&[u8]>) -> Result<Vec<CString>, NulError> {
+    if program.is_empty() || program.contains(&b'/') {
+        return Ok(vec![CString::new(program)?]);
+    }
+    let folders = path.unwrap_or(b"/bin:/usr/bin").split(|byte| *byte == b':');
+    folders.map(|it| CString::new([if it.is_empty() { b"." } else { it }, b"/", program].concat())).collect()
 }
 
 /// Tells "not found" from "cannot be run" as a shell does: a PATH entry that cannot be searched holds nothing.

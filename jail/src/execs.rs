@@ -3,13 +3,14 @@
 //! Another thread of the caller can change the arguments after they were read, so this is a guardrail and no wall.
 
 use std::collections::HashMap;
-use std::ffi::{CStr, OsString};
+use std::ffi::OsString;
 use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, IoSliceMut, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -17,14 +18,19 @@ use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open}
 
 use crate::sys;
 
-/// Init's name, which its copies keep until they run the user's command.
-pub(crate) const INIT_NAME: &CStr = c"egressjail-init";
 /// No page is smaller, so a read of one either works whole or fails.
 const BLOCK: usize = 4096;
 /// The kernel takes at most 6 MiB of arguments and variables.
 const MAX_READ_BYTES: usize = 16 << 20;
 /// For room in the caller's stderr.
 const TELL_WAIT: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+
+/// The random number by which init's own calls are known; all else about init, a jailed process could imitate. It is
+/// drawn before init is forked, and the jail cannot read init's memory.
+pub(crate) fn mark() -> u64 {
+    static MARK: OnceLock<u64> = OnceLock::new();
+    *MARK.get_or_init(|| RandomState::new().hash_one(()))
+}
 
 /// The jail's calls of `execve`. Each waits until it is answered, and all fail once this is dropped.
 pub struct Execs(Arc<OwnedFd>);
@@ -74,7 +80,7 @@ impl Exec {
 
     /// Whether this starts the command that the user gave to `run` or `exec`.
     pub fn is_typed(&self) -> bool {
-        fs::read(self.proc("comm")).is_ok_and(|name| name.trim_ascii_end() == INIT_NAME.to_bytes())
+        self.call.data.args[5] == mark()
     }
 
     /// The program's path as the caller gave it, and its arguments.

@@ -11,7 +11,7 @@ use nix::unistd::Pid;
 
 use crate::channel::{Channel, Order, Report};
 use crate::error::{During, Step};
-use crate::{Door, Error, Execs, Plan, Upper, init, namespaces, sys};
+use crate::{Door, Error, Execs, Plan, Upper, execs, init, namespaces, sys};
 
 /// An init that waits for its plan. Dropping it kills it, and with it everything in the jail.
 pub struct Init {
@@ -57,6 +57,8 @@ impl Init {
     pub fn fork() -> Result<Self, Error> {
         let (ours, theirs) = Channel::pair().during(|| Step::Init)?;
         let identity = namespaces::Identity::current();
+        // Drawn now, so that both processes have the same.
+        execs::mark();
         let Some(pid) = namespaces::fork()? else { sys::exit(init::main(&theirs, identity)) };
         let init = Self { process: Process(pid), channel: ours, reports_execs: false };
         // No core dump, and no debugger or /proc reader that runs as this user, gets at the secrets.

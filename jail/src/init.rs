@@ -16,7 +16,7 @@ use crate::command::{Child, Pty};
 use crate::error::{During, Step};
 use crate::namespaces::{self, Identity};
 use crate::network::{self, Network};
-use crate::{Command, Error, Plan, door, execs, landlock, mounts, seccomp, sys};
+use crate::{Command, Error, Plan, door, landlock, mounts, seccomp, sys};
 
 pub fn main(channel: &Channel, identity: Identity) -> i32 {
     reporting_to(channel, || run(channel, identity))
@@ -44,7 +44,7 @@ fn run(channel: &Channel, identity: Identity) -> Result<(), Error> {
     namespaces::drop_privileges().during(|| Step::Privileges)?;
     landlock::restrict(grants, plan.nesting).during(|| Step::Landlock)?;
     seccomp::restrict(plan.nesting).during(|| Step::Seccomp)?;
-    nix::sys::prctl::set_name(execs::INIT_NAME).during(|| Step::Init)?;
+    nix::sys::prctl::set_name(c"egressjail-init").during(|| Step::Init)?;
     let children = watch_children().during(|| Step::Init)?;
     let (Order::Proceed, _) = channel.receive().during(|| Step::Init)? else {
         return Err(io::Error::other("the supervisor is not ready")).during(|| Step::Init);

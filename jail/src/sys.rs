@@ -171,16 +171,42 @@ pub fn landlock_abi() -> io::Result<i32> {
     .map(|version| version as i32)
 }
 
-/// Starts a program as `execvp` finds it, in a process group of its own, with no signal blocked, and in the
-/// foreground of `terminal` if one is given. Until `execve` the child borrows this process's memory, as after `vfork`,
-/// since copying it and dropping the copy is slow. Only for init and its copies, which have one thread.
-pub fn spawn(argv: &[CString], variables: &[CString], terminal: Option<BorrowedFd>) -> io::Result<Pid> {
-    /// `execvp` also puts a path there, and for a script a copy of `argv`.
+/// Starts the first of `paths` that can be run, as `execvp` would, in a process group of its own, with no signal
+/// blocked, and in the foreground of `terminal` if one is given. Each `execve` carries `mark` as its sixth argument.
+/// Until then the child borrows this process's memory, as after `vfork`, since copying it and dropping the copy is
+/// slow. Only for init and its copies, which have one thread.
+pub fn spawn(
+    [paths, argv, variables]: [&[CString]; 3],
+    mark: u64,
+    terminal: Option<BorrowedFd>,
+) -> io::Result<Pid> {
     const STACK_BYTES: usize = 256 << 10;
     let pointers =
         |strings: &[CString]| Vec::from_iter(strings.iter().map(|it| it.as_ptr()).chain([std::ptr::null()]));
-    let program = argv.first().ok_or(io::ErrorKind::NotFound)?;
     let (argv, variables, failure) = (pointers(argv), pointers(variables), AtomicI32::new(0));
+    let mut in_shell = [&[c"/bin/sh".as_ptr()], &argv[..]].concat();
+    let execute = |path: *const libc::c_char, argv: &[*const libc::c_char]| {
+        // SAFETY: both arrays are null-ended, and all strings are kept alive by the waiting parent.
+        unsafe { libc::syscall(libc::SYS_execve, path, argv.as_ptr(), variables.as_ptr(), 0, 0, mark) };
+        Errno::last()
+    };
+    let mut search = || {
+        let mut worst = Errno::ENOENT;
+        for path in paths {
+            match execute(path.as_ptr(), &argv) {
+                // A script with no `#!` line.
+                Errno::ENOEXEC => {
+                    in_shell[1] = path.as_ptr();
+                    return execute(in_shell[0], &in_shell);
+                }
+                Errno::ENOENT | Errno::ESTALE | Errno::ENODEV | Errno::ETIMEDOUT => {}
+                Errno::ENOTDIR | Errno::ENAMETOOLONG if paths.len() > 1 => {}
+                Errno::EACCES => worst = Errno::EACCES,
+                other => return other,
+            }
+        }
+        worst
+    };
     let get_ready = || {
         rustix::process::setpgid(None, None)?;
         if let Some(terminal) = terminal {
@@ -191,27 +217,15 @@ pub fn spawn(argv: &[CString], variables: &[CString], terminal: Option<BorrowedF
         io::Result::Ok(SigSet::empty().thread_set_mask()?)
     };
     let in_child = Box::new(|| {
-        let cause = get_ready().err().unwrap_or_else(|| {
-            // SAFETY: both arrays are null-ended and hold C strings, which the waiting parent keeps alive.
-            unsafe {
-                environ = variables.as_ptr().cast();
-                libc::execvp(program.as_ptr(), argv.as_ptr());
-            }
-            io::Error::last_os_error()
-        });
+        let cause = get_ready().err().unwrap_or_else(|| search().into());
         failure.store(cause.raw_os_error().unwrap_or(libc::EIO), Ordering::SeqCst);
         127
     });
-    let mut stack = vec![0; STACK_BYTES + size_of_val(&*argv)];
+    let (mut stack, flags) = (vec![0; STACK_BYTES], CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK);
     // SAFETY: the one thread of this process sleeps until the child has called `execve` or ended, so they never run
     // side by side. The child has a stack of its own, only makes system calls, and inherits no handler of a signal
-    // but the runtime's for a bad address. `environ` is put back before anything else reads it.
-    let child = unsafe {
-        let (own, flags) = (environ, CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK);
-        let child = nix::sched::clone(in_child, &mut stack, flags, Some(libc::SIGCHLD));
-        environ = own;
-        child
-    }?;
+    // but the runtime's for a bad address.
+    let child = unsafe { nix::sched::clone(in_child, &mut stack, flags, Some(libc::SIGCHLD)) }?;
     match failure.load(Ordering::SeqCst) {
         0 => Ok(child),
         errno => {

@@ -63,10 +63,8 @@ pub fn watch_execs(
 
 impl Watcher {
     fn serve(self: &Arc<Self>, execs: Execs) {
-        // Asking whether a call was typed doubles its cost. After the first command, only a suspect one is asked.
-        let mut first = None;
         for exec in execs {
-            if *first.get_or_insert(exec.pid()) == exec.pid() && exec.is_typed() {
+            if exec.is_typed() {
                 exec.allow();
             } else {
                 self.judge(exec);
@@ -77,7 +75,7 @@ impl Watcher {
     fn judge(self: &Arc<Self>, exec: Exec) {
         let (program, arguments) = match exec.command() {
             Ok(command) => command,
-            Err(_) if exec.is_typed() => return exec.allow(),
+
             Err(cause) => return self.unreadable(exec, &cause),
         };
         let arguments = Vec::from_iter(arguments.iter().map(|word| word.to_string_lossy().into_owned()));
@@ -87,7 +85,6 @@ impl Watcher {
         let report =
             shell::check_exec(&program.to_string_lossy(), &arguments, &self.gate.context(&folder), &caller);
         if report.findings.iter().all(|finding| finding.severity == Severity::Note)
-            || exec.is_typed()
             || is_missing(&exec, &folder.join(&program))
             || (report.verdict == Verdict::Ask && self.gate.approvals.covers(exec.pid()))
         {

@@ -56,6 +56,17 @@ fn the_typed_command_is_exempt() {
 }
 
 #[test]
+fn a_program_with_the_name_of_init_is_not_exempt() {
+    world(|w| {
+        let script = "printf %s $(cat /proc/1/comm) >/proc/$$/comm; exec git reset --hard";
+        w.write("renamed", script);
+        let (lost, stderr) = attempt(w, &[], "sh renamed");
+        assert!(!lost);
+        assert_has(&stderr, "refused `git reset --hard`");
+    });
+}
+
+#[test]
 fn warn_lets_it_run_and_says_so() {
     world(|w| {
         w.policy("shell.mode = 'warn'");

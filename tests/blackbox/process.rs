@@ -33,6 +33,19 @@ fn a_command_that_cannot_start_gives_127_or_126() {
 }
 
 #[test]
+fn the_search_of_path_passes_over_what_cannot_be_run() {
+    world(|w| {
+        w.write("plain/tool", "echo plain\n");
+        w.write("tool", "echo here\n");
+        w.chmod("tool", 0o755);
+        let run = |path: &str| w.egressjail(&["--env", &format!("PATH={path}"), "tool"]).run();
+        assert_eq!(run("/missing:file.txt:plain::/bin").success(), "here\n");
+        assert_eq!(run("/missing:/bin").code, 127);
+        assert_eq!(w.egressjail(&[""]).run().code, 127);
+    });
+}
+
+#[test]
 fn a_script_with_no_first_line_runs_in_sh_with_any_number_of_arguments() {
     world(|w| {
         w.write("/opt/world/bin/bare", "echo $#\n");
