@@ -40,7 +40,7 @@ struct Tool {
     at: Field,
     /// How the object's `type` begins.
     kind: Option<String>,
-    /// Its list of the only hosts that it will fetch from.
+    /// Its list of the only hosts that it will fetch from. The keys are as written, not folded.
     hosts: Option<Field>,
 }
 
@@ -98,7 +98,7 @@ impl Api {
             Ok(Tool {
                 at: at.string(field)?.value,
                 kind: kind.optional(|text| Ok(text.trim().to_owned()))?.map(|entry| entry.value),
-                hosts: hosts.optional(field)?.map(|entry| entry.value),
+                hosts: hosts.optional(keys)?.map(|entry| entry.value),
             })
         };
         Ok(Self {
@@ -125,8 +125,7 @@ impl Api {
                     )
                 };
                 if kind.as_ref().map_or(Ok(true), is_kind)? {
-                    let limited =
-                        hosts.as_ref().map(|hosts| find(tool, &[hosts], 0)).transpose()?.unwrap_or_default();
+                    let limited = hosts.as_ref().and_then(|hosts| sure_list(tool, hosts)).unwrap_or_default();
                     if limited.is_empty() {
                         let name = kind.clone().unwrap_or_else(|| at.join("."));
                         return Err(format!("its tool {name} would let the provider fetch from any host"));
@@ -140,17 +139,21 @@ impl Api {
 }
 
 fn field(text: &str) -> Result<Field, String> {
+    Ok(keys(text)?.iter().map(|key| fold(key)).collect())
+}
+
+fn keys(text: &str) -> Result<Field, String> {
     let text = text.trim();
-    let keys: Field = text.trim().split('.').map(|key| fold(key.as_bytes())).collect();
-    match keys.iter().any(String::is_empty) {
+    let keys: Field = text.split('.').map(String::from).collect();
+    match keys.iter().any(|key| fold(key).is_empty()) {
         true => Err(format!("`{text}` is not a field; join its keys with dots, as in tools.server_url")),
         false => Ok(keys),
     }
 }
 
 /// Servers variously ignore case, and take `fileUri` for `file_uri`.
-fn fold(key: &[u8]) -> String {
-    String::from_utf8_lossy(key).to_uppercase().to_lowercase().replace('_', "")
+fn fold(key: &str) -> String {
+    key.to_uppercase().to_lowercase().replace('_', "")
 }
 
 impl Policy {
@@ -237,9 +240,8 @@ fn find<'a>(value: &'a RawValue, fields: &[&[String]], lists: usize) -> Result<V
     }
     found.extend((json != "null" && fields.iter().any(|field| field.is_empty())).then_some(value));
     if json.starts_with('{') && fields.iter().any(|field| !field.is_empty()) {
-        let members =
-            serde_json::Deserializer::from_str(json).deserialize_map(Members).map_err(|_| NOT_JSON)?;
-        for (key, member) in members {
+        for (key, member) in members(value).ok_or(NOT_JSON)? {
+            let key = fold(&key);
             let below =
                 fields.iter().filter_map(|field| field.split_first().filter(|(first, _)| **first == key));
             let below: Vec<_> = below.map(|(_, rest)| rest).collect();
@@ -249,6 +251,22 @@ fn find<'a>(value: &'a RawValue, fields: &[&[String]], lists: usize) -> Result<V
         }
     }
     Ok(found)
+}
+
+/// The strings at `field`, if every server would find just those. This list makes a request harmless, so a key that is
+/// repeated or spelt otherwise, which a server might drop, makes it count as absent.
+fn sure_list<'a>(mut value: &'a RawValue, field: &[String]) -> Option<Vec<&'a RawValue>> {
+    for key in field {
+        let folded = fold(key);
+        let mut alike = members(value)?.into_iter().filter(|(name, _)| fold(name) == folded);
+        value = alike.next().filter(|(name, _)| name == key && alike.next().is_none())?.1;
+    }
+    let items: Vec<&RawValue> = serde_json::from_str(value.get()).unwrap_or_else(|_| vec![value]);
+    items.iter().all(|item| text(item).is_some_and(|host| !host.starts_with("data:"))).then_some(items)
+}
+
+fn members(object: &RawValue) -> Option<Vec<(String, &RawValue)>> {
+    serde_json::Deserializer::from_str(object.get()).deserialize_map(Members).ok()
 }
 
 /// Reads an object's members without reading into their values.
@@ -263,8 +281,8 @@ impl<'a> Visitor<'a> for Members {
 
     fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<Self::Value, M::Error> {
         let mut members = Vec::new();
-        while let Some((key, value)) = map.next_entry::<String, _>()? {
-            members.push((fold(key.as_bytes()), value));
+        while let Some(member) = map.next_entry()? {
+            members.push(member);
         }
         Ok(members)
     }

@@ -81,6 +81,23 @@ fn an_unlimited_fetch_tool_is_refused_until_the_user_allows_it() {
 }
 
 #[test]
+fn a_list_of_hosts_that_the_provider_might_drop_limits_nothing() {
+    world(|w| {
+        w.set_env("EXAMPLE_KEY", KEY);
+        w.policy(POLICY);
+        for (list, seen) in [
+            (r#""allowed_domains": ["docs.example.com"]"#, "200 "),
+            (r#""allowed_domains": ["docs.example.com"], "allowed_domains": null"#, "403 "),
+            (r#""allowedDomains": ["docs.example.com"]"#, "403 "),
+            (r#""allowed_domains": false"#, "403 "),
+        ] {
+            let body = format!(r#"{{"tools": [{{"type": "web_fetch_20250910", {list}}}]}}"#);
+            assert_eq!(post(w, "/v1/messages", &body, "cat", ""), seen, "{list}");
+        }
+    });
+}
+
+#[test]
 fn a_conversation_that_only_mentions_hosts_is_untouched() {
     world(|w| {
         w.set_env("EXAMPLE_KEY", KEY);
