@@ -210,7 +210,7 @@ impl Layer {
             || shell.widens()
             || log.widens()
             || limits.widens()
-            || provider_fetch.anywhere == Some(true)
+            || provider_fetch.widens()
             || !doors.describe().is_empty()
             || !profile.describe().is_empty()
             || unlisted.as_ref().is_some_and(|entry| entry.value == Unlisted::Ask)

@@ -29,6 +29,8 @@ pub struct Api {
     /// URLs or hosts that it talks to.
     servers: Vec<Field>,
     tools: Vec<Tool>,
+    /// Whether its requests also count as a model's, which the scan for secrets treats more mildly.
+    is_trusted: bool,
     origin: Origin,
 }
 
@@ -69,7 +71,12 @@ impl ProviderFetch {
     }
 
     pub fn tightening(&self) -> Self {
-        Self { apis: self.apis.clone(), anywhere: self.anywhere.filter(|anywhere| !anywhere) }
+        let apis = self.apis.iter().map(|api| Api { is_trusted: false, ..api.clone() }).collect();
+        Self { apis, anywhere: self.anywhere.filter(|anywhere| !anywhere) }
+    }
+
+    pub fn widens(&self) -> bool {
+        self.anywhere == Some(true) || self.apis.iter().any(|api| api.is_trusted)
     }
 
     pub fn describe(&self) -> Vec<String> {
@@ -79,10 +86,16 @@ impl ProviderFetch {
                 if anywhere { "any host" } else { "allowed hosts only" }
             )
         });
-        let checks = self.apis.iter().map(|api| {
-            format!("check the hosts named in requests to {}", crate::describe::joined(&api.paths))
+        let paths = |api: &Api| crate::describe::joined(&api.paths);
+        let checks =
+            self.apis.iter().map(|api| format!("check the hosts named in requests to {}", paths(api)));
+        let models = self.apis.iter().filter(|api| api.is_trusted).map(|api| {
+            format!(
+                "take requests to {} for a model's: never refuse them for a secret, nor search their media",
+                paths(api)
+            )
         });
-        anywhere.into_iter().chain(checks).collect()
+        anywhere.into_iter().chain(checks).chain(models).collect()
     }
 }
 
@@ -106,6 +119,7 @@ impl Api {
             urls: values(urls.list(field)?),
             servers: values(servers.list(field)?),
             tools: tools.items().into_iter().map(tool).collect::<Result<_, _>>()?,
+            is_trusted: true,
             origin: table.file.origin(table.at),
         })
     }
@@ -168,7 +182,7 @@ impl Policy {
         let is_provider = is_bound
             || self.gateways.iter().any(|gateway| gateway.host == *host && gateway.port == port)
             || usual.any(|usual| usual.host == *host && usual.port == port);
-        is_provider && !self.described_at(path).is_empty()
+        is_provider && self.described_at(path).iter().any(|api| api.is_trusted)
     }
 
     fn described_at(&self, path: &str) -> Vec<Api> {
