@@ -1,14 +1,15 @@
 //! Lines for the user. During a run they wait here until the terminal can take them.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::panic::Location;
 
 use parking_lot::Mutex;
 use rustix::event::{EventfdFlags, eventfd};
 
-/// More than this in one run is a flood, which nobody would read.
+/// More than this of one kind in one run is a flood, which nobody would read.
 const MAX_NOTICES: usize = 200;
 
 /// Tells the user now. A closed stderr is no reason to fail.
@@ -24,7 +25,8 @@ pub struct Notices {
 
 #[derive(Default)]
 struct Queue {
-    subjects: HashSet<String>,
+    /// By kind, which is the place in the code that gives them.
+    subjects: HashMap<&'static Location<'static>, HashSet<String>>,
     lines: Vec<String>,
 }
 
@@ -33,15 +35,18 @@ impl Notices {
         Ok(Self { queue: Mutex::default(), bell: Bell::new()? })
     }
 
-    /// Queues a line, unless there has been one on this subject.
+    /// Queues a line, unless there has been one on this subject. Each kind has a limit of its own, so that the jail
+    /// cannot bury one under a flood of another.
+    #[track_caller]
     pub fn once(&self, subject: String, line: impl FnOnce() -> String) {
         let mut queue = self.queue.lock();
-        if queue.subjects.len() > MAX_NOTICES || !queue.subjects.insert(subject) {
+        let subjects = queue.subjects.entry(Location::caller()).or_default();
+        if subjects.len() > MAX_NOTICES || !subjects.insert(subject) {
             return;
         }
-        let flood = queue.subjects.len() > MAX_NOTICES;
+        let flood = subjects.len() > MAX_NOTICES;
         queue.lines.push(if flood {
-            "further refusals are not shown; `egressjail log` has them".into()
+            "further notices of that kind are not shown; `egressjail log` has every refusal".into()
         } else {
             line()
         });
@@ -93,5 +98,19 @@ impl Bell {
 impl AsFd for Bell {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_of_one_kind_hides_no_other() {
+        let notices = Notices::new().expect("an eventfd");
+        (0..2 * MAX_NOTICES).for_each(|host| notices.once(host.to_string(), || "refused".into()));
+        assert_eq!(notices.take().len(), MAX_NOTICES + 1);
+        notices.once("login".into(), || "a new login was saved".into());
+        assert_eq!(notices.take(), ["a new login was saved"]);
     }
 }
