@@ -17,7 +17,7 @@ const SLACK: Duration = Duration::from_secs(2);
 
 pub fn report(root: &Path, since: SystemTime) {
     let changed = |path: &Path| {
-        path.symlink_metadata().and_then(|about| about.modified()).is_ok_and(|time| time + SLACK >= since)
+        path.symlink_metadata().and_then(|about| about.modified()).is_ok_and(|time| time >= since - SLACK)
     };
     let is_marked = |path: &Path| {
         let bytes = store::read_no_follow(path, MAX_FILE_BYTES).ok().flatten().unwrap_or_default();
