@@ -96,10 +96,6 @@ pub struct Permit {
 }
 
 impl Permit {
-    pub(crate) fn discovered(host: &Host, port: u16, rule: Origin) -> Self {
-        Self { host: host.clone(), port, rule, granted: true, only_reads: false }
-    }
-
     /// One that does not open a private address by naming it.
     pub(crate) fn guarded(host: Host, port: u16, rule: Origin) -> Self {
         Self { host, port, rule, granted: true, only_reads: false }

@@ -277,7 +277,7 @@ impl Policy {
         };
         let remote = || grants().into_iter().find(is_remote).map(|grant| grant.origin);
         match self.opens_repository(&repository).cloned().or_else(remote) {
-            Some(origin) => Verdict::Allow(Permit::discovered(host, port, origin)),
+            Some(origin) => Verdict::Allow(Permit::guarded(host.clone(), port, origin)),
             None => verdict,
         }
     }

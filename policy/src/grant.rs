@@ -78,7 +78,7 @@ impl Policy {
         if let Some(grant) = here().find(|grant| grant.access.admits(request)) {
             return Verdict::Allow(Permit {
                 only_reads: true,
-                ..Permit::discovered(host, port, grant.origin.clone())
+                ..Permit::guarded(host.clone(), port, grant.origin.clone())
             });
         }
         match here().find(|grant| grant.access.admits(&Request::new("GET", request.path, false))) {

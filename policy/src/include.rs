@@ -89,12 +89,8 @@ fn digest(text: &str) -> Result<String, String> {
 }
 
 fn number(node: Node) -> Result<Option<u64>, Error> {
-    let read = |value: &DeValue| match value {
-        DeValue::Integer(number) => u64::from_str_radix(number.as_str(), number.radix()).ok(),
-        _ => None,
-    };
     node.value
-        .map(|value| read(value).ok_or_else(|| node.expected("a whole number, without quotes")))
+        .map(|_| node.number().ok_or_else(|| node.expected("a whole number, without quotes")))
         .transpose()
 }
 

@@ -1,7 +1,5 @@
 //! `[limits]`: how much of the machine a jail may use.
 
-use toml::de::DeValue;
-
 use crate::Error;
 use crate::node::Node;
 
@@ -28,10 +26,7 @@ pub(crate) struct Limit {
 impl Limits {
     pub(crate) fn parse(table: Node) -> Result<Self, Error> {
         let [processes, memory] = table.fields(["processes", "memory"])?;
-        let count = match processes.value {
-            Some(DeValue::Integer(number)) => u64::from_str_radix(number.as_str(), number.radix()).ok(),
-            _ => None,
-        };
+        let count = processes.number();
         if processes.value.is_some() && !count.is_some_and(|count| (1..=MAX_PROCESSES).contains(&count)) {
             return Err(processes.expected(&format!("a number from 1 to {MAX_PROCESSES}, without quotes")));
         }

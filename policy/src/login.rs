@@ -5,7 +5,7 @@ use std::fmt;
 use crate::describe::joined;
 use crate::layer::path_entry;
 use crate::node::Node;
-use crate::parse::{binding, boolean, values, variable};
+use crate::parse::{binding, boolean, pointer, values, variable};
 use crate::{Access, Entry, Error, Grant, Host, HostPattern, LocalPort, Origin, SecretRule, path};
 
 const HTTPS: u16 = 443;
@@ -251,14 +251,6 @@ fn file_path(text: &str) -> Result<String, String> {
     match text == "~" || text.starts_with("~/") || text.starts_with('/') {
         true => path_entry(text),
         false => Err("start this path with ~/ or /".into()),
-    }
-}
-
-fn pointer(text: &str) -> Result<String, String> {
-    let text = text.trim();
-    match text.starts_with('/') {
-        true => Ok(text.into()),
-        false => Err(format!("`{text}` is not a JSON pointer; write one like /tokens/access_token")),
     }
 }
 

@@ -124,6 +124,12 @@ impl<'a> Node<'a> {
         Ok(Entry { value, origin: self.file.origin(self.at) })
     }
 
+    /// `None` unless it is a whole number that is not negative.
+    pub fn number(self) -> Option<u64> {
+        let DeValue::Integer(number) = self.value? else { return None };
+        u64::from_str_radix(number.as_str(), number.radix()).ok()
+    }
+
     pub fn optional<T>(self, read: ReadEntry<T>) -> Result<Option<Entry<T>>, Error> {
         self.value.map(|_| self.string(read)).transpose()
     }

@@ -307,3 +307,11 @@ pub(crate) fn boolean(node: &Node) -> Result<Option<bool>, Error> {
         Some(_) => Err(node.expected("true or false, without quotes")),
     }
 }
+
+pub(crate) fn pointer(text: &str) -> Result<String, String> {
+    let text = text.trim();
+    match text.starts_with('/') {
+        true => Ok(text.into()),
+        false => Err(format!("`{text}` is not a JSON pointer; write one like /tokens/access_token")),
+    }
+}

@@ -6,7 +6,7 @@ use std::path::Path;
 use toml::de::DeValue;
 
 use crate::node::Node;
-use crate::parse::{below_home, values, variable};
+use crate::parse::{below_home, pointer, values, variable};
 use crate::{Entry, Error, Host, Permit, path};
 
 #[derive(Clone, Debug, Default)]
@@ -212,13 +212,5 @@ impl History {
             _ => path.split("/*").next().filter(|above| *above != "~").unwrap_or(path).to_owned(),
         };
         Self { paths: self.paths.iter().map(whole).collect(), keep: Keep::Nothing }
-    }
-}
-
-fn pointer(text: &str) -> Result<String, String> {
-    let text = text.trim();
-    match text.starts_with('/') {
-        true => Ok(text.into()),
-        false => Err(r#"give a JSON pointer, such as "/env/BASE_URL""#.into()),
     }
 }

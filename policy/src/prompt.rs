@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use toml::de::DeValue;
-
 use crate::layer::{flag, path_entry};
 use crate::node::Node;
 use crate::parse::values;
@@ -104,10 +102,7 @@ fn way(text: &str) -> Result<Via, String> {
 }
 
 fn seconds(node: Node) -> Result<Duration, Error> {
-    let number = match node.value {
-        Some(DeValue::Integer(number)) => u64::from_str_radix(number.as_str(), number.radix()).ok(),
-        _ => None,
-    };
+    let number = node.number();
     (number.filter(|number| (1..=MAX_TIMEOUT_SECONDS).contains(number)).map(Duration::from_secs)).ok_or_else(
         || node.expected(&format!("a number of seconds from 1 to {MAX_TIMEOUT_SECONDS}, without quotes")),
     )

@@ -7,7 +7,7 @@ use toml::de::DeValue;
 use crate::Error;
 use crate::layer::path_entry;
 use crate::node::Node;
-use crate::parse::{values, variable};
+use crate::parse::{pointer, values, variable};
 
 /// A shorter placeholder could turn up in a request by chance, and a longer one fits in no header.
 const LIKE_BYTES: std::ops::RangeInclusive<usize> = 8..=8192;
@@ -101,14 +101,6 @@ impl Source {
         } else {
             Self::Env(env.string(variable)?.value)
         })
-    }
-}
-
-fn pointer(text: &str) -> Result<String, String> {
-    let text = text.trim();
-    match text.starts_with('/') {
-        true => Ok(text.into()),
-        false => Err(r#"`json` is a JSON Pointer, which starts with a slash, as in "/openai/key""#.into()),
     }
 }
 

@@ -340,11 +340,8 @@ impl fmt::Display for SshRule {
 impl SshTarget {
     /// The narrowest rule that allows `command` here, as TOML.
     pub fn rule_for(&self, command: &str) -> String {
-        let literal = |text: &str| {
-            let escaped = text.replace('\\', r"\\").replace('*', r"\*");
-            // JSON's strings are TOML's too, but for DEL.
-            serde_json::Value::from(escaped).to_string().replace('\x7f', r"\u007f")
-        };
+        let literal =
+            |text: &str| crate::written::toml_string(&text.replace('\\', r"\\").replace('*', r"\*"));
         let (place, user, command) = (self.place(), literal(&self.user), literal(command));
         format!("[[ssh]]\nhost = \"{place}\"\nuser = {user}\ncommand = {command}\naction = \"allow\"\n")
     }

@@ -73,7 +73,7 @@ impl Layer {
 impl Line {
     pub fn dotted_key(&self) -> String {
         let is_bare = |part: &str| part.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
-        let part = |part: &String| if is_bare(part) { part.clone() } else { quoted(part) };
+        let part = |part: &String| if is_bare(part) { part.clone() } else { toml_string(part) };
         Vec::from_iter(self.key.iter().map(part)).join(".")
     }
 
@@ -157,12 +157,12 @@ fn owned(value: &DeValue) -> toml::Value {
 /// The library's own form breaks a long text into lines.
 fn inline(value: &toml::Value) -> String {
     match value {
-        toml::Value::String(text) => quoted(text),
+        toml::Value::String(text) => toml_string(text),
         toml::Value::Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(inline)).join(", ")),
         toml::Value::Table(table) => {
             let member = |(key, value): (&String, _)| {
                 let is_bare = !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-                format!("{} = {}", if is_bare { key.clone() } else { quoted(key) }, inline(value))
+                format!("{} = {}", if is_bare { key.clone() } else { toml_string(key) }, inline(value))
             };
             format!("{{ {} }}", Vec::from_iter(table.iter().map(member)).join(", "))
         }
@@ -171,6 +171,6 @@ fn inline(value: &toml::Value) -> String {
 }
 
 /// JSON's strings are TOML's too, but for DEL.
-fn quoted(text: &str) -> String {
+pub(crate) fn toml_string(text: &str) -> String {
     Value::from(text).to_string().replace('\x7f', r"\u007f")
 }

@@ -150,7 +150,7 @@ fn a_bad_source_is_named_and_its_contents_are_not() {
             ("[]", "is empty"),
             ("{ env = 'A', file = 'b' }", "write a list"),
             ("{ env = 'A', json = '/b' }", "goes with `file`"),
-            ("{ file = 'a', json = 'b' }", "JSON Pointer"),
+            ("{ file = 'a', json = 'b' }", "JSON pointer"),
             ("{ command = 'gh auth token' }", "list of words"),
             ("{ env = 'A' }\nlike = 'ghp_xxxxxxxx'", "is for a command"),
         ] {
