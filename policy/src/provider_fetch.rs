@@ -182,7 +182,10 @@ impl Policy {
         let is_provider = is_bound
             || self.gateways.iter().any(|gateway| gateway.host == *host && gateway.port == port)
             || usual.any(|usual| usual.host == *host && usual.port == port);
-        is_provider && self.described_at(path).iter().any(|api| api.is_trusted)
+        // Doubt about a path brings more checks, never milder ones.
+        is_provider
+            && path::normalise(path).is_some()
+            && self.described_at(path).iter().any(|api| api.is_trusted)
     }
 
     fn described_at(&self, path: &str) -> Vec<Api> {

@@ -92,5 +92,6 @@ fn an_untrusted_api_is_checked_but_not_taken_for_a_model() {
         let policy = Policy::new(vec![layer]).unwrap();
         assert_eq!(policy.apis_at("/gists").len(), 1);
         assert_eq!(policy.is_model_api(&host, 443, "/gists", true), is_model);
+        assert!(!policy.is_model_api(&host, 443, "/gists//", true));
     }
 }
