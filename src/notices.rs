@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::panic::Location;
 
+use anyhow::Context;
 use parking_lot::Mutex;
 use rustix::event::{EventfdFlags, eventfd};
 
@@ -15,6 +16,14 @@ const MAX_NOTICES: usize = 200;
 /// Tells the user now. A closed stderr is no reason to fail.
 pub fn say(line: impl Display) {
     let _ = io::stderr().write_all(format!("egressjail: {line}\n").as_bytes());
+}
+
+/// Prints a subcommand's result. A reader that has left, as `head` does, is no failure.
+pub fn print(text: impl Display) -> anyhow::Result<()> {
+    match io::stdout().write_all(text.to_string().as_bytes()) {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(cause).context("cannot print"),
+        _ => Ok(()),
+    }
 }
 
 /// Readable while a line may be waiting.

@@ -341,7 +341,7 @@ impl<'a> Run<'a> {
             authority: given.authority,
             secrets: given.secrets,
             vault: given.vault,
-            company: Company::new(|name| Some(std::env::var_os(name)?.to_string_lossy().into())),
+            company: Company::from_environment(),
             log: learn::log(learner.as_ref(), log.clone()),
         });
         proxy.admit(given.passed);

@@ -2,8 +2,9 @@
 
 use std::fs::{DirBuilder, File};
 use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{DirBuilderExt, FileExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{CWD, FallocateFlags, Mode, OFlags, ResolveFlags, fallocate, openat2};
@@ -24,6 +25,11 @@ pub fn open_no_follow(path: &Path, flags: OFlags) -> io::Result<File> {
 /// A handle that names a file and gives no access to it.
 pub fn open_handle(path: &Path) -> io::Result<File> {
     Ok(openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)?.into())
+}
+
+/// A path that leads to what `handle` has open, whatever has become of its name.
+pub fn link_to(handle: impl AsFd) -> PathBuf {
+    format!("/proc/self/fd/{}", handle.as_fd().as_raw_fd()).into()
 }
 
 /// Reads a regular file that a jail may have put there. `None` if there is none.
@@ -74,6 +80,11 @@ pub fn stage(path: &Path, bytes: &[u8]) -> io::Result<NamedTempFile> {
     file.write_all(bytes)?;
     file.as_file().sync_data()?;
     Ok(file)
+}
+
+/// Replaces the file at `path` in one step.
+pub fn save(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    Ok(stage(path, bytes)?.persist(path).map(drop)?)
 }
 
 /// Replaces a file's contents in place. The room is claimed first, so that a full disk leaves the old ones.

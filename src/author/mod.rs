@@ -6,4 +6,4 @@ pub mod file;
 pub mod import;
 pub mod init;
 pub mod learn;
-mod text;
+pub mod text;

@@ -8,7 +8,6 @@ mod work;
 use std::cell::OnceCell;
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -28,6 +27,8 @@ use crate::{git_config, store};
 const MAX_FILE_BYTES: usize = 32 << 20;
 /// Folders above a command that are searched for its repository.
 const MAX_DEPTH: usize = 256;
+/// A rename anywhere makes a look-up of `..` ask to be tried again.
+const MAX_LOOKUPS: usize = 64;
 /// Files are stamped by a clock that lags by up to a tick.
 const CLOCK_TICK: Duration = Duration::from_millis(4);
 
@@ -60,8 +61,7 @@ impl<'a> Caller<'a> {
     fn handle(&self, path: &Path, flags: OFlags) -> Option<File> {
         let root = self.root.get_or_init(|| File::open(self.exec.proc("root")).ok()).as_ref()?;
         let (flags, how) = (flags | OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::IN_ROOT);
-        // A rename anywhere makes a look-up of `..` ask to be tried again.
-        let mut tries = (0..64).map(|_| openat2(root, path, flags, Mode::empty(), how));
+        let mut tries = (0..MAX_LOOKUPS).map(|_| openat2(root, path, flags, Mode::empty(), how));
         Some(tries.find(|opened| !matches!(opened, Err(rustix::io::Errno::AGAIN)))?.ok()?.into())
     }
 
@@ -72,7 +72,7 @@ impl<'a> Caller<'a> {
     fn file(&self, path: &Path) -> Option<File> {
         let handle =
             self.handle(path, OFlags::empty()).filter(|it| it.metadata().is_ok_and(|it| it.is_file()))?;
-        File::open(link_to(&handle)).ok()
+        File::open(store::link_to(&handle)).ok()
     }
 
     fn text(&self, path: &Path) -> Option<String> {
@@ -112,7 +112,7 @@ impl<'a> Caller<'a> {
 impl Process for Caller<'_> {
     fn resolve(&self, path: &Path) -> Option<PathBuf> {
         let handle = self.handle(path, OFlags::empty())?;
-        fs::read_link(link_to(&handle)).ok()
+        fs::read_link(store::link_to(&handle)).ok()
     }
 
     fn children(&self, path: &Path) -> Option<Vec<PathBuf>> {
@@ -192,8 +192,4 @@ impl Process for Caller<'_> {
         work::search(self, repository, paths, work)
             .unwrap_or_else(|why| Some(format!("perhaps some, but {why}")))
     }
-}
-
-fn link_to(handle: &File) -> String {
-    format!("/proc/self/fd/{}", handle.as_raw_fd())
 }

@@ -90,7 +90,7 @@ impl Watcher {
         {
             return exec.allow();
         }
-        let call = (exec.pid(), quoted(&arguments));
+        let call = (exec.pid(), command_line(&arguments));
         if self.refused.lock().contains(&call) {
             return;
         }
@@ -155,7 +155,7 @@ fn is_missing(exec: &Exec, program: &Path) -> bool {
 }
 
 /// As a shell would take them.
-fn quoted(arguments: &[String]) -> String {
+fn command_line(arguments: &[String]) -> String {
     let is_plain = |word: &str| {
         !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./=:,+@%".contains(c))
     };

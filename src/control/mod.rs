@@ -9,7 +9,6 @@ mod server;
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -63,7 +62,7 @@ impl Running {
 
     /// A socket's path may have only 107 bytes, so it goes by the descriptor.
     fn path(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
+        crate::store::link_to(&self.0)
     }
 
     fn socket(&self, id: u32) -> PathBuf {

@@ -173,10 +173,5 @@ fn start_of(path: &Path) -> Option<(Vec<u8>, bool)> {
 fn toml_string(path: &Path) -> String {
     let spelled =
         path.ancestors().find_map(|path| path.to_str().filter(|text| !text.contains(char::is_control)));
-    let escape = |c: char| match c {
-        '"' | '\\' => format!("\\{c}"),
-        ' '..='~' => c.to_string(),
-        _ => format!("\\U{:08X}", u32::from(c)),
-    };
-    format!("\"{}\"", String::from_iter(spelled.unwrap_or_default().chars().map(escape)))
+    crate::author::text::quoted(spelled.unwrap_or_default())
 }

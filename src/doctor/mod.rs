@@ -9,8 +9,6 @@ mod report;
 mod rig;
 mod walls;
 
-use std::io::{self, Write};
-
 use anyhow::{Context, Result};
 use nix::sys::signal::{SigSet, Signal};
 
@@ -35,10 +33,7 @@ pub fn command(options: &DoctorOptions) -> Result<u8> {
     }
     report.ok = report.error.is_none() && report.walls.iter().all(|wall| wall.status != report::Status::Fail);
     let text = if options.json { serde_json::to_string(&report)? + "\n" } else { report.text() };
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => return Err(cause.into()),
-        _ => {}
-    }
+    crate::notices::print(text)?;
     // The same message and status as `run` gives.
     report.error.map_or(Ok(u8::from(!report.ok)), |error| Err(anyhow::anyhow!(error)))
 }

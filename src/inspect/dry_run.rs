@@ -1,7 +1,6 @@
 //! `run --dry-run`: the plan as text. It shows names and paths, never a value or a file's contents.
 
 use std::ffi::OsStr;
-use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -17,7 +16,7 @@ use crate::sensitive::without_url_passwords;
 const LINE_WIDTH: usize = 100;
 
 pub fn print(plan: &Plan, local: &Local, places: &Places) -> Result<u8> {
-    let words = Vec::from_iter(plan.command.argv.iter().map(|word| quoted(word)));
+    let words = Vec::from_iter(plan.command.argv.iter().map(|word| without_secrets(word)));
     let mounts = plan.mounts.iter().map(|mount| format!("{:<14} {}", kind(mount), place(mount, places)));
     let numbers = |ports: &[LocalPort]| list(ports.iter().map(LocalPort::number));
     let ports = vec![
@@ -35,10 +34,7 @@ pub fn print(plan: &Plan, local: &Local, places: &Places) -> Result<u8> {
         ("Variables", wrapped(plan.command.env.iter().map(|(name, _)| shown(name)))),
     ];
     let text = sections.map(|(title, lines)| format!("{title}\n  {}\n", lines.join("\n  "))).join("\n");
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(cause.into()),
-        _ => Ok(0),
-    }
+    crate::notices::print(text).map(|()| 0)
 }
 
 fn kind(mount: &Mount) -> &'static str {
@@ -88,7 +84,7 @@ fn shown(text: impl AsRef<Path>) -> String {
 }
 
 /// Held secrets are placeholders already, but the user's shell may have expanded some other key.
-fn quoted(word: &OsStr) -> String {
+fn without_secrets(word: &OsStr) -> String {
     let mut bytes = without_url_passwords(word.as_bytes());
     if Scanner::new(Settings { by_form: true, ..Settings::default() }).clean(&mut bytes).is_err() {
         return "[withheld]".into();

@@ -132,7 +132,7 @@ fn judge(
         authority: Arc::new(certs::Authority::new()?),
         secrets: Vec::new(),
         vault: proxy::Vault::new(b""),
-        company: proxy::Company::new(|name| Some(std::env::var_os(name)?.to_string_lossy().into())),
+        company: proxy::Company::from_environment(),
         log: Record::unkept(policy, &notices),
     });
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

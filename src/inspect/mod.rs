@@ -5,9 +5,7 @@ pub mod dry_run;
 pub mod explain;
 mod show;
 
-use std::io::{self, Write};
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use policy::Layer;
 
 use crate::cli::PolicyOptions;
@@ -39,8 +37,5 @@ fn load(places: &Places, options: &PolicyOptions) -> Result<(Vec<Layer>, Loaded)
 }
 
 fn print(text: &str) -> Result<()> {
-    match writeln!(io::stdout(), "{text}") {
-        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(cause).context("cannot print"),
-        _ => Ok(()),
-    }
+    crate::notices::print(format_args!("{text}\n"))
 }

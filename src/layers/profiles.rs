@@ -1,7 +1,7 @@
 //! Agents' profiles, the user's own and the built-in ones, and the presets. All are policy files.
 
 use std::ffi::{OsStr, OsString};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -122,10 +122,7 @@ pub fn command(name: Option<&str>) -> Result<u8> {
     };
     // `egressjail profile claude > profiles/claude.toml` has emptied that file by now.
     let built_in = BUILT_IN.iter().find(|(built_in, _)| text.is_empty() && Some(*built_in) == name);
-    match io::stdout().write_all(built_in.map_or(&*text, |(_, text)| text).as_bytes()) {
-        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(cause).context("cannot print"),
-        _ => Ok(0),
-    }
+    crate::notices::print(built_in.map_or(&*text, |(_, text)| text)).map(|()| 0)
 }
 
 /// `None` for a preset whose hosts are discovered.

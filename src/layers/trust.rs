@@ -179,8 +179,7 @@ fn expand(places: &Places, text: &str, remote: &mut Remote) -> Result<Expanded> 
 fn save(places: &Places, policy: String, included: Snapshot) -> Result<()> {
     let (path, project) = (record_path(places), name_of(&places.project.root));
     let bytes = serde_json::to_vec(&Record { version: VERSION, project, policy, included })?;
-    let write = || -> io::Result<_> { Ok(store::stage(&path, &bytes)?.persist(&path)?) };
-    write().map(drop).with_context(|| format!("cannot save {path:?}"))
+    store::save(&path, &bytes).with_context(|| format!("cannot save {path:?}"))
 }
 
 /// Trusts `new`, which the user made of `old`, if `old` is just what they trusted. Returns whether it did. Included

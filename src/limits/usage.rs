@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -37,7 +37,7 @@ impl Usage {
     /// The folder of each process but init.
     pub fn processes(&self) -> io::Result<Vec<PathBuf>> {
         let mut found = Vec::new();
-        for entry in fs::read_dir(format!("/proc/self/fd/{}", self.proc.as_raw_fd()))? {
+        for entry in fs::read_dir(crate::store::link_to(&self.proc))? {
             let entry = entry?;
             if entry.file_name().to_str().and_then(|name| name.parse::<u32>().ok()).is_some_and(|id| id > 1) {
                 found.push(entry.path());

@@ -22,8 +22,7 @@ pub fn save(path: &Path, project: &Path, toml: &str) -> Result<()> {
     Layer::parse(&name_of(path), &new)?;
     // A symlink into the user's dotfiles stays one.
     let real = path.canonicalize().unwrap_or_else(|_| path.into());
-    store::stage(&real, new.as_bytes())?.persist(&real)?;
-    Ok(())
+    Ok(store::save(&real, new.as_bytes())?)
 }
 
 #[cfg(test)]

@@ -65,7 +65,7 @@ impl<'a> Client<'a> {
             authority: authority.clone(),
             secrets: for_proxy,
             vault,
-            company: Company::new(|name| Some(std::env::var_os(name)?.to_string_lossy().into())),
+            company: Company::from_environment(),
             log: Arc::new(log),
         });
         proxy.admit(policy.env().set.iter().map(|entry| entry.value.1.clone()));

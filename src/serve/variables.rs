@@ -127,7 +127,7 @@ fn address(setup: &Setup, options: &Options) -> Result<String> {
 fn save_bundle(setup: &Setup) -> Result<PathBuf> {
     let hash = ring::digest::digest(&ring::digest::SHA256, setup.authority.pem().as_bytes());
     let path = setup.places.state.join(format!("serve/ca-{}.pem", store::hex(&hash.as_ref()[..8])));
-    let saved = store::stage(&path, &bundle(setup)).and_then(|file| Ok(file.persist(&path)?));
+    let saved = store::save(&path, &bundle(setup));
     saved.with_context(|| format!("cannot write {path:?} (name the client's copy with --ca-file)"))?;
     Ok(path)
 }

@@ -37,6 +37,10 @@ pub(crate) struct Hop {
 }
 
 impl Company {
+    pub fn from_environment() -> Self {
+        Self::new(|name| Some(std::env::var_os(name)?.to_string_lossy().into()))
+    }
+
     /// `variable` reads the user's environment. As in curl, a lower-case name wins.
     pub fn new(variable: impl Fn(&str) -> Option<String>) -> Self {
         let set = |name: &str| {

@@ -16,6 +16,8 @@ use crate::store::hex;
 const MAX_PACKS: usize = 1000;
 /// A commit's tree is named in its first line.
 const START_BYTES: u64 = 128;
+/// Read to get those. Only empty blocks could make them take more.
+const MAX_DEFLATED_BYTES: u64 = 64 << 10;
 /// A pack index's header, and its 256 counts.
 const TABLES: u64 = 8 + 256 * 4;
 const PACKED_COMMIT: u8 = 1;
@@ -49,7 +51,7 @@ impl Caller<'_> {
             })
         })?;
         let mut start = Vec::new();
-        ZlibDecoder::new(commit.take(1 << 16)).take(START_BYTES).read_to_end(&mut start).ok()?;
+        ZlibDecoder::new(commit.take(MAX_DEFLATED_BYTES)).take(START_BYTES).read_to_end(&mut start).ok()?;
         let start = String::from_utf8_lossy(&start);
         let tree = start.split_once("tree ")?.1.get(..id.len())?;
         Some(hex(&tree_id(index, id.len() / 2)) != tree)

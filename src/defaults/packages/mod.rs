@@ -171,10 +171,7 @@ impl Packages {
 
     /// A failure costs the next run only time.
     fn save(&self, record: &Record) {
-        let path = self.path();
-        if let Ok(staged) = store::stage(&path, &serde_json::to_vec(record).unwrap_or_default()) {
-            let _ = staged.persist(&path);
-        }
+        let _ = store::save(&self.path(), &serde_json::to_vec(record).unwrap_or_default());
     }
 }
 

@@ -75,7 +75,7 @@ fn client(named: &Grant) -> Result<Arc<Proxy>> {
         authority: Arc::new(Authority::new()?),
         secrets: Vec::new(),
         vault: Vault::new(&[]),
-        company: Company::new(|name| Some(std::env::var_os(name)?.to_string_lossy().into())),
+        company: Company::from_environment(),
         ssh: None,
         log: Arc::new(Unlogged),
         approver: None,

@@ -196,8 +196,7 @@ fn download_signed(url: &Url, deadline: Instant) -> Result<Signed> {
 }
 
 fn save(path: &Path, bytes: &[u8]) -> Result<()> {
-    let write = || -> std::io::Result<_> { Ok(store::stage(path, bytes)?.persist(path)?) };
-    write().map(drop).with_context(|| format!("cannot save {path:?}"))
+    store::save(path, bytes).with_context(|| format!("cannot save {path:?}"))
 }
 
 fn sha256(bytes: &[u8]) -> String {
