@@ -128,7 +128,8 @@ impl Survey {
                     && common.is_some_and(|common| common.repository.is_some())
             }
             Role::DotGit => self.points_inward(path, &text),
-            Role::Rebase if path.ends_with("strategy") => !text.contains(&b'/'),
+            // git runs a strategy with a slash in its name from the work tree.
+            Role::Rebase if path.ends_with("strategy") || path.ends_with("opts") => !text.contains(&b'/'),
             Role::Rebase => !text.split(|byte| *byte == b'\n').any(is_exec),
             Role::Listed => self.is_twin(path, &text),
             Role::Hook | Role::Way | Role::GitWay => false,

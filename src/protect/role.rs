@@ -21,7 +21,7 @@ pub enum Role {
     CommonDir,
     /// `.git`, be it a folder or a file that points to one.
     DotGit,
-    /// The steps that remain of a rebase.
+    /// The steps that remain of a rebase or a cherry-pick, and their merge strategy.
     Rebase,
     /// A folder on the way to a listed path.
     Way,
@@ -87,8 +87,8 @@ impl Survey {
             (b"hooks", _) if in_git => Role::Hook,
             (b"config" | b"config.worktree", _) if in_git => Role::Config,
             (b"commondir", _) if in_git => Role::CommonDir,
-            (b"rebase-merge", _) if in_git => Role::Rebase,
-            (b"git-rebase-todo" | b"strategy", Some(Role::Rebase)) => Role::Rebase,
+            (b"rebase-merge" | b"sequencer", _) if in_git => Role::Rebase,
+            (b"git-rebase-todo" | b"strategy" | b"opts", Some(Role::Rebase)) => Role::Rebase,
             _ if is_linked || self.named.contains(path) => Role::Listed,
             _ if self.named.is_link(path) => Role::GitWay,
             (b"modules" | b"worktrees", _) if in_git => Role::GitWay,

@@ -93,6 +93,21 @@ fn a_rebase_may_run_commands_in_the_jail_but_not_leave_them() {
 }
 
 #[test]
+fn an_unfinished_cherry_pick_may_not_name_a_program_as_its_strategy() {
+    world(|w| {
+        w.outside(
+            "git checkout -qb side; for n in 1 2; do echo $n > file.txt; git commit -qam $n; done
+            git checkout -q -; echo 3 > file.txt; git commit -qam 3",
+        );
+        w.jail(&[], "git cherry-pick --strategy=ort side~ side");
+        assert!(w.exists(".git/sequencer/opts"));
+        assert_eq!(quarantined(w), [""; 0]);
+        w.jail(&[], "sed -i s,ort,x/program, .git/sequencer/opts").success();
+        assert_eq!(quarantined(w), [".git/sequencer/opts"]);
+    });
+}
+
+#[test]
 fn ordinary_work_is_left_alone() {
     world(|w| {
         w.write(".vscode/settings.json", "{}");
