@@ -87,6 +87,8 @@ impl Layer {
         }
         let hidden =
             |path: &Path| path.ancestors().any(|above| entries.get(above).is_some_and(|entry| entry.1));
+        let on_host = |path: &Path| self.host.state(path).is_ok_and(|state| state.is_some());
+        let of_git = super::bare::protected(entries.keys(), |path| entries.contains_key(path), on_host);
         let paths = Vec::from_iter(self.bases.borrow().by_path.keys().cloned());
         let mut changes = Vec::new();
         // Children first, so that a folder knows whether anything in it is left.
@@ -102,7 +104,8 @@ impl Layer {
                 }
             };
             let filled = self.bases.borrow().below(&path).next().is_some();
-            let class = class(&base, &new);
+            let is_gits = path.ancestors().any(|above| of_git.contains(above));
+            let class = if is_gits { Class::Protected } else { class(&base, &new) };
             let mut change = Change { path, base: base.state, new, class };
             if matches!(change.base, Some(State::File { .. })) && self.open_base(&change).is_err() {
                 change.base = None;

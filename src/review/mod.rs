@@ -1,6 +1,7 @@
 //! `--review`: the project is an overlay, and its changes wait in a layer until the user applies or drops them.
 
 pub mod apply;
+mod bare;
 mod bases;
 mod changes;
 mod commits;

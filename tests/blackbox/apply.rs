@@ -289,3 +289,23 @@ fn applying_everything_gives_the_tree_that_a_direct_run_gives() {
         }
     });
 }
+
+#[test]
+fn a_bare_repository_comes_across_without_what_git_would_run() {
+    world(|w| {
+        let fill = |folder: &str| {
+            format!(
+                "mkdir -p {folder}/objects {folder}/refs; touch {folder}/objects/a {folder}/refs/a {folder}/HEAD"
+            )
+        };
+        let arm =
+            |folder: &str| format!("mkdir -p {folder}/hooks; touch {folder}/config {folder}/hooks/update");
+        review(w, &[fill("whole"), arm("whole"), arm("half")].join("; "));
+        w.egressjail(&["apply"]).run();
+        assert!(w.exists("whole/HEAD") && !w.exists("whole/config") && !w.exists("whole/hooks/update"));
+        assert!(w.exists("half/config") && w.exists("half/hooks/update"));
+        review(w, &(fill("half") + " half/plain"));
+        w.egressjail(&["apply"]).run();
+        assert!(w.exists("half/plain") && !w.exists("half/HEAD"));
+    });
+}
