@@ -23,8 +23,9 @@ pub struct Inside {
 pub fn inside() -> Option<Inside> {
     let scratch = env::var_os(SCRATCH)?.into();
     thread::spawn(|| {
-        thread::sleep(LONGEST_TEST);
-        eprintln!("the test took more than {LONGEST_TEST:?}");
+        let longest = LONGEST_TEST * super::slowdown();
+        thread::sleep(longest);
+        eprintln!("the test took more than {longest:?}");
         std::process::exit(1);
     });
     Some(Inside { scratch, real_root: env::var(REAL_ROOT).is_ok_and(|value| value == "true") })

@@ -89,6 +89,12 @@ pub fn world(test: impl FnOnce(&mut World)) {
     isolate::report_success();
 }
 
+/// How many times longer than usual to wait, as under an emulator.
+pub fn slowdown() -> u32 {
+    std::env::var("EGRESSJAIL_TEST_SLOWDOWN")
+        .map_or(1, |times| times.parse().expect("the slowdown is a number"))
+}
+
 /// Polls until `condition` holds.
 #[track_caller]
 pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
@@ -96,7 +102,7 @@ pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
 }
 
 pub fn eventually(mut condition: impl FnMut() -> bool) -> bool {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + PATIENCE * slowdown();
     while !condition() {
         if Instant::now() > deadline {
             return false;
