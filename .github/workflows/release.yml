@@ -12,7 +12,7 @@ jobs:
   package:
     strategy:
       matrix:
-        # The oldest runners, since a binary may need the glibc that built it: here 2.35.
+        # 22.04 lets the tarball's binary make user namespaces without an AppArmor profile.
         runner: [ubuntu-22.04, ubuntu-22.04-arm]
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 45
@@ -28,7 +28,7 @@ jobs:
       - run: scripts/release --out dist
       - name: Check that the tag names this version
         if: github.ref_type == 'tag'
-        run: test "$(target/release/egressjail --version)" = "egressjail ${GITHUB_REF_NAME#v}"
+        run: test "$("target/$(uname -m)-unknown-linux-gnu/release/egressjail" --version)" = "egressjail ${GITHUB_REF_NAME#v}"
       - name: Prove the walls from each package
         run: |
           mkdir ~/unpacked ~/project

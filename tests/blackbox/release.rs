@@ -1,6 +1,7 @@
 //! Completions, man pages, and the packages that scripts/release makes.
 
 use std::path::Path;
+use std::process::Command;
 
 use crate::world::*;
 
@@ -48,11 +49,16 @@ fn each_subcommand_gets_a_man_page() {
 fn the_tarball_and_the_deb_each_run_a_jail() {
     // Read first, because a world cannot see the checkout.
     let sources = SOURCES.map(|path| (path, source(path)));
+    let mut notices = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/notices"));
+    notices.arg(format!("{}-unknown-linux-gnu", std::env::consts::ARCH)).env("CARGO_NET_OFFLINE", "true");
+    let notices = notices.output().expect("the tests need python3");
+    assert!(notices.status.success(), "{}", String::from_utf8_lossy(&notices.stderr));
     world(|w| {
+        w.write("/tmp/notices", &notices.stdout);
         for (path, text) in &sources {
             w.write(format!("/tmp/checkout/{path}"), text);
         }
-        let release = "bash /tmp/checkout/scripts/release --out /tmp/dist --binary";
+        let release = "bash /tmp/checkout/scripts/release --notices /tmp/notices --out /tmp/dist --binary";
         assert_has(&w.shell(&format!("{release} /tmp/checkout/LICENSE")).run().stderr, "not a program");
         w.outside(&format!(
             "umask 077; {release} /opt/world/bin/egressjail; rm -r /tmp/checkout
@@ -66,6 +72,11 @@ fn the_tarball_and_the_deb_each_run_a_jail() {
                 "curl -sf https://www.example.com/; curl -sf https://www.example.org/ || echo ' refused'";
             let run = format!("{prefix}/bin/egressjail --allow www.example.com -- bash -c \"{fetch}\"");
             assert_eq!(w.outside(&run), "hello refused\n");
+            let licences = w.read(format!("{prefix}/share/doc/egressjail/third-party-licences"));
+            ["\nrustls ", "(LICENSE-BoringSSL)", "Apache License"]
+                .iter()
+                .for_each(|part| assert_has(&licences, part));
+            assert_lacks(&licences, "proptest");
             w.outside(&format!(
                 "cd {prefix}/share; ls man/man1/egressjail-run.1.gz doc/egressjail/copyright \
                  bash-completion/completions/egressjail zsh/*/_egressjail fish/*/egressjail.fish"
