@@ -15,11 +15,6 @@ impl Cover {
         Self(door)
     }
 
-    /// Makes a file or folder read-only, and keeps it from being renamed or removed.
-    pub fn seal(&self, path: &Path) -> io::Result<()> {
-        self.show(path, path)
-    }
-
     /// Shows `source` at `path`, read-only. It succeeds if the jail has ended, since nothing is left to keep out.
     pub fn show(&self, source: &Path, path: &Path) -> io::Result<()> {
         match self.0.mount(source, path) {

@@ -30,6 +30,7 @@ impl Held {
 impl Survey {
     pub fn hold(&mut self, path: &Path, about: &Metadata, role: Role) {
         self.held.insert(path.to_owned(), Held::of(about, role));
+        self.made.remove(path);
         self.findings.push(Finding::Held);
         self.follow(path, about, role);
     }

@@ -27,7 +27,7 @@ impl Survey {
                 && changed_at(about) < self.past.ended
                 && !path.ancestors().any(|above| self.past.knows(above) || self.late.contains(above))
         };
-        !folder.fresh && !self.is_changed(about) && !is_smuggled()
+        !folder.fresh && !self.is_changed(about) && !is_smuggled() && !self.made.contains(path)
     }
 
     /// For all but folders. Returns whether it has to be looked at again at the end.
@@ -38,6 +38,13 @@ impl Survey {
         if folder.sealed {
             self.follow(path, about, role);
             return false;
+        }
+        if is_sample(path, role) && path.parent().is_some_and(|hooks| self.made.contains(hooks)) {
+            return false;
+        }
+        // The user has changed what made it harmless, such as the file that it was a copy of.
+        if self.is_between_runs() && self.made.contains(path) && !self.is_harmless(path, about, role) {
+            self.made.remove(path);
         }
         let is_old = self.is_old(path, about, folder) && folder.repository != Some(false);
         // The jail's own rebase writes these all the time.
@@ -58,7 +65,9 @@ impl Survey {
         } else if self.phase == Phase::During && about.len() == 0 && now() - changed_at(about) < BEING_WRITTEN
         {
             self.unsettled.extend(path.parent().map(Path::to_owned));
-        } else if !self.is_harmless(path, about, role) {
+        } else if self.is_harmless(path, about, role) {
+            self.note_made(path, about, role);
+        } else {
             self.confine(path, "it is new, and this machine could run it");
         }
         true
@@ -83,6 +92,8 @@ impl Survey {
         }
         if is_old {
             self.cover_late(path, about, role);
+        } else {
+            self.note_made(path, about, role);
         }
         false
     }
@@ -112,7 +123,7 @@ impl Survey {
     }
 
     fn is_harmless(&self, path: &Path, about: &Metadata, role: Role) -> bool {
-        if role == Role::Hook && path.extension().is_some_and(|end| end == "sample") {
+        if is_sample(path, role) {
             return true;
         }
         // Through a second name it could be changed after it is held.
@@ -167,6 +178,7 @@ impl Survey {
             outcome => self.findings.push(Finding::Confined { path: path.to_owned(), reason, outcome }),
         }
         self.late.remove(path);
+        self.made.remove(path);
         self.emptied.insert(parent.to_owned());
     }
 
@@ -193,6 +205,10 @@ pub fn pointer(text: &[u8]) -> Option<&Path> {
 
 pub fn without_line_end(text: &[u8]) -> &[u8] {
     &text[..text.iter().rposition(|byte| !b"\r\n".contains(byte)).map_or(0, |last| last + 1)]
+}
+
+fn is_sample(path: &Path, role: Role) -> bool {
+    role == Role::Hook && path.extension().is_some_and(|end| end == "sample")
 }
 
 fn is_exec(line: &[u8]) -> bool {

@@ -42,6 +42,9 @@ pub struct Ledger {
     pub ended: Time,
     pub held: BTreeSet<OsString>,
     pub late: BTreeSet<OsString>,
+    /// See `made.rs`.
+    #[serde(default)]
+    pub made: Vec<(OsString, Time)>,
     /// Whether the run that wrote `held` has yet to be cleared up after.
     #[serde(skip)]
     pub in_force: bool,
@@ -65,7 +68,7 @@ impl Ledger {
     }
 
     pub fn places(&self) -> impl Iterator<Item = PathBuf> {
-        self.held.iter().chain(&self.late).map(PathBuf::from)
+        self.held.iter().chain(&self.late).chain(self.made.iter().map(|(path, _)| path)).map(PathBuf::from)
     }
 
     pub fn knows(&self, path: &Path) -> bool {

@@ -9,6 +9,7 @@ pub mod inotify;
 mod judge;
 mod ledger;
 mod left_policy;
+mod made;
 mod named;
 mod quarantine;
 mod report;
@@ -45,8 +46,10 @@ const START_BUDGET: usize = 1_000;
 const FIRST_START_BUDGET: usize = 10_000;
 
 enum Finding {
-    /// The set of held paths has changed.
+    /// What the ledger keeps has changed.
     Held,
+    /// A named pipe, which a read-only mount would leave writable.
+    Pipe(PathBuf),
     /// The running jail must be kept from this path.
     Cover(PathBuf),
     Confined {
@@ -63,6 +66,7 @@ pub enum Hold {
     /// A mount on the symlink itself.
     PinLink,
     GitConfig,
+    Mask,
 }
 
 /// The search, and what is done with its findings.
@@ -135,7 +139,8 @@ impl Guard {
             _ => (&**path, Hold::Seal),
         });
         let elsewhere = survey.named.paths().filter(|path| !survey.scope.contains(path) && path.exists());
-        held.chain(elsewhere.map(|path| (&**path, Hold::Seal))).collect()
+        let pipes = survey.pipes.keys().map(|path| (&**path, Hold::Mask));
+        held.chain(elsewhere.map(|path| (&**path, Hold::Seal))).chain(pipes).collect()
     }
 
     /// Goes on searching, on a thread. `private` are the configs that another part keeps covered. It ends the jail
@@ -196,7 +201,11 @@ impl Keeper {
                 }
                 Finding::Cover(path) => {
                     let covers = covers.filter(|covers| !covers.private.contains(&path));
-                    covered = covered.and(covers.map_or(Ok(()), |covers| seal(&covers.cover, &path)));
+                    covered = covered.and(covers.map_or(Ok(()), |covers| show(&covers.cover, &path, &path)));
+                }
+                Finding::Pipe(path) => {
+                    let null = Path::new("/dev/null");
+                    covered = covered.and(covers.map_or(Ok(()), |covers| show(&covers.cover, null, &path)));
                 }
             }
         }
@@ -228,6 +237,7 @@ impl Keeper {
         let mut ledger = self.saved.clone();
         ledger.held = self.survey.held.keys().map(Into::into).collect();
         ledger.late = self.survey.late.iter().map(Into::into).collect();
+        ledger.made = made::stamped(&self.survey.made);
         ledger
     }
 
@@ -254,8 +264,8 @@ fn folder(places: &Places) -> PathBuf {
     places.state.join("protected").join(places.project.id())
 }
 
-fn seal(cover: &Cover, path: &Path) -> Result<()> {
-    match cover.seal(path) {
+fn show(cover: &Cover, source: &Path, path: &Path) -> Result<()> {
+    match cover.show(source, path) {
         // It is hidden from the jail, or has gone since.
         Err(gone) if matches!(gone.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(()),
         other => other.with_context(|| format!("cannot protect {path:?}, so the jail was stopped")),

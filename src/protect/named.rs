@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::fs::Metadata;
 use std::ops::Bound::{Excluded, Unbounded};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use super::judge::{pointer, without_line_end};
@@ -57,9 +57,18 @@ impl Named {
         self.paths.iter()
     }
 
-    /// `path`, from the nearest work tree above it.
+    /// The nearest work tree above `path`.
+    pub fn work_tree_of<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        path.ancestors().skip(1).find(|above| self.work_trees.contains_key(*above))
+    }
+
+    /// `path`, from there.
     pub fn within_work_tree<'a>(&self, path: &'a Path) -> Option<&'a Path> {
-        path.strip_prefix(path.ancestors().skip(1).find(|above| self.work_trees.contains_key(*above))?).ok()
+        path.strip_prefix(self.work_tree_of(path)?).ok()
+    }
+
+    pub fn serves(&self, tree: &Path, git: &Path) -> bool {
+        self.work_trees.get(tree).is_some_and(|folders| folders.iter().any(|folder| folder == git))
     }
 }
 
@@ -68,6 +77,10 @@ impl Survey {
     pub fn follow(&mut self, path: &Path, about: &Metadata, role: Role) {
         if about.is_file() && about.nlink() > 1 && self.linked.insert(about.ino()) {
             self.read_all_again();
+        }
+        if about.file_type().is_fifo() && self.pipes.insert(path.to_owned(), about.ino()) != Some(about.ino())
+        {
+            self.findings.push(Finding::Pipe(path.to_owned()));
         }
         if about.is_symlink() && !matches!(role, Role::DotGit | Role::GitWay | Role::Rebase) {
             let target = resolve(path).path;

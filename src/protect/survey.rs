@@ -95,6 +95,10 @@ pub struct Survey {
     pub held: BTreeMap<PathBuf, Held>,
     /// What was found and covered while the jail ran.
     pub late: BTreeSet<PathBuf>,
+    /// What a jail made and may keep.
+    pub made: BTreeSet<PathBuf>,
+    /// The named pipes among protected paths, with their inodes.
+    pub pipes: BTreeMap<PathBuf, u64>,
     /// When each accepted file last changed, as of its cover.
     pub accepted: std::collections::HashMap<PathBuf, Time>,
     /// The inodes of protected files that have other names.
@@ -118,6 +122,8 @@ impl Survey {
     pub fn new(scope: Arc<Scope>, quarantine: Quarantine, past: Ledger, since: Time, phase: Phase) -> Self {
         let mut survey = Self {
             wanted: past.places().collect(),
+            made: super::made::still_in(&past),
+            pipes: BTreeMap::new(),
             scope: scope.clone(),
             quarantine,
             phase,

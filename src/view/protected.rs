@@ -29,6 +29,7 @@ impl View<'_> {
                 Hold::GitConfig if self.keep_git_config_private(configs, path).is_ok() => {
                     private.push(path.to_owned());
                 }
+                Hold::Mask => self.tree.mask(path),
                 _ if !self.tree.changes_host(path) => {}
                 Hold::PinLink if self.tree.shows_unchanged(path) => {
                     let link = Source::Elsewhere { from: path.to_owned(), writable: false };

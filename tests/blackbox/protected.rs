@@ -123,6 +123,50 @@ fn ordinary_work_is_left_alone() {
 }
 
 #[test]
+fn a_repository_that_a_jail_made_can_be_removed_until_the_host_uses_it() {
+    world(|w| {
+        w.write(".vscode/settings.json", "{}");
+        w.outside("git add .; git commit -qm two");
+        w.jail(&[], "set -e; for d in gone used edited kept; do git clone -q . deep/$d; done; git worktree add -q tree").success();
+        w.jail(&[], "true").success();
+        w.outside("git -C deep/used commit -q --allow-empty -m x; printf '[alias]\\nx = !y\\n' >> deep/edited/.git/config");
+        w.jail(&[], "set -e; rm -rf deep/gone; git worktree remove tree; for d in used edited; do ! rm deep/$d/.git/config || exit; done").success();
+        assert!(!w.exists("deep/gone") && !w.exists("tree") && quarantined(w).is_empty());
+
+        w.jail(&[], "cd deep/kept; echo x | tee .git/hooks/pre-push .vscode/settings.json; git config core.fsmonitor x");
+        let left = [".git/config", ".git/hooks/pre-push", ".vscode/settings.json"]
+            .map(|path| format!("deep/kept/{path}"));
+        assert_eq!(quarantined(w), left);
+    });
+}
+
+#[test]
+fn a_crash_vouches_for_nothing_in_a_repository_that_a_jail_made() {
+    world(|w| {
+        w.jail(&[], "git init -q sub").success();
+        let jail = obedient(w);
+        jail.signal(Signal::KILL);
+        jail.finish();
+        w.outside("git -C sub config core.fsmonitor left; touch sub/.git/hooks/pre-push");
+        w.jail(&[], "true").success();
+        assert_eq!(quarantined(w), ["sub/.git/config", "sub/.git/hooks/pre-push"]);
+    });
+}
+
+#[test]
+fn a_pipe_that_the_host_makes_in_a_protected_folder_is_covered() {
+    world(|w| {
+        w.write(".vscode/tasks.json", "{}");
+        let mut jail = obedient(w);
+        w.outside("mkfifo .vscode/pipe plain");
+        jail.send("while [ -p .vscode/pipe ]; do sleep 0.02; done; test -p plain || exit 1\n");
+        jail.wait_for("done1");
+        assert_eq!(jail.finish().code, 0);
+        w.outside("test -p .vscode/pipe");
+    });
+}
+
+#[test]
 fn during_a_run_new_paths_go_at_once_and_the_users_own_stay() {
     world(|w| {
         w.write(".envrc", "old");
