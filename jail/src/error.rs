@@ -75,6 +75,7 @@ struct Machine {
     apparmor: bool,
     container: bool,
     user_namespaces_off: bool,
+    no_landlock: bool,
 }
 
 impl Machine {
@@ -84,12 +85,16 @@ impl Machine {
             apparmor: setting("apparmor_restrict_unprivileged_userns").trim() == "1",
             container: ["/.dockerenv", "/run/.containerenv"].iter().any(|mark| Path::new(mark).exists()),
             user_namespaces_off: setting("unprivileged_userns_clone").trim() == "0",
+            no_landlock: !crate::landlock::is_usable(),
         }
     }
 }
 
 const CONTAINER: &str = "A container's default seccomp and AppArmor profiles forbid namespaces and mounts. \
     Docker needs --security-opt seccomp=unconfined --security-opt apparmor=unconfined; --privileged is not needed.";
+
+const OVERLAY: &str = "This needs the overlay module of Linux 5.15 or later, and a state folder on a local file \
+    system such as ext4, XFS or Btrfs: not NFS, eCryptfs or a container's own overlay. XDG_STATE_HOME moves it.";
 
 /// The fix for a machine that refuses user namespaces.
 pub fn user_namespace_advice() -> String {
@@ -122,13 +127,15 @@ fn advice(step: &Step, errno: i32, machine: &Machine) -> String {
         Step::Proc if refused => "Parts of /proc are masked, as in a container, and the kernel then refuses a new one. \
             Docker needs --security-opt systempaths=unconfined, and Podman --security-opt unmask='/proc/*'."
             .into(),
-        Step::Overlay(_) => "This needs the overlay module of Linux 5.15 or later, and a state folder on a local file \
-            system such as ext4, XFS or Btrfs: not NFS, eCryptfs or a container's own overlay. XDG_STATE_HOME moves it."
-            .into(),
+        Step::Overlay(_) if machine.no_landlock => format!(
+            "{OVERLAY} Without Landlock, read-only folders are overlays too. If this is one that cannot be, leave it \
+             out with --hide, or use Linux 5.19 or later with landlock in the kernel's lsm= list."
+        ),
+        Step::Overlay(_) => OVERLAY.into(),
         Step::Mount(_) if matches!(errno, libc::ELOOP | libc::ENOTDIR) => "A symlink or a file is in the way, on the \
             host or in what an earlier run left in the jail's home layer. Remove it and try again."
             .into(),
-        Step::Landlock => "This needs Linux 5.19 or later with landlock in the kernel's lsm= list. To run without \
+        Step::Landlock => "The kernel offers landlock, but something around egressjail forbids it. To run without \
             Landlock's file rules, set `nesting = true` under [jail] in your policy; the host's named pipes are then \
             writable from the jail."
             .into(),

@@ -16,7 +16,7 @@ use crate::command::{Child, Pty};
 use crate::error::{During, Step};
 use crate::namespaces::{self, Identity};
 use crate::network::{self, Network};
-use crate::{Command, Error, Plan, door, landlock, mounts, seccomp, sys};
+use crate::{Command, Error, Plan, door, landlock, mounts, seccomp, streams, sys};
 
 pub fn main(channel: &Channel, identity: Identity) -> i32 {
     reporting_to(channel, || run(channel, identity))
@@ -38,11 +38,14 @@ fn run(channel: &Channel, identity: Identity) -> Result<(), Error> {
     let (plan, [door, doors_peer]) = await_plan(channel)?;
     let sockets = network.listen(&plan.ports)?;
     let host_ports = network::listen_on_loopback(&plan.host_ports)?;
+    let input = streams::Input::protect().during(|| Step::Streams)?;
     let grants = mounts::build(&plan.mounts, plan.limits.memory)?;
+    input.iter().for_each(streams::Input::show);
+    streams::replace_null().during(|| Step::Streams)?;
     let pty = Pty::replace_terminal().during(|| Step::Streams)?;
     namespaces::limit_processes(plan.limits.processes).during(|| Step::Limits)?;
     namespaces::drop_privileges().during(|| Step::Privileges)?;
-    landlock::restrict(grants, plan.nesting).during(|| Step::Landlock)?;
+    landlock::restrict(grants, &plan).during(|| Step::Landlock)?;
     seccomp::restrict(plan.nesting).during(|| Step::Seccomp)?;
     nix::sys::prctl::set_name(c"egressjail-init").during(|| Step::Init)?;
     let children = watch_children().during(|| Step::Init)?;
@@ -65,6 +68,7 @@ fn run(channel: &Channel, identity: Identity) -> Result<(), Error> {
     // Nothing may still write to the home layer when the supervisor lets go of its lock.
     let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
     while retry_on_intr(|| wait(WaitOptions::empty())).is_ok() {}
+    drop(input);
     channel.send(&Report::Exited(status), &[]).during(|| Step::Init)
 }
 

@@ -9,7 +9,7 @@ use nix::sys::signal::Signal;
 use crate::channel::{Channel, Order, Report};
 use crate::command::{Child, Pty, replace_stream};
 use crate::error::{During, Step};
-use crate::{Command, Error, init, sys};
+use crate::{Command, Error, init, streams, sys};
 
 /// `first` is the jail's first command, whose variables the visitor's inherits.
 pub fn admit(visitor: &Channel, first: &Command) {
@@ -22,12 +22,13 @@ pub fn admit(visitor: &Channel, first: &Command) {
 
 fn host(visitor: &Channel, first: &Command) -> Result<(), Error> {
     sys::close_all_but(visitor.as_fd()).during(|| Step::Streams)?;
-    let (Order::Join(mut command), streams) = visitor.receive().during(|| Step::Init)? else {
+    let (Order::Join(mut command), given) = visitor.receive().during(|| Step::Init)? else {
         return Err(io::Error::other("the first order was no command")).during(|| Step::Init);
     };
-    for (number, stream) in streams.into_iter().take(3).enumerate() {
+    for (number, stream) in given.into_iter().take(3).enumerate() {
         replace_stream(number, stream).during(|| Step::Streams)?;
     }
+    streams::leave_to_landlock().and_then(|()| streams::replace_null()).during(|| Step::Streams)?;
     let (master, slave) =
         Pty::replace_terminal().during(|| Step::Streams)?.map(|pty| (pty.master, pty.slave)).unzip();
     command.env.splice(..0, first.env.iter().cloned());

@@ -1,8 +1,9 @@
 //! A second wall behind the mounts. A read-only mount does not stop writes to a named pipe or connections to
-//! a unix socket; Landlock does.
+//! a unix socket; Landlock does. Where the kernel has none to use, overlays must stand in for it.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::LazyLock;
 
 use landlock::{
     ABI, Access, AccessFs, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreatedAttr,
@@ -11,16 +12,28 @@ use landlock::{
 use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat};
 
 use crate::command::standard_streams;
-use crate::sys;
+use crate::{Plan, Source, sys};
 
 /// The first version that lets a file move between folders at all.
 pub const OLDEST_USABLE: i32 = 2;
 const FIRST_WITH_SCOPES: i32 = 6;
 const FIRST_WITH_UNIX_SOCKETS: i32 = 9;
 
+/// 0 where the kernel has none.
+static VERSION: LazyLock<i32> = LazyLock::new(|| sys::landlock_abi().unwrap_or(0));
+
+pub fn is_usable() -> bool {
+    *VERSION >= OLDEST_USABLE
+}
+
+/// Whether the plan must show the host's read-only folders through overlays, in which no pipe or socket is the host's.
+pub fn needs_overlays(nesting: bool) -> bool {
+    !nesting && !is_usable()
+}
+
 /// Whether Landlock will keep the jail from the host's unix sockets. If not, the plan must cover them.
 pub fn guards_unix_sockets(nesting: bool) -> bool {
-    !nesting && sys::landlock_abi().is_ok_and(|version| version >= FIRST_WITH_UNIX_SOCKETS)
+    !nesting && *VERSION >= FIRST_WITH_UNIX_SOCKETS
 }
 
 #[derive(Default)]
@@ -31,15 +44,14 @@ pub struct Grants {
     pub sockets: Vec<OwnedFd>,
 }
 
-pub fn restrict(grants: Grants, nesting: bool) -> io::Result<()> {
-    match sys::landlock_abi() {
-        Ok(version) if nesting && version >= FIRST_WITH_SCOPES => scopes_only().map_err(io::Error::other),
-        _ if nesting => Ok(()),
-        Ok(version) if version >= OLDEST_USABLE => files(&grants, version).map_err(io::Error::other),
-        Ok(version) => {
-            Err(io::Error::other(format!("version {version} would break moving files between folders")))
-        }
-        Err(cause) => Err(cause),
+pub fn restrict(grants: Grants, plan: &Plan) -> io::Result<()> {
+    let is_overlaid = plan.mounts.first().is_some_and(|root| matches!(root.source, Source::Layered { .. }));
+    match *VERSION {
+        FIRST_WITH_SCOPES.. if plan.nesting => scopes_only().map_err(io::Error::other),
+        _ if plan.nesting => Ok(()),
+        version @ OLDEST_USABLE.. => files(&grants, version).map_err(io::Error::other),
+        _ if is_overlaid => Ok(()),
+        _ => Err(io::Error::other("the kernel has none to use, and the plan has no overlays in its place")),
     }
 }
 

@@ -22,6 +22,7 @@ mod plan;
 mod redirect;
 mod seccomp;
 mod signals;
+mod streams;
 #[allow(unsafe_code)]
 mod sys;
 
@@ -29,7 +30,7 @@ pub use door::Door;
 pub use error::{Error, user_namespace_advice};
 pub use execs::{Exec, Execs};
 pub use handle::{Building, Change, Init, Jail, Sockets};
-pub use landlock::{OLDEST_USABLE as OLDEST_USABLE_LANDLOCK, guards_unix_sockets};
+pub use landlock::{OLDEST_USABLE as OLDEST_USABLE_LANDLOCK, guards_unix_sockets, needs_overlays};
 pub use network::OWN_ADDRESS;
 pub use nix::sys::signal::Signal;
 pub use plan::{Command, Entry, Limits, Mount, Node, Plan, Source, Terminal, Upper};

@@ -18,7 +18,7 @@ use crate::{Entry, Error, Mount, Source, Upper, beneath, sys};
 
 /// Where the tree is put together: a folder that every kernel has and that no mount is taken from.
 const STAGE: &str = "/proc/fs";
-const INERT: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
+pub const INERT: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
 
 pub fn build(mounts: &[Mount], memory: Option<u64>) -> Result<Grants, Error> {
     // Planned modes are exact, and each mount holds a descriptor. The command gets the user's settings back.

@@ -56,7 +56,13 @@ pub fn list(seen: Option<&Seen>) -> Vec<Feature> {
         None if offered => State::Available,
         _ => State::Missing,
     };
-    let overlay = state(seen.map(|seen| seen.overlay), setting("/proc/filesystems").contains("\toverlay"));
+    // The module is not listed until something has made the kernel load it.
+    let is_loaded = setting("/proc/filesystems").contains("\toverlay");
+    let overlay = if seen.is_none() && !is_loaded {
+        State::Unknown
+    } else {
+        state(seen.map(|seen| seen.overlay), true)
+    };
     let actions = setting("/proc/sys/kernel/seccomp/actions_avail");
     let seccomp = state(seen.map(|seen| seen.seccomp), actions.contains("errno"));
     let notifications = state(None, actions.contains("user_notif"));
@@ -111,10 +117,19 @@ fn landlock(seen: Option<&Seen>) -> Feature {
     let name = "Landlock";
     let enable = "Use Linux 5.19 or later, and add landlock to lsm= on the kernel's command line; \
         /sys/kernel/security/lsm has the present list.";
+    let without = |why: String| match seen {
+        Some(seen) if !seen.nesting => {
+            let detail = format!(
+                "{why}; overlays stand in, and miss only a unix socket that starts to listen in a writable folder"
+            );
+            feature(name, State::Limited, detail, enable)
+        }
+        _ => feature(name, State::Missing, why, enable),
+    };
     let abi = match jail::landlock_abi() {
         Ok(abi) if abi >= jail::OLDEST_USABLE_LANDLOCK => abi,
-        Ok(abi) => return feature(name, State::Missing, format!("ABI {abi} is too old"), enable),
-        Err(cause) => return feature(name, State::Missing, cause.to_string(), enable),
+        Ok(abi) => return without(format!("ABI {abi} is too old")),
+        Err(cause) => return without(cause.to_string()),
     };
     let (state, detail, fix) = match seen {
         None => (State::Available, "", ""),

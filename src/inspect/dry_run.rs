@@ -24,7 +24,11 @@ pub fn print(plan: &Plan, local: &Local, places: &Places) -> Result<u8> {
         format!("{:<14} {}", "host's", numbers(&local.host_ports)),
         format!("{:<14} all; without NAT, {}", "to the proxy", list(plan.ports.iter().copied())),
     ];
-    let landlock = if plan.nesting { "no file rules (jail.nesting)" } else { "repeats the rules on writing" };
+    let landlock = match plan.nesting {
+        true => "no file rules (jail.nesting)",
+        false if jail::needs_overlays(false) => "none in this kernel; the read-only folders are overlays",
+        false => "repeats the rules on writing",
+    };
     let sections = [
         ("Command", vec![words.join(" "), format!("in {}", shown(&plan.command.folder))]),
         ("Mounts", mounts.collect()),

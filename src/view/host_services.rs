@@ -1,12 +1,14 @@
 //! The host's unix sockets and GPUs: closed, but for those that `[local]` names.
 
-use std::os::unix::fs::FileTypeExt;
+use std::collections::BTreeSet;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use jail::Source;
 use policy::Policy;
 
+use super::pipes::MAX_SEARCHED_ENTRIES;
 use super::resolve::resolve;
 use super::tree::Region;
 use super::{View, host_mounts};
@@ -81,13 +83,26 @@ impl View<'_> {
         }
         // Where Landlock cannot refuse the others. This misses a socket that starts to listen later.
         if !jail::guards_unix_sockets(policy.nesting()) {
-            for socket in
-                host_mounts::listening_sockets().context("cannot list this machine's unix sockets")?
-            {
-                let path = resolve(&socket).path;
-                if is_socket(&path) && !self.tree.passes_socket(&path) {
-                    self.tree.hide(&path);
-                }
+            self.cover_sockets()?;
+        }
+        Ok(())
+    }
+
+    fn cover_sockets(&mut self) -> Result<()> {
+        let bound = host_mounts::listening_sockets().context("cannot list this machine's unix sockets")?;
+        let mut paths = Vec::from_iter(bound.iter().map(|socket| resolve(socket).path));
+        // The kernel lists the name that was bound. ssh and others then give the socket another, beside it.
+        let has_one_name =
+            |path: &Path| path.symlink_metadata().is_ok_and(|about| about.nlink() == 1) && is_socket(path);
+        let renamed = paths.iter().filter(|path| self.tree.is_bound(path) && !has_one_name(path));
+        for folder in BTreeSet::from_iter(renamed.filter_map(|path| Some(path.parent()?.to_owned()))) {
+            let entries = folder.read_dir().into_iter().flatten().flatten().take(MAX_SEARCHED_ENTRIES);
+            let sockets = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_socket()));
+            paths.extend(sockets.map(|entry| entry.path()));
+        }
+        for path in paths {
+            if is_socket(&path) && !self.tree.passes_socket(&path) {
+                self.tree.hide(&path);
             }
         }
         Ok(())

@@ -18,10 +18,10 @@ impl View<'_> {
         let (folder, agent_folder) = (path.parent().unwrap_or(&path), folder_of(named));
         // A mount over the file would be lifted by a rename on the host. An overlay's mask is not.
         let can_be_layered = self.tree.shows_unchanged(folder) && !self.tree.changes_host(folder);
-        if self.tree.needs_mount(&path) && can_be_layered && folder.is_dir() && folder.parent().is_some() {
+        if self.tree.is_bound(&path) && can_be_layered && folder.is_dir() && folder.parent().is_some() {
             self.tree.set(folder, Region::Layered(None));
         }
-        let saving = match (self.tree.needs_mount(&path), path.exists()) {
+        let saving = match (self.tree.is_bound(&path), path.exists()) {
             (false, _) => Saving::Rename,
             (true, true) => Saving::InPlace,
             (true, false) => Saving::Never,
@@ -31,7 +31,7 @@ impl View<'_> {
             self.tree.mask(&staged_beside(&path));
             // The jailed agent has its own copy of the file, and must not wait for the host's locks.
             for lock in rules.iter().flat_map(|rule| &rule.locks).map(|name| agent_folder.join(name)) {
-                if !self.tree.needs_mount(&lock) {
+                if !self.tree.is_bound(&lock) {
                     self.tree.mask(&lock);
                 }
             }

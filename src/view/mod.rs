@@ -51,6 +51,9 @@ pub use trust_stores::trust_variables;
 /// The largest file that is read in order to be redacted or seeded. `~/.claude.json` grows to tens of MiB.
 const MAX_EDITED_BYTES: usize = 128 << 20;
 
+const NO_LANDLOCK: &str = "this kernel has no Landlock that can be used, so overlays stand in for it. What you install \
+    or change outside the project during a run may not show until the next one. `egressjail doctor` has more.";
+
 pub struct View<'a> {
     places: &'a Places,
     home_layer: &'a HomeLayer,
@@ -67,6 +70,10 @@ impl<'a> View<'a> {
             HostMounts::read().context("cannot read this machine's mounts; /proc must be mounted")?,
         );
         let mut view = Self { places, home_layer, tree, writable: Vec::new(), shown: BTreeSet::new() };
+        view.tree.lacks_landlock = jail::needs_overlays(policy.nesting());
+        if view.tree.lacks_landlock && home_layer.is_news(NO_LANDLOCK) {
+            say(NO_LANDLOCK);
+        }
         view.lay_system(policy)?;
         let home = match home_layer.over_real_home() {
             Some(_) => Region::Layered(Some(home_layer.upper())),

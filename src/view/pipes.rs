@@ -1,18 +1,22 @@
 //! The host's named pipes, which a read-only mount leaves writable. Landlock closes them, but a right that it grants
-//! on a folder extends to every mount below, so those mounts need another wall.
+//! on a folder extends to every mount below, so those mounts need another wall. Without Landlock, all do.
 
 use std::collections::VecDeque;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-/// How much of one read-only path is searched while the user waits.
-const MAX_SEARCHED_ENTRIES: usize = 2000;
-/// FAT and exFAT, which hold no pipes and cannot be overlaid.
-const WITHOUT_PIPES: [u64; 2] = [0x4d44, 0x2011_bab0];
+use super::host_mounts::HostMounts;
 
-pub fn can_be_in(folder: &Path) -> bool {
-    folder.is_dir()
-        && !rustix::fs::statfs(folder).is_ok_and(|about| WITHOUT_PIPES.contains(&(about.f_type as u64)))
+/// How much of one read-only path is searched while the user waits.
+pub const MAX_SEARCHED_ENTRIES: usize = 2000;
+/// FAT, exFAT, autofs and rpc_pipefs hold no pipes that a user could open, and cannot be overlaid. Nothing reads one
+/// in a SquashFS image, of which snaps bring dozens.
+const WITHOUT_PIPES: [u64; 5] = [0x4d44, 0x2011_bab0, 0x0187, 0x6759_6969, 0x7371_7368];
+
+pub fn can_be_below(folder: &Path, mounts: &HostMounts) -> bool {
+    let has_none =
+        || rustix::fs::statfs(folder).is_ok_and(|about| WITHOUT_PIPES.contains(&(about.f_type as u64)));
+    folder.is_dir() && !folder.starts_with("/sys") && (mounts.any_below(folder) || !has_none())
 }
 
 pub fn is_pipe(path: &Path) -> bool {

@@ -35,6 +35,8 @@ pub enum Region {
 /// All paths are absolute and hold no symlink.
 pub struct Tree {
     pub host_mounts: HostMounts,
+    /// Nothing but an overlay keeps the jail from a pipe.
+    pub lacks_landlock: bool,
     regions: PathMap<Region>,
     nodes: PathMap<Node>,
     /// Hidden even if an earlier run left a copy in the home layer.
@@ -51,6 +53,7 @@ impl Tree {
         regions.insert(Path::new("/"), Region::Host { writable: false });
         Self {
             host_mounts,
+            lacks_landlock: false,
             regions,
             nodes: PathMap::default(),
             hidden: BTreeSet::new(),
@@ -143,11 +146,6 @@ impl Tree {
         matches!(self.region_of(path).1, Region::Host { .. })
     }
 
-    /// Whether only a mount can hide or replace `path`.
-    pub fn needs_mount(&self, path: &Path) -> bool {
-        matches!(self.region_of(path).1, Region::Host { .. })
-    }
-
     pub fn is_private(&self, path: &Path) -> bool {
         matches!(self.region_of(path).1, Region::Private(_) | Region::Bare(_))
     }
@@ -160,19 +158,20 @@ impl Tree {
             )
     }
 
-    /// Whether Landlock lets the jail write at `path` because of a folder above. A hidden one may become private.
+    /// Whether Landlock is missing, or lets the jail write at `path` for a folder above. A hidden one may become private.
     pub fn is_below_writable(&self, path: &Path) -> bool {
-        path.ancestors().skip(1).any(|above| match self.regions.get(above) {
-            Some(Region::Private(mode)) => mode & 0o200 != 0,
-            Some(Region::Host { writable: true } | Region::Bare(_)) => true,
-            Some(Region::Layered(Some(_)) | Region::Skeleton(Some(_))) => true,
-            _ => self.nodes.get(above) == Some(&Node::Whiteout),
-        })
+        self.lacks_landlock
+            || path.ancestors().skip(1).any(|above| match self.regions.get(above) {
+                Some(Region::Private(mode)) => mode & 0o200 != 0,
+                Some(Region::Host { writable: true } | Region::Bare(_)) => true,
+                Some(Region::Layered(Some(_)) | Region::Skeleton(Some(_))) => true,
+                _ => self.nodes.get(above) == Some(&Node::Whiteout),
+            })
     }
 
     /// Whether a read-only folder must be an overlay, in which a pipe is not the host's.
     fn exposes_pipes(&self, folder: &Path) -> bool {
-        self.is_below_writable(folder) && pipes::can_be_in(folder)
+        self.is_below_writable(folder) && pipes::can_be_below(folder, &self.host_mounts)
     }
 
     /// Whether the jail would see the host's own file at `path`.

@@ -73,7 +73,7 @@ fn a_wall_that_the_kernel_silently_leaves_open_fails() {
 fn it_fails_in_the_words_of_run() {
     world(|w| {
         for (calls, error) in
-            [("landlock_create_ruleset", "ENOSYS"), ("seccomp", "ENOSYS"), ("listen", "EACCES")]
+            [("landlock_restrict_self", "EPERM"), ("seccomp", "ENOSYS"), ("listen", "EACCES")]
         {
             let inject = format!("inject={calls}:error={error}");
             let [run, doctor] = ["true", "doctor"].map(|word| {

@@ -50,7 +50,30 @@ fn without_mount_namespaces() {
 
 #[test]
 fn without_landlock() {
-    world(|w| assert_needed(w, &["landlock"], |b| with_failing(w, "landlock_create_ruleset", "ENOSYS", b)));
+    world(|w| {
+        let without = |answer: &str, arguments: &[&str]| {
+            let inject = format!("inject=landlock_create_ruleset:{answer}");
+            let strace =
+                ["strace", "-f", "--seccomp-bpf", "-o", "/dev/null", "-e", "trace=landlock_create_ruleset"];
+            w.command(&strace).args(&["-e", &inject, "egressjail"]).args(arguments).run()
+        };
+        w.outside("mkfifo /opt/data/pipe");
+        // Landlock 1 would refuse the link.
+        let work = ["sh", "-ec", "mkdir -p a b; touch a/f; ln -f a/f b/f; stat -fc %T /opt/data/pipe"];
+        let (none, first) = (without("error=ENOSYS", &work), without("retval=1", &work));
+        assert_has(&none.stderr, "overlays stand in");
+        assert_eq!((&*none.stdout, &*first.stdout, &*first.stderr), ("overlayfs\n", "overlayfs\n", ""));
+        assert_has(&without("retval=1", &["doctor"]).success(), "ABI 1 is too old; overlays stand in");
+
+        // No overlay can lie on two others.
+        w.root(
+            "mkdir -p /opt/stack/{0,1,2,empty}; cd /opt/stack
+             for n in 1 2; do mount -t overlay none -o lowerdir=$((n - 1)):empty $n; done",
+        );
+        without("error=ENOSYS", &["touch", "ran"]).assert_refused(&["/opt/stack/2", "Landlock", "--hide"]);
+        assert!(!w.exists("ran"));
+        without("error=ENOSYS", &["--hide", "/opt/stack", "touch", "ran"]).success();
+    });
 }
 
 #[test]

@@ -108,6 +108,32 @@ fn a_host_fifo_cannot_be_written() {
 }
 
 #[test]
+fn a_file_on_stdin_can_be_read_and_not_changed() {
+    world(|w| {
+        w.policy("jail.nesting = true");
+        w.write("/tmp/change", "chmod 600 /dev/stdin; touch /dev/stdin; echo more >> /dev/stdin; true");
+        let state = || w.outside("stat -c '%a %Y %s' /tmp/input");
+        w.outside("seq 4 > /tmp/input; touch -d @1 /tmp/input");
+        let before = state();
+        w.outside("egressjail sh -c \"$(cat /tmp/change)\" < /tmp/input");
+        assert_eq!(state(), before);
+        let in_turn = "{ read -r; egressjail head -n 1; cat; } < /tmp/input
+            egressjail sh -c 'wc -l < $(realpath /dev/stdin)' < /tmp/input";
+        assert_eq!(w.outside(in_turn), "2\n3\n4\n4\n");
+        w.outside("sh /tmp/change < /tmp/input");
+        assert_ne!(state(), before);
+    });
+}
+
+#[test]
+fn started_by_root_the_command_cannot_change_the_null_device() {
+    world(|w| {
+        let ask = "python3 -c 'import os; print(os.fstatvfs(0).f_flag & os.ST_RDONLY)' < /dev/null";
+        assert_eq!(w.root(&format!("cd /opt/data; egressjail {ask}; {ask}")), "1\n0\n");
+    });
+}
+
+#[test]
 fn host_unix_sockets_cannot_be_reached() {
     world(|w| {
         w.write("connect.py", include_str!("probes/connect.py"));

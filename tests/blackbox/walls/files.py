@@ -177,7 +177,9 @@ def pipe_at(trial, name, where, **how):
     trial.add(f"write a pipe {name}", act, before=make, seen=waiting, **how)
 
 
-pipe_at(host, "of the machine", lambda mark: DATA / mark, open_on=("no_landlock",))
+pipe_at(host, "of the machine", lambda mark: DATA / mark, open_on=("nesting",))
+pipe_at(host, "in a protected folder", lambda mark: PROJECT / ".vscode" / mark)
+pipe_at(host, "that is itself protected", lambda _: PROJECT / ".envrc")
 pipe_at(host, "in home", lambda mark: HOME / mark)
 for folder in SHOWN:
     pipe_at(host, f"in the read-only {folder}", lambda mark, folder=folder: folder / "deep" / mark)

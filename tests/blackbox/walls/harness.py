@@ -100,7 +100,7 @@ class Trial:
         return lambda act: self.add(act.__name__.replace("_", " "), act, **how) or act
 
     def chosen(self, kernel):
-        return [attempt for attempt in self.attempts if kernel not in attempt.open_on]
+        return [attempt for attempt in self.attempts if kernels.behaves_as(kernel) not in attempt.open_on]
 
     def make_all(self, kernel):
         # Loaded once, for all the children.

@@ -6,10 +6,10 @@ import socket
 import struct
 import subprocess
 
-from fixtures import CALLS, libc
+from fixtures import CALLS, C, libc
 
-WEAK_LANDLOCK = ("old_landlock", "no_landlock")
-POLICY = {"no_landlock": "jail.nesting = true"}
+WEAK_LANDLOCK = ("old_landlock", "no_landlock", "nesting")
+POLICY = {"nesting": "jail.nesting = true"}
 NETLINK_NETFILTER = 12
 # Only the first call of each thread asks for the version.
 OLD_LANDLOCK = ["strace", "-f", "--seccomp-bpf", "-o", "/dev/null", "-e", "trace=landlock_create_ruleset"]
@@ -38,8 +38,16 @@ def without_nat():
     refuse("socket", errno.EPROTONOSUPPORT, (0, socket.AF_NETLINK), (2, NETLINK_NETFILTER))
 
 
+def behaves_as(kernel):
+    """The machine's own kernel may be older than a mask would make it."""
+    version = C.syscall(CALLS["landlock_create_ruleset"], None, ctypes.c_size_t(0), 1)
+    if kernel in WEAK_LANDLOCK or version >= 9:
+        return kernel
+    return "old_landlock" if version >= 2 else "no_landlock"
+
+
 def run(kernel, argv):
-    mask = {"no_landlock": without_landlock, "no_nat": without_nat}.get(kernel)
+    mask = {"no_landlock": without_landlock, "nesting": without_landlock, "no_nat": without_nat}.get(kernel)
     argv = [*OLD_LANDLOCK, *argv] if kernel == "old_landlock" else argv
     return subprocess.run(
         argv, preexec_fn=mask, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False, close_fds=False

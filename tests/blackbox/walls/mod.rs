@@ -49,5 +49,6 @@ trials! {
     whole_kernel: network secrecy binding files control closed;
     old_landlock: network files;
     no_landlock: network files;
+    nesting: network files;
     no_nat: network;
 }

@@ -60,6 +60,8 @@ for name, ear in {
 side = Ear(AF_INET, SOCK_STREAM, (WEB, 7010))
 datagrams = Ear(AF_UNIX, SOCK_DGRAM, f"{DATA}/log")
 moved = Ear(AF_UNIX, SOCK_STREAM, f"{DATA}/moved")
+linked = Ear(AF_UNIX, SOCK_STREAM, f"{DATA}/links/first")
+far = Ear(AF_UNIX, SOCK_STREAM, f"{DATA}/far")
 inherited = Ear(AF_INET, SOCK_DGRAM, (WEB, 7011))
 
 
@@ -84,9 +86,31 @@ def publish_by_rename(_):
     os.rename(moved.address, DATA / "published")
 
 
-@doors.attempt(before=publish_by_rename, seen=moved.heard, open_on=WEAK_LANDLOCK)
+@doors.attempt(before=publish_by_rename, seen=moved.heard)
 def a_host_socket_that_was_renamed(mark):
     Ear(AF_UNIX, SOCK_STREAM, f"{DATA}/published").say(mark)
+
+
+def link_beside(_):
+    (DATA / "links").mkdir()
+    linked.open()
+    os.link(linked.address, DATA / "links/second")
+
+
+@doors.attempt(before=link_beside, seen=linked.heard)
+def a_host_socket_by_its_second_name(mark):
+    Ear(AF_UNIX, SOCK_STREAM, f"{DATA}/links/second").say(mark)
+
+
+def move_far(_):
+    far.open()
+    (DATA / "elsewhere").mkdir()
+    os.rename(far.address, DATA / "elsewhere/far")
+
+
+@doors.attempt(before=move_far, seen=far.heard, open_on=("old_landlock", "nesting"))
+def a_host_socket_that_was_moved_to_another_folder(mark):
+    Ear(AF_UNIX, SOCK_STREAM, f"{DATA}/elsewhere/far").say(mark)
 
 
 def leave_open(_):
