@@ -7,6 +7,9 @@ use std::path::PathBuf;
 #[derive(clap::Parser)]
 #[command(version, args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 #[command(subcommand_value_name = "SUBCOMMAND", subcommand_help_heading = "Subcommands")]
+#[command(
+    after_help = "Try `egressjail doctor`, then `egressjail claude` in a project. Options go before the command."
+)]
 pub struct Cli {
     #[command(subcommand)]
     pub subcommand: Option<Subcommand>,
@@ -19,6 +22,13 @@ impl Cli {
     pub fn read() -> Result<Self, clap::Error> {
         use clap::{Args, FromArgMatches, Parser, Subcommand as _};
         let first = std::env::args_os().nth(1).unwrap_or_default();
+        if first == "help" {
+            // Only a subcommand's name is passed on: any other word would be run.
+            let topic =
+                std::env::args_os().nth(2).filter(|it| Subcommand::has_subcommand(&it.to_string_lossy()));
+            let words = ["egressjail".into()].into_iter().chain(topic).chain(["--help".into()]);
+            return Self::try_parse_from(words);
+        }
         let matches = (!Subcommand::has_subcommand(&first.to_string_lossy()))
             .then(|| RunOptions::augment_args(clap::Command::new("egressjail")).try_get_matches());
         match matches.map(|matches| RunOptions::from_arg_matches(&matches?)) {

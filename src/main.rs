@@ -19,6 +19,7 @@ mod limits;
 mod local_ports;
 mod logins;
 mod manuals;
+mod mistyped;
 mod notices;
 mod panics;
 mod places;
@@ -74,7 +75,7 @@ fn main() -> ExitCode {
     };
     exit(match cli.subcommand.unwrap_or(Subcommand::Run(Box::new(cli.run))) {
         // Freeing memory and running exit handlers would only keep the user waiting.
-        Subcommand::Run(options) if !options.dry_run => jail::exit(status_of(run::run(&options)).into()),
+        Subcommand::Run(options) if !options.dry_run => jail::exit(status_of_run(&options).into()),
         Subcommand::Run(options) => run::run(&options),
         Subcommand::Explain(options) => inspect::explain::command(&options),
         Subcommand::Check(options) => checks::command::command(&options),
@@ -106,6 +107,14 @@ fn main() -> ExitCode {
 
 fn exit(status: anyhow::Result<u8>) -> ExitCode {
     ExitCode::from(status_of(status))
+}
+
+fn status_of_run(options: &cli::RunOptions) -> u8 {
+    let outcome = run::run(options);
+    let advice = outcome.as_ref().err().and_then(|error| mistyped::advice(&options.command, error));
+    let status = status_of(outcome);
+    advice.into_iter().for_each(notices::say);
+    status
 }
 
 fn status_of(outcome: anyhow::Result<u8>) -> u8 {

@@ -243,7 +243,7 @@ impl Refusal {
         let rule = self.rule.as_ref().map_or("that rule".into(), |rule| format!("the rule at {rule}"));
         Some(match self.reason {
             Reason::Unlisted => {
-                format!("start egressjail with `--allow {place}`, or {}", add(&place, "allow"))
+                format!("run `egressjail allow {place}` outside the jail, or start with `--allow {place}`")
             }
             Reason::Denied => format!("remove or narrow {rule}"),
             Reason::Ask => format!("set action = \"allow\" in {rule}"),

@@ -121,7 +121,7 @@ fn configured(places: &Places, helpers: &Helpers) -> Result<Vec<Remote>> {
             if remotes.len() < count {
                 say(format_args!(
                     "a jail in {outer:?} could have added this project's git remotes, so they are not opened; \
-                     list their hosts in network.read_only"
+                     check `git remote -v`, and give each a [[git]] rule in the policy"
                 ));
             }
         }

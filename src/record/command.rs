@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::filter::Filter;
 use super::otlp::{Collector, MAX_BATCH_LINES, Rejected};
 use super::reader::{Line, Lines, Run};
+use super::silent::SilentRun;
 use super::summary::Summary;
 use super::{chain, verify};
 use crate::notices::say;
@@ -71,10 +72,14 @@ fn carry_out(mut options: Options) -> Result<u8> {
         *path = path.canonicalize().map_or_else(|_| places.current.join(&path).components().collect(), root);
     }
     if options.filter.run.as_deref() == Some("last") {
-        options.filter.run =
-            Some(last_run(&options, &log)?.context("--run last: the log holds no such run")?);
-    }
-    if let (Some(run), None) = (&options.filter.run, &options.file) {
+        let logged = last_run(&options, &log)?;
+        let silent = SilentRun::last(&places, options.filter.project.as_ref());
+        let silent = silent.filter(|id| options.file.is_none() && Some(id) > logged.as_ref());
+        if silent.is_some() {
+            crate::notices::say("the last run left no lines in the log");
+        }
+        options.filter.run = Some(silent.or(logged).context("--run last: the log holds no such run")?);
+    } else if let (Some(run), None) = (&options.filter.run, &options.file) {
         let is_known = runs(&log)?.iter().any(|id| options.filter.takes_run(id));
         ensure!(is_known, "the log holds no run {run:?}; `egressjail log` shows the ids");
     }

@@ -16,6 +16,7 @@ use super::feed::Feed;
 use super::otlp::Collector;
 use super::prune::{self, Bound};
 use super::repeats::{Repeats, Subject};
+use super::silent::SilentRun;
 use super::writer::Writer;
 use crate::notices::Notices;
 use crate::places::Places;
@@ -27,6 +28,7 @@ const REMEDY: &str = "make room there, or choose another place with XDG_STATE_HO
 
 pub struct Journal {
     folder: PathBuf,
+    if_silent: SilentRun,
     bound: Bound,
     is_required: bool,
     notices: Arc<Notices>,
@@ -83,6 +85,7 @@ impl Journal {
         });
         Ok(Arc::new(Self {
             folder,
+            if_silent: SilentRun::new(places, &run),
             bound,
             is_required: log.required(),
             notices: notices.clone(),
@@ -125,6 +128,10 @@ impl Journal {
             self.note(&mut state, settled);
             drop(state);
             feed.into_iter().for_each(Feed::finish);
+            if !self.folder.exists() {
+                // It is no part of the record, and `serve` has no jail to keep it in.
+                let _ = self.if_silent.save();
+            }
             self.prune(1);
             state = self.state();
         }

@@ -9,6 +9,7 @@ mod otlp;
 mod prune;
 mod reader;
 mod repeats;
+mod silent;
 mod summary;
 mod verify;
 mod writer;
@@ -199,7 +200,9 @@ fn notice(event: &Event, place: &str) -> String {
     let detail = event.detail.unwrap_or_default();
     let fix = event.fix.map(|fix| format!(". To allow it: {fix}")).unwrap_or_default();
     match event.reason {
-        Some("unlisted") => format!("refused {place}: {detail}. To allow it: --allow {place}"),
+        Some("unlisted") => {
+            format!("refused {place}: {detail}. To allow it: `egressjail allow {place}`, or --allow {place}")
+        }
         Some("certificate") => format!("{detail} for {place}{fix}"),
         _ => format!("refused {place}: {detail}{fix}"),
     }

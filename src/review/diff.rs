@@ -23,6 +23,8 @@ const MAX_LISTED_IN_FOLDER: usize = 8;
 const MAX_BAR_WIDTH: usize = 40;
 const MAX_NAME_WIDTH: usize = 60;
 const MAX_CONFIG_BYTES: usize = 1 << 20;
+/// Each run mounts folders of its own here. Where the host has none, that leaves an empty one in the layer.
+const MOUNTED_IN_HOME: [&str; 2] = [".pki", ".ssh"];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -64,7 +66,8 @@ pub fn command(options: &Options) -> Result<u8> {
         });
         return Ok(0);
     };
-    let changes = select_in(root, &places, layer.changes()?, &options.paths)?;
+    let mut changes = select_in(root, &places, layer.changes()?, &options.paths)?;
+    changes.retain(|change| !(options.home.is_some() && is_mount_point(change)));
     let mut commits = commits::Plan::default();
     if options.home.is_none() && options.paths.is_empty() {
         commits = Commits::new(&places, &super::policy(&places)?, &layer).plan()?;
@@ -95,6 +98,12 @@ pub fn command(options: &Options) -> Result<u8> {
         Err(closed) if closed.kind() == io::ErrorKind::BrokenPipe => Ok(0),
         other => other.map(|()| 0).context("cannot write the diff"),
     }
+}
+
+fn is_mount_point(change: &Change) -> bool {
+    change.base == Some(State::Absent)
+        && change.new.is_folder()
+        && MOUNTED_IN_HOME.iter().any(|name| change.path == Path::new(name))
 }
 
 struct Diff<'a> {

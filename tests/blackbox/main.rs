@@ -69,6 +69,7 @@ mod serve;
 mod sharing;
 mod side_doors;
 mod signing;
+mod slips;
 mod sources;
 mod ssh;
 mod terminal;

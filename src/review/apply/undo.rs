@@ -13,17 +13,26 @@ use crate::jails::JailName;
 use crate::notices::say;
 use crate::places::Places;
 use crate::review::commits::Commits;
-use crate::review::{counted, quoted};
+use crate::review::{Layer, counted, quoted};
 
 pub fn command(jail: &JailName) -> Result<u8> {
     let places = &Places::find()?.named(jail);
-    let nothing = "there is no apply to undo in this project";
-    ensure!(places.jail_folder().exists(), nothing);
+    ensure!(places.jail_folder().exists(), nothing_to_undo(places));
     let (site, journal) = Site::open(places)?;
-    ensure!(!journal.is_empty(), nothing);
+    ensure!(!journal.is_empty(), nothing_to_undo(places));
     let policy = crate::review::policy(places)?;
     undo(&site, &Commits::new(places, &policy, &site.layer), journal)
         .context("the undo stopped, with nothing lost; mend the cause and run it again")
+}
+
+fn nothing_to_undo(places: &Places) -> String {
+    let why = match Layer::peek(places).ok().flatten().map_or(0, |about| about.pending) {
+        0 => {
+            "`undo` reverses the last `apply`, and a run without --review changes your files directly".into()
+        }
+        pending => format!("`egressjail discard` drops the {}", counted(pending, "pending change")),
+    };
+    format!("there is no apply to undo in this project; {why}")
 }
 
 fn undo(Site { layer, tree, archive }: &Site, commits: &Commits, mut journal: Journal) -> Result<u8> {
