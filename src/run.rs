@@ -63,11 +63,13 @@ pub fn run(options: &RunOptions) -> Result<u8> {
             init.report_execs()?;
         }
     }
-    let report = Report::begin(&options.report, &run.places, run.review.as_ref())?;
+    let mut report = Report::begin(&options.report, &run.places, run.review.as_ref())?;
     let (plan, for_services, mut keepers) = run.plan()?;
     let Some(init) = init else {
         return crate::inspect::dry_run::print(&plan, &keepers.logins.local, &run.places);
     };
+    let _second_names = keepers.watch.as_ref().and_then(|watch| watch.invite_saving_in_place(&run.places));
+    report.iter_mut().for_each(|report| report.pass_over(keepers.watch.iter().flat_map(Watch::paths)));
     run.policy.profile().notices.iter().filter(|notice| run.home_layer.is_news(notice)).for_each(say);
 
     // Init makes the mounts while the supervisor gets ready to serve.

@@ -24,7 +24,7 @@ pub struct Files {
 }
 
 pub(super) struct Touched {
-    path: PathBuf,
+    pub(super) path: PathBuf,
     how: How,
     executable: bool,
 }

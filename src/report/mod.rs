@@ -6,6 +6,7 @@ pub mod marked_files;
 mod tally;
 
 use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
@@ -32,6 +33,7 @@ pub struct ReportOptions {
 pub struct Report<'a> {
     places: &'a Places,
     source: Source<'a>,
+    passed_over: Vec<PathBuf>,
 }
 
 enum Source<'a> {
@@ -53,7 +55,13 @@ impl<'a> Report<'a> {
             Some(layer) => Source::Review(layer),
             None => Source::Project(Listing::start(&places.project.root).context("cannot start a thread")?),
         };
-        Ok(Some(Self { places, source }))
+        Ok(Some(Self { places, source, passed_over: Vec::new() }))
+    }
+
+    /// Leaves out files that the jail cannot write, and whose change time egressjail itself has moved.
+    pub fn pass_over<'p>(&mut self, paths: impl Iterator<Item = &'p Path>) {
+        let inside = paths.filter_map(|path| path.strip_prefix(&self.places.project.root).ok());
+        self.passed_over.extend(inside.map(Path::to_owned));
     }
 
     /// Call this last before the jail starts.
@@ -65,10 +73,11 @@ impl<'a> Report<'a> {
 
     /// The jail must have ended.
     pub fn print(self, tally: &Tally) {
-        let (files, title) = match self.source {
+        let (mut files, title) = match self.source {
             Source::Project(listing) => (listing.compare(), "during this run"),
             Source::Review(layer) => (pending(layer), "so far"),
         };
+        files.touched.retain(|file| !self.passed_over.contains(&file.path));
         let mut lines = files.lines(ignorer(self.places));
         lines.extend(tally.lines());
         if !lines.is_empty() {

@@ -5,14 +5,17 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 
 use anyhow::{Context, Error, Result, anyhow};
 use jail::Jail;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+use rustix::fs::{AtFlags, CWD, linkat};
 
+use crate::jails::throwaway::Throwaway;
+use crate::places::Places;
 use crate::store;
 
 pub struct Watch {
@@ -46,6 +49,22 @@ impl Watch {
         Ok(Self { events, files })
     }
 
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.files.iter().map(|(path, _)| path.as_path())
+    }
+
+    /// Gives each file a second name, in the state folder, for as long as the result lives. Editors that save by
+    /// renaming write such a file in place, so as not to part it from its other names, and the mount then stays.
+    /// Where this fails, as across file systems, the watch still holds.
+    pub fn invite_saving_in_place(&self, places: &Places) -> Option<Throwaway> {
+        let names = Throwaway::new(places).ok()?;
+        for (number, (_, file)) in self.files.iter().enumerate() {
+            let name = names.folder.join(number.to_string());
+            let _ = linkat(CWD, store::link_to(file), CWD, name, AtFlags::SYMLINK_FOLLOW);
+        }
+        Some(names)
+    }
+
     /// Has a thread of its own, since the relay may be waiting for the terminal. If it ends the jail, the result
     /// says why.
     pub fn guard(mut self, jail: &Jail) -> io::Result<Receiver<Error>> {
@@ -69,7 +88,8 @@ impl Watch {
             if let Some((path, _)) = self.files.iter().find(replaced) {
                 return anyhow!(
                     "{path:?} was replaced or removed outside the jail, which uncovers the secret in it, so the \
-                     jail was stopped. Start it again, and edit that file in place or between runs"
+                     jail was stopped. Start it again. Edit that file in place, or use --review, under which \
+                     it stays covered"
                 );
             }
             match self.events.read(&mut [0; 16 << 10]) {

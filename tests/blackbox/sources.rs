@@ -112,6 +112,26 @@ fn the_run_ends_when_the_host_replaces_a_covered_file() {
 }
 
 #[test]
+fn an_editor_that_would_replace_a_covered_file_saves_it_in_place() {
+    world(|world| {
+        world.write(".env", format!("EXAMPLE_KEY={KEY}\n"));
+        bind(world, "{ dotenv = '.env' }", "");
+        let save = "exec 3< .env; vim -N -u NONE -i NONE -es '+normal oA=1' +wq .env
+            [ .env -ef /dev/fd/3 ] && echo in place || echo replaced";
+        let mut running = world.jailed(&["--report"], "echo ready; read; cat .env").start();
+        running.wait_for("ready");
+        assert_eq!(world.outside(save), "in place\n");
+        running.send("\n");
+        let out = running.finish();
+        assert_lacks(&out.stderr, ".env");
+        assert_lacks(&out.success(), KEY);
+        assert_eq!(world.read(".env"), format!("EXAMPLE_KEY={KEY}\nA=1\n"));
+        assert_eq!(world.outside("stat -c %h .env"), "1\n");
+        assert_eq!(world.outside(save), "replaced\n");
+    });
+}
+
+#[test]
 fn only_the_users_own_symlinks_are_followed() {
     world(|world| {
         world.write("~/dotfiles/key", KEY);
