@@ -91,10 +91,13 @@ fn pip_and_uv_install() {
 fn node_and_bun_fetch() {
     world(|w| {
         w.write("get.mjs", "console.log(await (await fetch('https://www.example.com/')).text())");
-        for runtime in ["node", "bun"] {
-            fetches(w, &format!("{runtime} get.mjs"), "hello");
+        let node_24 = "/opt/world/tools/node24/bin/node";
+        assert_has(&w.shell(&format!("{node_24} --version")).run().success(), "v24.");
+        for runtime in ["node", node_24, &format!("NODE_USE_ENV_PROXY=1 {node_24}"), "bun"] {
+            fetches(w, &format!("! env | grep -i _proxy=; {runtime} get.mjs"), "hello");
+            assert_eq!(w.outside("egressjail log --run last --json | jq .status"), "200\n");
         }
-        assert_eq!(w.requests().len(), 2);
+        assert_eq!(w.requests().len(), 4);
     });
 }
 

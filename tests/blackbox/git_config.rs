@@ -65,6 +65,7 @@ fn everyday_git_is_kept_from_a_linked_work_tree() {
         out.success();
         assert_eq!(w.outside("git config --local -l | sort"), w.read("listed"));
         assert_has(&w.read("listed"), "branch.renamed.remote=up");
+        assert_eq!(w.outside("git config user.name After; find ~/project -name '*.lock'"), "");
     });
 }
 

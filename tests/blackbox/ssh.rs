@@ -295,7 +295,8 @@ fn a_project_may_only_deny_until_it_is_trusted() {
 #[test]
 fn the_machines_own_ssh_config_is_not_read_in_the_jail() {
     world(|w| {
-        w.write("/etc/ssh/extra.conf", "Compression yes\n");
+        w.write("/etc/ssh/linked.conf", "Compression yes\n");
+        w.root("ln -s linked.conf /etc/ssh/extra.conf");
         w.write("/etc/ssh/ssh_config", "Include /etc/ssh/extra.conf\n");
         assert_has(&w.outside("ssh -TG nas"), "compression yes");
         let inside = w.jail(&[], "ssh -TG nas");
