@@ -10,7 +10,7 @@ use examples::examples;
 const OTHER_NAMES: &str = "fd() { fdfind \"$@\"; }; python() { python3 \"$@\"; }";
 
 /// Names, modes, link targets and contents. Left out are the programs' own logs and caches, and the file
-/// times in git's index, all of which docs/shell-programs.md lists.
+/// times in git's index, all of which docs/shell-analysis.md lists.
 const STATE: &str = r#"state() {
     local own=(-path ~/.npm -o -path ~/.cache/go-build -o -path ~/.config/go -o -path '*/.git/index')
     find "$@" \( "${own[@]}" \) -prune -o -printf '%p %M %l\n' -type f -exec cksum {} + | sort

@@ -1,4 +1,4 @@
-//! Holds the documentation to the product: its references, its links and the README's commands.
+//! Holds the documentation to the product: its references and its links.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -9,15 +9,13 @@ use serde_json::Value;
 use crate::world::*;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
-/// Built in, because a world cannot see the checkout.
-const README: &str = include_str!("../../README.md");
 
-fn read(path: impl AsRef<Path>) -> String {
+pub fn read(path: impl AsRef<Path>) -> String {
     let path = Path::new(ROOT).join(path);
     std::fs::read_to_string(&path).unwrap_or_else(|cause| panic!("cannot read {path:?}: {cause}"))
 }
 
-fn pages_in(folder: &str) -> Vec<PathBuf> {
+pub fn pages_in(folder: &str) -> Vec<PathBuf> {
     let entries = Path::new(ROOT).join(folder).read_dir().expect("it is a folder");
     let paths = entries.map(|entry| Path::new(folder).join(entry.expect("it is readable").file_name()));
     paths.filter(|path| path.extension().is_some_and(|it| it == "md")).collect()
@@ -57,7 +55,7 @@ fn anchors(page: &str) -> Vec<String> {
 }
 
 #[track_caller]
-fn assert_none(faults: &[String]) {
+pub fn assert_none(faults: &[String]) {
     assert!(faults.is_empty(), "\n{}", faults.join("\n"));
 }
 
@@ -79,7 +77,7 @@ fn every_link_leads_somewhere() {
 
 #[test]
 fn the_readme_lists_every_page() {
-    let table = links(README.split_once("## Documentation").unwrap().1);
+    let table = links(read("README.md").split_once("## Documentation").unwrap().1);
     let missing = pages_in("docs")
         .into_iter()
         .filter(|page| !table.iter().any(|(_, target)| page == Path::new(target)));
@@ -163,7 +161,7 @@ fn keys_below<'a>(schema: &'a Value, node: &'a Value, keys: &mut BTreeSet<&'a st
     }
 }
 
-/// A key counts if it is set as code in its table's sections of policy.md, or on a page that they link to.
+/// A key counts if it is set as code in its table's sections or row of policy.md, or on a page that they link to.
 #[test]
 fn the_reference_has_each_policy_key() {
     let schema: Value = serde_json::from_str(&read("policy/policy.schema.json")).unwrap();
@@ -172,7 +170,8 @@ fn the_reference_has_each_policy_key() {
     let mut faults = Vec::new();
     for (table, node) in schema["properties"].as_object().unwrap() {
         let is_own = |it: &&str| it.starts_with('`') && words(it).next() == Some(table.as_str());
-        let own = String::from_iter(sections.iter().copied().filter(is_own));
+        let rows = page.split_once("## The other tables").unwrap().1.split("\n| ");
+        let own = String::from_iter(sections.iter().copied().chain(rows).filter(is_own));
         let own = if own.is_empty() { sections[0].to_owned() } else { own };
         let targets = links(&own);
         let files = targets.iter().filter_map(|(_, target)| target.split('#').next());
@@ -186,29 +185,4 @@ fn the_reference_has_each_policy_key() {
         faults.extend(keys.difference(&written).map(|key| format!("{table}: {key} is not documented")));
     }
     assert_none(&faults);
-}
-
-#[test]
-fn the_readmes_commands_work() {
-    world(|w| {
-        w.need("claude");
-        w.set_env("ANTHROPIC_API_KEY", KEY);
-        w.route("/v1/messages", |request| anthropic::reply(request, "echo work >> notes.txt"));
-        // The others build and test the project.
-        let commands = blocks(README).flat_map(str::lines).filter(|line| line.starts_with("egressjail "));
-        let mut seen = String::new();
-        for command in commands {
-            if command.contains("--publish 8000") {
-                let server = w.shell(&format!("exec {command}")).start();
-                wait_until("it serves", || w.shell(&status("http://localhost:8000/")).run().stdout == "200 ");
-                server.signal(Signal::TERM);
-                server.finish();
-            } else {
-                // With no terminal, an agent takes its task from stdin.
-                seen += &w.shell(&format!("echo go | {command}")).run().success();
-            }
-        }
-        [anthropic::DONE, "hello", "+work"].iter().for_each(|part| assert_has(&seen, part));
-        assert_eq!(w.read("notes.txt"), "work\n", "the first turn stays, and the reviewed one is undone");
-    });
 }

@@ -21,6 +21,7 @@ mod declarations;
 mod docs;
 mod doctor;
 mod dotfiles;
+mod examples;
 mod exec_effect;
 mod execs;
 mod exfil;

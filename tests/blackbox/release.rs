@@ -16,6 +16,11 @@ const SOURCES: [&str; 7] = [
     "README.md",
 ];
 
+/// As docs/install.md has it.
+const UNPACK: &str = "\
+sha256sum --check --ignore-missing egressjail-*.sha256
+mkdir -p ~/.local && tar -xf egressjail-*-linux.tar.gz -C ~/.local --strip-components 1";
+
 fn source(path: &str) -> String {
     std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).expect("it is in the checkout")
 }
@@ -63,11 +68,12 @@ fn the_tarball_and_the_deb_each_run_a_jail() {
         w.outside(&format!(
             "umask 077; {release} /opt/world/bin/egressjail; rm -r /tmp/checkout
             cd /tmp/dist; sha256sum --check *.sha256
-            mkdir ~/tar; tar -xf *.tar.gz -C ~/tar --strip-components 1; dpkg-deb -x *.deb ~/deb"
+            {UNPACK}
+            dpkg-deb -x *.deb ~/deb"
         ));
         assert_has(&w.outside("dpkg-deb -f /tmp/dist/*.deb Depends"), "libc6 (>= 2.");
         assert_lacks(&w.outside("dpkg-deb -c /tmp/dist/*.deb"), "------");
-        for prefix in ["/home/dev/tar", "/home/dev/deb/usr"] {
+        for prefix in ["/home/dev/.local", "/home/dev/deb/usr"] {
             let fetch =
                 "curl -sf https://www.example.com/; curl -sf https://www.example.org/ || echo ' refused'";
             let run = format!("{prefix}/bin/egressjail --allow www.example.com -- bash -c \"{fetch}\"");
