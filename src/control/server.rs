@@ -7,12 +7,18 @@ use std::time::SystemTime;
 use std::{fs, io, process, thread};
 
 use jail::{Command, Door};
+use proxy::Prompt;
 use rustix::net::sockopt::socket_peercred;
 
-use super::{Request, Running, Status, VERSION, WAIT, receive, send};
+use super::{MAX_LINE_BYTES, Request, Running, Status, VERSION, WAIT, receive, send};
 use crate::layers::name_of;
 use crate::places::Places;
 use crate::prompts::Desk;
+
+/// Of each text and each list, in a status that would not fit a line. JSON writes a byte as up to six.
+const MAX_CUT_TEXT_BYTES: usize = 1024;
+const MAX_CUT_LIST_ITEMS: usize = 100;
+const WAS_CUT: &str = "this is too long to be shown here, so a yes also allows what you have not seen";
 
 /// Removes the socket when dropped.
 pub struct Server {
@@ -69,10 +75,36 @@ fn answer(peer: &UnixStream, status: &Status, desk: &Desk, door: &Door) -> io::R
     check_is_outside(peer)?;
     let approvable = desk.settings().second_terminal;
     match receive(peer)? {
-        Request::Status => send(peer, &Status { approvable, waiting: desk.shown(), ..status.clone() }),
+        Request::Status => {
+            send(peer, &fitted(Status { approvable, waiting: desk.shown(), ..status.clone() }))
+        }
         Request::Answer { prompt, answer } => send(peer, &(approvable && desk.answer(prompt, answer))),
         Request::Join => send(peer, &true).and_then(|()| door.admit(peer.as_fd())),
     }
+}
+
+/// The jail chooses how long a prompt is, and must not drop out of `ps` by it.
+fn fitted(mut status: Status) -> Status {
+    let fits = |status: &Status| serde_json::to_vec(status).is_ok_and(|line| line.len() < MAX_LINE_BYTES);
+    let cut = |text: &mut String| text.truncate(text.floor_char_boundary(MAX_CUT_TEXT_BYTES));
+    let cut_list = |list: &mut Vec<String>| {
+        list.truncate(MAX_CUT_LIST_ITEMS);
+        list.iter_mut().for_each(cut);
+    };
+    if fits(&status) {
+        return status;
+    }
+    cut_list(&mut status.command);
+    if !fits(&status)
+        && let Some(shown) = &mut status.waiting
+    {
+        let Prompt { summary, details, always, .. } = &mut shown.prompt;
+        details.command.iter_mut().chain([summary]).for_each(cut);
+        [&mut details.refs, &mut details.warnings].into_iter().for_each(cut_list);
+        details.warnings.push(WAS_CUT.into());
+        *always = None;
+    }
+    status
 }
 
 /// No jail can see the socket. This is for one that was given another state folder and shown this one.

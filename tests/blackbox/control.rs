@@ -87,6 +87,23 @@ fn approve_answers_only_a_jail_that_was_started_for_it() {
 }
 
 #[test]
+fn a_huge_prompt_does_not_hide_its_jail() {
+    world(|w| {
+        for (bytes, is_cut) in [(10, false), (100_000, true)] {
+            let code = format!(
+                r"import os; os.execv('/bin/rm', ['rm', '-rf', os.getcwd()] + ['\1' * {bytes}] * 10)"
+            );
+            let jail = w.egressjail(&["--ask-via", "approve", "python3", "-c", &code]).start();
+            wait_until("it asks", || w.outside("egressjail ps").contains("asks:"));
+            let shown = w.egressjail(&["approve"]).stdin("no\n").run().success();
+            assert_has(&shown, "rm -rf");
+            assert_eq!(shown.contains("too long to be shown"), is_cut);
+            assert_has(&jail.finish().stderr, "the user said no");
+        }
+    });
+}
+
+#[test]
 fn a_jail_cannot_reach_any_control_socket() {
     world(|w| {
         w.set_env("XDG_STATE_HOME", &format!("{DATA}/first"));
