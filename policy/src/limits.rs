@@ -44,6 +44,9 @@ impl Limits {
         let choose = |own: Option<Limit>, lower| own.filter(|own| !own.only_lowers).or(lower);
         let (processes, memory) =
             (choose(later.processes, lower.processes), choose(later.memory, lower.memory));
+        // Below a trusted limit, it need not be below the default too.
+        let is_first = self.processes.is_none_or(|earlier| earlier.only_lowers);
+        let processes = processes.map(|limit| Limit { only_lowers: limit.only_lowers && is_first, ..limit });
         *self = Self { processes: processes.or(self.processes), memory: memory.or(self.memory) };
         Self { processes, memory }
     }
@@ -77,6 +80,13 @@ impl Limits {
     /// `None` leaves it to [`DEFAULT_PROCESSES`].
     pub fn processes(&self) -> Option<u64> {
         self.processes.map(|limit| limit.most)
+    }
+
+    /// The limit on a machine whose own is `default`, which only a trusted layer can exceed.
+    pub fn processes_or(&self, default: u64) -> u64 {
+        self.processes
+            .filter(|limit| !limit.only_lowers || limit.most < default)
+            .map_or(default, |limit| limit.most)
     }
 
     /// In bytes.

@@ -27,7 +27,7 @@ const MAX_FAILED_LOOKS: u32 = 50;
 pub fn in_force(policy: &Policy) -> Limits {
     // The jail's processes count toward the user's own limit too, and the rest of their session needs some.
     let spare = getrlimit(Resource::Nproc).current.map_or(u64::MAX, |own| own.div_ceil(2));
-    let processes = policy.limits().processes().unwrap_or(DEFAULT_PROCESSES.min(spare));
+    let processes = policy.limits().processes_or(DEFAULT_PROCESSES.min(spare));
     Limits { processes, memory: policy.limits().memory() }
 }
 

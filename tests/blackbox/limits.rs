@@ -58,7 +58,15 @@ time.sleep(600)";
 fn the_default_leaves_the_user_half_of_their_own_processes() {
     world(|w| {
         assert!(allowed(w) <= 8192);
-        assert_eq!(w.outside(&format!("ulimit -u 3000; egressjail bash -c '{SHOW}'")), "1501\n");
+        let limit = || w.outside(&format!("ulimit -u 3000; egressjail bash -c '{SHOW}'"));
+        assert_eq!(limit(), "1501\n");
+        w.write(".egressjail.toml", "limits.processes = 2500");
+        assert_eq!(limit(), "1501\n");
+        w.policy("limits.processes = 2800");
+        assert_eq!(limit(), "2501\n");
+        w.policy("");
+        w.outside("egressjail trust");
+        assert_eq!(limit(), "2501\n");
     });
 }
 
