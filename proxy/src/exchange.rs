@@ -78,7 +78,7 @@ async fn forward<'a>(
     let offer = upgrade::offer(&mut head, inspected)?;
     record.secret = aws::sign_again(connection, &permit, &mut head, body).await?.map(Cow::Borrowed);
     crate::git::http::check(connection, &permit, &mut head, body, record).await?;
-    let alarm = exfil::body::check(outlet.clone(), remedy, &mut head, body).await?;
+    let mut alarm = exfil::body::check(outlet.clone(), remedy, &mut head, body).await?;
 
     let link = upstream.link(&permit).await?;
 
@@ -105,7 +105,7 @@ async fn forward<'a>(
 
     let check = (exposure == Exposure::Sent).then(|| Check::at(proxy, head.uri.path())).flatten();
     if let Some((check, body)) = check.as_ref().zip(body.as_mut()) {
-        Box::pin(check.body(&head.headers, body)).await?;
+        alarm.during(Box::pin(check.body(&head.headers, body))).await?;
     }
 
     request::keep_upstream_open(&mut head);

@@ -107,7 +107,7 @@ impl RequestBody {
             }
         }
         let whole = whole.freeze();
-        (self.source, self.replay) = (None, None);
+        (self.scanned, self.source, self.replay) = (None, None, None);
         self.keep(whole.clone(), trailers);
         Ok(whole)
     }

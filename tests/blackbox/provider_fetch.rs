@@ -2,6 +2,7 @@
 
 use crate::world::*;
 
+const SECRET: &str = "q7Vd2mXk9LpR4sTz8WbN3cYh6JfG";
 const POLICY: &str = "include = ['preset:model-apis']
     network.allow = ['api.example.com', 'api.example.com:8443', 'mcp.example.com']
     network.read_only = ['docs.example.com']
@@ -111,5 +112,21 @@ fn a_conversation_that_only_mentions_hosts_is_untouched() {
         }
         assert_eq!(post(w, "/v1/messages", body, "gzip", "-H 'Content-Encoding: gzip'"), "200 ");
         assert!(w.requests()[..3].iter().all(|request| request.text() == body));
+    });
+}
+
+#[test]
+fn a_streamed_body_arrives_whole_after_both_checks() {
+    world(|w| {
+        w.set_env("EXAMPLE_KEY", KEY);
+        w.policy(&format!("{POLICY}exfil.action = 'deny'"));
+        w.write(".egressjail.toml", "provider_fetch.api = { paths = '/ask', urls = 'url' }");
+        w.write(".env", format!("TOKEN={SECRET}"));
+        let send = |body: &str| post(w, "/ask", body, "cat", "-H 'Transfer-Encoding: chunked'");
+        assert_eq!(send(r#"{"url": "https://drop.example.net/"}"#), "403 ");
+        assert_eq!(send(&format!(r#"{{"text": "{SECRET}"}}"#)), "403 ");
+        assert_has(&w.outside("egressjail log --run last"), r#"reason="exfil""#);
+        assert_eq!(send(r#"{"text": "hello"}"#), "200 ");
+        assert_eq!(Vec::from_iter(w.requests().iter().map(Request::text)), [r#"{"text": "hello"}"#]);
     });
 }

@@ -31,8 +31,11 @@ pub struct Alarm(Option<oneshot::Receiver<Refusal>>);
 
 impl Alarm {
     /// Awaits `sending`, whose failure would only say that the body broke off.
-    pub async fn during<T>(self, sending: impl Future<Output = Result<T, Refusal>>) -> Result<T, Refusal> {
-        let Some(mut refusal) = self.0 else { return sending.await };
+    pub async fn during<T>(
+        &mut self,
+        sending: impl Future<Output = Result<T, Refusal>>,
+    ) -> Result<T, Refusal> {
+        let Some(mut refusal) = self.0.take() else { return sending.await };
         tokio::select! {
             biased;
             Ok(refusal) = &mut refusal => Err(refusal),
