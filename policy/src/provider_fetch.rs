@@ -4,6 +4,8 @@
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+use crate::host_set::{HostSet, Portless};
+use crate::layer::host_entry;
 use crate::node::Node;
 use crate::parse::values;
 use crate::{Error, Host, Origin, PathGlob, Policy, Request, Verdict, path};
@@ -24,6 +26,8 @@ pub(crate) struct ProviderFetch {
 #[derive(Clone, Debug)]
 pub struct Api {
     paths: Vec<PathGlob>,
+    /// Who serves it, besides the profile's providers. Empty: any host that has a secret.
+    hosts: HostSet,
     /// URLs that the provider downloads.
     urls: Vec<Field>,
     /// URLs or hosts that it talks to.
@@ -101,7 +105,10 @@ impl ProviderFetch {
 
 impl Api {
     fn parse(table: Node) -> Result<Self, Error> {
-        let [paths, urls, servers, tools] = table.fields(["paths", "urls", "servers", "tools"])?;
+        let [paths, hosts, urls, servers, tools] =
+            table.fields(["paths", "hosts", "urls", "servers", "tools"])?;
+        let mut providers = HostSet::default();
+        providers.extend(hosts.list(host_entry)?);
         let globs = values(paths.list(PathGlob::folded)?);
         if globs.is_empty() {
             return Err(paths.error(r#"this API has no path; add paths = ["/v1/messages"]"#));
@@ -116,6 +123,7 @@ impl Api {
         };
         Ok(Self {
             paths: globs,
+            hosts: providers,
             urls: values(urls.list(field)?),
             servers: values(servers.list(field)?),
             tools: tools.items().into_iter().map(tool).collect::<Result<_, _>>()?,
@@ -173,34 +181,32 @@ fn fold(key: &str) -> String {
 impl Policy {
     /// The APIs whose checks apply to a request that carries a secret to this path.
     pub fn apis_at(&self, path: &str) -> Vec<Api> {
-        if self.provider_fetch.anywhere == Some(true) { Vec::new() } else { self.described_at(path) }
+        let ProviderFetch { apis, anywhere } = &self.provider_fetch;
+        if apis.is_empty() || *anywhere == Some(true) {
+            return Vec::new();
+        }
+        self.described_at(path).cloned().collect()
     }
 
     /// Whether a request goes to a model. `is_bound` says that a secret is bound to the host.
     pub fn is_model_api(&self, host: &Host, port: u16, path: &str, is_bound: bool) -> bool {
         let mut usual = self.profile().base_urls.iter().map(|base| &base.value.replaces);
-        let is_provider = is_bound
-            || self.gateways.iter().any(|gateway| gateway.host == *host && gateway.port == port)
+        let is_profiles = self.gateways.iter().any(|gateway| gateway.host == *host && gateway.port == port)
             || usual.any(|usual| usual.host == *host && usual.port == port);
+        let serves = |api: &Api| api.hosts.is_empty() || api.hosts.find(host, port, Portless::Web).is_some();
+        let is_model = |api: &Api| api.is_trusted && (is_profiles || is_bound && serves(api));
         // Doubt about a path brings more checks, never milder ones.
-        is_provider
-            && path::normalise(path).is_some()
-            && self.described_at(path).iter().any(|api| api.is_trusted)
+        (is_profiles || is_bound) && path::normalise(path).is_some() && self.described_at(path).any(is_model)
     }
 
-    fn described_at(&self, path: &str) -> Vec<Api> {
-        let apis = &self.provider_fetch.apis;
-        if apis.is_empty() {
-            return Vec::new();
-        }
+    fn described_at(&self, path: &str) -> impl Iterator<Item = &Api> {
         let route = path::Route::of(path);
-        let applies = |api: &&Api| {
+        self.provider_fetch.apis.iter().filter(move |api| {
             // A path with no one meaning could be any API's.
             route.as_ref().is_none_or(|route| {
                 route.folded.iter().any(|path| api.paths.iter().any(|glob| glob.matches(path)))
             })
-        };
-        apis.iter().filter(applies).cloned().collect()
+        })
     }
 
     /// `body` is the whole of a request or WebSocket message, decompressed.

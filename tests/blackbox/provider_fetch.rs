@@ -130,3 +130,28 @@ fn a_streamed_body_arrives_whole_after_both_checks() {
         assert_eq!(Vec::from_iter(w.requests().iter().map(Request::text)), [r#"{"text": "hello"}"#]);
     });
 }
+
+#[test]
+fn only_a_provider_gets_the_milder_scan() {
+    world(|w| {
+        w.set_env("EXAMPLE_KEY", KEY);
+        w.write(".env", format!("TOKEN={SECRET}"));
+        let policy = format!("{POLICY}exfil.action = 'deny'\n");
+        let send =
+            |w: &World| post(w, "/forms/7/responses", &format!(r#"{{"text": "{SECRET}"}}"#), "cat", "");
+        w.policy(&policy);
+        assert_eq!(send(w), "403 ");
+        for (hosts, seen) in [("www.example.com", "403 "), ("api.example.com", "200 ")] {
+            w.policy(&format!(
+                "{policy}provider_fetch.api = {{ paths = '/**responses', hosts = '{hosts}' }}"
+            ));
+            assert_eq!(send(w), seen);
+        }
+        w.set_env("GATEWAY", "https://api.example.com/forms");
+        w.policy(&format!(
+            "{policy}profile.base_url = [{{ env = 'GATEWAY', replaces = 'https://www.example.com' }}]"
+        ));
+        assert_eq!(send(w), "200 ");
+        assert!(w.requests().iter().all(|request| request.text().contains("REDACTED")));
+    });
+}
