@@ -200,11 +200,15 @@ impl Policy {
     }
 
     fn described_at(&self, path: &str) -> impl Iterator<Item = &Api> {
-        let route = path::Route::of(path);
+        // GitLab and npm write a slash in a name so, which a server takes for a slash or for part of a segment.
+        let with = |slash| path::Route::of(&path.replace("%2F", slash).replace("%2f", slash));
+        let routes =
+            path::Route::of(path).map(|route| vec![route]).or_else(|| Some(vec![with("/")?, with("_")?]));
         self.provider_fetch.apis.iter().filter(move |api| {
-            // A path with no one meaning could be any API's.
-            route.as_ref().is_none_or(|route| {
-                route.folded.iter().any(|path| api.paths.iter().any(|glob| glob.matches(path)))
+            // A path with any other doubt about it could be any API's.
+            routes.as_ref().is_none_or(|routes| {
+                let mut paths = routes.iter().flat_map(|route| &route.folded);
+                paths.any(|path| api.paths.iter().any(|glob| glob.matches(path)))
             })
         })
     }

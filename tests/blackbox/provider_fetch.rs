@@ -155,3 +155,18 @@ fn only_a_provider_gets_the_milder_scan() {
         assert!(w.requests().iter().all(|request| request.text().contains("REDACTED")));
     });
 }
+
+#[test]
+fn an_encoded_slash_alone_does_not_make_a_request_a_models() {
+    world(|w| {
+        w.set_env("EXAMPLE_KEY", KEY);
+        w.policy(POLICY);
+        for (path, seen) in [
+            ("/api/v4/projects/team%2Fapp/issues", "200 "),
+            ("/v1%2fmessages", "403 "),
+            ("/v1/%2Fmessages", "403 "),
+        ] {
+            assert_eq!(post(w, path, "title=hello", "cat", ""), seen, "{path}");
+        }
+    });
+}
