@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 
 use policy::{Origin, Policy, Repository};
 use proxy::git::{Hash, Id, MAX_OBJECT_BYTES, ObjectKind, Project, Store};
-use tempfile::TempDir;
 
 use crate::defaults::remotes::Remote;
 use crate::helper::{Helpers, readable};
 use crate::places::Places;
+use crate::scratch_git::ScratchGit;
 use crate::store;
 
 /// For all the objects of one push. The jail could put a FIFO in an object's place.
@@ -21,7 +21,6 @@ const READ_WAIT: Duration = Duration::from_secs(60);
 /// An id, a type and a size.
 const MAX_HEAD_BYTES: u64 = 128;
 const MAX_SUBMODULES: usize = 256;
-/// The largest object that git may unpack, so that one of the jail's making cannot use up the memory.
 const GIT_ALLOC_LIMIT: &str = "256m";
 
 pub struct GitProject {
@@ -57,11 +56,7 @@ impl Project for GitProject {
         tempfile::tempfile_in(self.scratch_folder()?)
     }
 
-    /// git gets a repository of our making that borrows the project's objects, and so sees none of the project's
-    /// config, hooks, replace refs or grafts.
     fn objects(&self, hash: Hash) -> io::Result<Box<dyn Store>> {
-        let helpers = Helpers::new(&self.places, &self.policy);
-        let git = helpers.find("git").ok_or(io::ErrorKind::NotFound)?;
         let own = self.places.project.git_folder().ok().flatten().ok_or(io::ErrorKind::NotFound)?;
         let submodules =
             fs::read_dir(own.join("modules")).into_iter().flatten().flatten().take(MAX_SUBMODULES);
@@ -69,32 +64,12 @@ impl Project for GitProject {
         let reviewed = Some(crate::review::Layer::git_objects(&self.places)).filter(|path| path.is_dir());
         let submodules = submodules.chain(reviewed).filter(|path| std::env::join_paths([path]).is_ok());
 
-        let folder = tempfile::tempdir_in(self.scratch_folder()?)?;
-        fs::create_dir(folder.path().join("refs"))?;
-        fs::write(folder.path().join("HEAD"), "ref: refs/heads/none\n")?;
-        let format = hash.name();
-        let config = format!(
-            "[core]\nrepositoryFormatVersion = 1\nbare = true\nmultiPackIndex = false\ncommitGraph = false\n\
-             [extensions]\nobjectFormat = {format}\n"
-        );
-        fs::write(folder.path().join("config"), config)?;
-
-        let mut command = helpers.command(&git);
-        for (name, _) in
-            helpers.variables().iter().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"GIT_"))
-        {
-            command.env_remove(name);
-        }
-        let mut child = command
-            .args(["--no-replace-objects", "cat-file", "--batch"])
-            .env("GIT_DIR", folder.path())
+        let (helpers, is_sha256) = (Helpers::new(&self.places, &self.policy), matches!(hash, Hash::Sha256));
+        let git = ScratchGit::new(&helpers, &self.scratch_folder()?, is_sha256, GIT_ALLOC_LIMIT)?;
+        let mut child = git
+            .command(&["cat-file", "--batch"])
             .env("GIT_OBJECT_DIRECTORY", own.join("objects"))
             .env("GIT_ALTERNATE_OBJECT_DIRECTORIES", std::env::join_paths(submodules).unwrap_or_default())
-            .envs([
-                ("GIT_CONFIG_NOSYSTEM", "1"),
-                ("GIT_CONFIG_GLOBAL", "/dev/null"),
-                ("GIT_ALLOC_LIMIT", GIT_ALLOC_LIMIT),
-            ])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::null())
@@ -102,7 +77,7 @@ impl Project for GitProject {
         let (questions, answers) =
             child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
         let answers = BufReader::new(Timed(answers, Instant::now() + READ_WAIT));
-        Ok(Box::new(CatFile { child, questions, answers, _folder: folder }))
+        Ok(Box::new(CatFile { child, questions, answers, _git: git }))
     }
 }
 
@@ -110,7 +85,7 @@ struct CatFile {
     child: Child,
     questions: ChildStdin,
     answers: BufReader<Timed>,
-    _folder: TempDir,
+    _git: ScratchGit,
 }
 
 impl Store for CatFile {

@@ -31,6 +31,7 @@ mod record;
 mod report;
 mod review;
 mod run;
+mod scratch_git;
 mod secrets;
 mod sensitive;
 mod serve;

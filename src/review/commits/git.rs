@@ -1,5 +1,4 @@
-//! The user's git, in a bare repository of our making that borrows the host's objects. It reads no config, hook,
-//! graft or replace ref of the project's, and writes only to its own folder.
+//! Runs git on the host's objects, which it only borrows.
 
 use std::fs::{self, File};
 use std::io::{Read, Seek, Write};
@@ -9,17 +8,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
-use tempfile::TempDir;
 
 use super::Source;
 use super::refs::MAX_LIST_BYTES;
 use super::repository::is_folder;
 use crate::helper::readable;
+use crate::scratch_git::{self, ScratchGit};
 use crate::store;
 
 /// For one command. After a `git gc` in the jail, the whole history is hashed.
 const GIT_WAIT: Duration = Duration::from_secs(3600);
-/// So that an object of the jail's making cannot use up the memory.
 const GIT_ALLOC_LIMIT: &str = "2g";
 const MAX_OUTPUT_BYTES: usize = 1 << 30;
 const MAX_COMPLAINT_BYTES: u64 = 400;
@@ -28,26 +26,18 @@ pub struct Git {
     /// Of an object's id.
     pub digits: usize,
     pub folder: PathBuf,
-    base: Command,
-    _guard: TempDir,
+    scratch: ScratchGit,
 }
 
-/// All that a repository needs, and nothing that starts a program.
-pub fn config(digits: usize, bare: bool) -> String {
-    let (version, rest) = if digits == 64 { (1, "[extensions]\n\tobjectformat = sha256\n") } else { (0, "") };
-    format!("[core]\n\trepositoryformatversion = {version}\n\tfilemode = true\n\tbare = {bare}\n{rest}")
+/// For a repository that `apply` makes.
+pub fn config(digits: usize) -> String {
+    scratch_git::config(digits == 64, false)
 }
 
 impl Git {
     pub fn new(source: &Source, host: &Path, digits: usize) -> Result<Self> {
-        let program = source.helpers.find("git").context("git is not on PATH; install it")?;
-        store::create_folders(source.scratch)?;
-        let guard = tempfile::tempdir_in(source.scratch)?;
-        let folder = guard.path().canonicalize()?;
-        ["refs", "objects/pack"].iter().try_for_each(|name| fs::create_dir_all(folder.join(name)))?;
-        fs::write(folder.join("HEAD"), "ref: refs/heads/none\n")?;
-        let unaided = "[core]\nmultiPackIndex = false\ncommitGraph = false\n[pack]\nuseBitmaps = false\n";
-        fs::write(folder.join("config"), config(digits, true) + unaided)?;
+        let scratch = ScratchGit::new(source.helpers, source.scratch, digits == 64, GIT_ALLOC_LIMIT)?;
+        let folder = scratch.folder.clone();
         if is_folder(&host.join("objects")) {
             // A link, because a list of alternates cannot hold every path.
             std::os::unix::fs::symlink(host.join("objects"), folder.join("borrowed"))?;
@@ -57,22 +47,12 @@ impl Git {
         } else {
             fs::create_dir(folder.join("borrowed"))?;
         }
-        fs::create_dir(folder.join("objects/info"))?;
         fs::write(folder.join("objects/info/alternates"), "../borrowed\n")?;
-        Ok(Self { digits, folder, base: source.helpers.command(&program), _guard: guard })
+        Ok(Self { digits, folder, scratch })
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let kept = self.base.get_envs().filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"GIT_"));
-        let mut command = Command::new(self.base.get_program());
-        command.env_clear().envs(kept.filter_map(|(name, value)| Some((name, value?))));
-        command.current_dir(&self.folder).env("GIT_DIR", &self.folder).args(arguments).envs([
-            ("GIT_CONFIG_NOSYSTEM", "1"),
-            ("GIT_CONFIG_GLOBAL", "/dev/null"),
-            ("GIT_NO_REPLACE_OBJECTS", "1"),
-            ("GIT_ALLOC_LIMIT", GIT_ALLOC_LIMIT),
-        ]);
-        command
+        self.scratch.command(arguments)
     }
 
     /// What git prints, given `input`.

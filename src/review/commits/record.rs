@@ -165,7 +165,7 @@ impl Change {
         let host = Path::new(&self.host);
         Ok(refs::on_host(host)?.is_empty()
             && !exists(&host.join("hooks"))
-            && refs::value(&host.join("config")) == git::config(self.digits, false).trim()
+            && refs::value(&host.join("config")) == git::config(self.digits).trim()
             && Index::read(git, host)?.is_empty())
     }
 }

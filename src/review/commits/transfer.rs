@@ -236,8 +236,7 @@ impl Transfer {
             for name in ["objects/pack", "refs/heads", "refs/tags"] {
                 host::folder(&host.join(name))?;
             }
-            host::Lock::take(&host.join("config"), git::config(git.digits, false).as_bytes(), None)?
-                .commit()?;
+            host::Lock::take(&host.join("config"), git::config(git.digits).as_bytes(), None)?.commit()?;
         }
         self.pack.iter().try_for_each(|pack| pack.install(host))?;
         for path in &self.large_files {
