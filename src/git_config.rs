@@ -1,6 +1,7 @@
 //! Reads the text of one git config file. It follows no include, and passes over what git would reject.
 
 use std::iter::Peekable;
+use std::path::{Path, PathBuf};
 use std::str::Chars;
 
 pub struct Setting {
@@ -9,6 +10,26 @@ pub struct Setting {
     pub subsection: String,
     pub key: String,
     pub value: String,
+}
+
+impl Setting {
+    /// Every `includeIf` counts, since a jail can make most conditions true.
+    pub fn is_include(&self) -> bool {
+        matches!((&*self.section, &*self.key), ("include" | "includeif", "path")) && !self.value.is_empty()
+    }
+
+    /// Whether it names a program, or a folder of them, by a path that starts at the work tree.
+    pub fn is_command(&self) -> bool {
+        match (&*self.section, &*self.key) {
+            ("core", "hookspath") => !self.value.is_empty(),
+            ("core", "fsmonitor") => self.value.contains('/'),
+            _ => false,
+        }
+    }
+
+    pub fn path(&self, home: &Path) -> PathBuf {
+        self.value.strip_prefix("~/").map_or_else(|| self.value.as_str().into(), |below| home.join(below))
+    }
 }
 
 /// Each setting holds a copy of its header, so a long one must not multiply.

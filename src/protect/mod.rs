@@ -33,6 +33,7 @@ use crate::store;
 use cover::Cover;
 use ledger::{Ledger, Mark, Time};
 pub use left_policy::LeftPolicy;
+pub use named::hooks_in;
 pub use quarantine::Quarantine;
 use report::Report;
 use role::{Role, Scope};

@@ -17,10 +17,14 @@ use crate::{git_config, store};
 
 /// Read for one config, with those that it includes.
 const MAX_INCLUDES: usize = 100;
-/// For a `core.hooksPath` that names a work tree itself, which cannot be sealed whole.
 const HOOKS: &str = "applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit prepare-commit-msg \
     commit-msg post-commit pre-rebase post-checkout post-merge pre-push pre-receive update proc-receive post-receive \
     post-update reference-transaction push-to-checkout pre-auto-gc post-rewrite sendemail-validate post-index-change";
+
+/// For a `core.hooksPath` that names a work tree itself, which cannot be protected whole.
+pub fn hooks_in(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    HOOKS.split_whitespace().map(|hook| folder.join(hook))
+}
 
 #[derive(Default)]
 pub struct Named {
@@ -125,7 +129,6 @@ impl Survey {
         }
     }
 
-    /// Every `includeIf` counts, since a jail can make most conditions true.
     pub fn follow_config(&mut self, config: &Path, git: Option<&Path>) {
         let (mut files, mut read) = (vec![config.to_owned()], 0);
         while let Some(file) = files.pop().filter(|_| read < MAX_INCLUDES) {
@@ -134,22 +137,16 @@ impl Survey {
                 continue;
             };
             for setting in git_config::parse(&String::from_utf8_lossy(&text)) {
-                let in_home = setting.value.strip_prefix("~/").map(|below| self.scope.home.join(below));
-                let value = in_home.unwrap_or_else(|| setting.value.as_str().into());
-                match (&*setting.section, &*setting.key) {
-                    _ if setting.value.is_empty() => {}
-                    ("include" | "includeif", "path") => {
-                        let included = file.with_file_name("").join(value);
-                        let real = self.name(&included);
-                        self.named.includes.insert(real.clone(), git.map(Path::to_owned));
-                        // One in the project is followed when it has been judged.
-                        if !self.scope.contains(&real) || self.is_trusted(&real) {
-                            files.push(included);
-                        }
+                if setting.is_command() {
+                    self.add_command(git, setting.path(&self.scope.home));
+                } else if setting.is_include() {
+                    let included = file.with_file_name("").join(setting.path(&self.scope.home));
+                    let real = self.name(&included);
+                    self.named.includes.insert(real.clone(), git.map(Path::to_owned));
+                    // One in the project is followed when it has been judged.
+                    if !self.scope.contains(&real) || self.is_trusted(&real) {
+                        files.push(included);
                     }
-                    ("core", "hookspath") => self.add_command(git, value),
-                    ("core", "fsmonitor") if setting.value.contains('/') => self.add_command(git, value),
-                    _ => {}
                 }
             }
         }
@@ -175,7 +172,7 @@ impl Survey {
     fn name_command(&mut self, tree: &Path, path: &Path) {
         let folder = resolve_from(tree, path).path;
         if tree.starts_with(&folder) {
-            HOOKS.split_whitespace().for_each(|hook| drop(self.name(&folder.join(hook))));
+            hooks_in(&folder).for_each(|hook| drop(self.name(&hook)));
         } else {
             self.name(&tree.join(path));
         }

@@ -32,18 +32,15 @@ impl GitSettings {
         found
     }
 
-    /// Every `includeIf` counts, which errs towards leaving a change out.
     fn add(&mut self, file: PathBuf) {
         if self.files.len() == MAX_CONFIGS {
             return;
         }
         self.files.push(file.clone());
         for setting in git_config::parse(&String::from_utf8_lossy(&read_regular(&file))) {
-            match (&*setting.section, &*setting.key) {
-                ("include" | "includeif", "path") => {
-                    self.add(file.with_file_name("").join(self.path(&setting)))
-                }
-                _ => self.settings.push(setting),
+            match setting.is_include() {
+                true => self.add(file.with_file_name("").join(setting.path(&self.home))),
+                false => self.settings.push(setting),
             }
         }
     }
@@ -52,14 +49,13 @@ impl GitSettings {
         absolute_variable("XDG_CONFIG_HOME").unwrap_or_else(|| self.home.join(".config")).join("git")
     }
 
-    /// The values of a key in `[core]`, strongest last.
-    pub fn core_paths(&self, key: &str) -> Vec<PathBuf> {
-        let wanted = self.settings.iter().filter(|setting| setting.section == "core" && setting.key == key);
-        wanted.map(|setting| self.path(setting)).collect()
-    }
-
-    fn path(&self, Setting { value, .. }: &Setting) -> PathBuf {
-        value.strip_prefix("~/").map_or_else(|| value.into(), |rest| self.home.join(rest))
+    /// Strongest last.
+    pub fn paths(&self, wanted: impl Fn(&Setting) -> bool) -> Vec<PathBuf> {
+        self.settings
+            .iter()
+            .filter(|setting| wanted(setting))
+            .map(|setting| setting.path(&self.home))
+            .collect()
     }
 }
 

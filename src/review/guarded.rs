@@ -10,12 +10,11 @@ use anyhow::Result;
 use policy::Policy;
 
 use super::git_settings::GitSettings;
+use crate::git_config::Setting;
 use crate::places::Places;
 use crate::project::Project;
+use crate::protect;
 use crate::view::resolve::resolve;
-
-/// How the names of git's hooks begin, for a `core.hooksPath` that names a work tree itself.
-const HOOKS: &str = "applypatch-msg commit-msg post- pre- prepare-commit-msg proc-receive push-to- reference-transaction sendemail- update";
 
 #[derive(Default)]
 pub struct Guarded {
@@ -25,7 +24,6 @@ pub struct Guarded {
     /// These are absolute, and have no symlink above them.
     named: RefCell<BTreeSet<PathBuf>>,
     links: RefCell<BTreeSet<PathBuf>>,
-    hooks_at_top: RefCell<BTreeSet<PathBuf>>,
 }
 
 impl Guarded {
@@ -47,12 +45,8 @@ impl Guarded {
             }
         }
         let whole = root.join(path);
-        let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-        let is_hook = whole.parent().is_some_and(|folder| self.hooks_at_top.borrow().contains(folder))
-            && !name.contains(&b'.')
-            && HOOKS.split(' ').any(|start| name.starts_with(start.as_bytes()));
         let is_named = whole.ancestors().any(|above| self.named.borrow().contains(above));
-        let is_led_to = is_hook || is_named || self.links.borrow().contains(&whole);
+        let is_led_to = is_named || self.links.borrow().contains(&whole);
         Ok(policy.is_protected(path) || is_led_to && !policy.protected().lifts(path))
     }
 
@@ -70,19 +64,19 @@ impl Guarded {
         }
         let git = Project { root: folder.clone() }.git_folder().ok().flatten();
         let settings = GitSettings::read(home, git.as_deref());
-        let hooks = settings.core_paths("hookspath").into_iter().filter(|path| !path.as_os_str().is_empty());
-        for hooks in hooks.chain(git.map(|git| git.join("hooks"))).map(|path| folder.join(path)) {
-            if !self.name(&folder, &hooks) {
-                self.hooks_at_top.borrow_mut().insert(resolve(&hooks).path);
-                continue;
-            }
-            for hook in symlinks(&hooks) {
+        let commands =
+            settings.paths(Setting::is_command).into_iter().chain(git.map(|git| git.join("hooks")));
+        for command in commands.map(|path| folder.join(path)) {
+            let hooks: Vec<_> = match self.name(&folder, &command) {
+                true => symlinks(&command).collect(),
+                false => protect::hooks_in(&command).collect(),
+            };
+            for hook in hooks {
                 self.name(&folder, &hook);
             }
         }
-        let monitors = settings.core_paths("fsmonitor").into_iter().filter(|path| path.iter().count() > 1);
         let protected = |link: &PathBuf| link.strip_prefix(root).is_ok_and(|link| policy.is_protected(link));
-        for path in monitors.chain(settings.files).chain(symlinks(&folder).filter(protected)) {
+        for path in settings.files.into_iter().chain(symlinks(&folder).filter(protected)) {
             self.name(&folder, &folder.join(path));
         }
     }

@@ -81,7 +81,10 @@ impl Rules {
     /// `core.excludesFile`, or its default.
     fn global_file(&self, git: Option<&Path>) -> PathBuf {
         let settings = GitSettings::read(&self.home, git);
-        settings.core_paths("excludesfile").pop().unwrap_or_else(|| settings.user_folder().join("ignore"))
+        settings
+            .paths(|it| it.section == "core" && it.key == "excludesfile")
+            .pop()
+            .unwrap_or_else(|| settings.user_folder().join("ignore"))
     }
 }
 

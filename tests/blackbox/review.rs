@@ -100,6 +100,17 @@ fn protected_paths_and_what_they_lead_to_are_left_out() {
 }
 
 #[test]
+fn hooks_at_the_top_of_the_project_are_left_out() {
+    world(|w| {
+        w.outside("git config core.hooksPath .");
+        w.jail(REVIEW, "echo 2 | tee pre-commit pre-flight").success();
+        let out = diff(w, &["--stat"]);
+        assert_has(&out.stderr, "protected  pre-commit");
+        assert_has(&out.stdout, "pre-flight | 1 +\n 1 file changed");
+    });
+}
+
+#[test]
 fn the_base_outlives_the_users_edit_and_untouched_files_follow_the_host() {
     world(|w| {
         w.write("touched", "old\n");
