@@ -260,8 +260,13 @@ fn or_end(end_jail: impl FnOnce(), watch: impl FnOnce() -> Result<()>) -> Result
     watched.unwrap_or_else(|panic| resume_unwind(panic))
 }
 
+/// The protected paths that the last run's search found. `folder` is the project's.
+pub fn last_held(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    Ledger::read(folder).held.into_iter().map(PathBuf::from)
+}
+
 /// Holds the ledger and the marks.
-fn folder(places: &Places) -> PathBuf {
+pub fn folder(places: &Places) -> PathBuf {
     places.state.join("protected").join(places.project.id())
 }
 

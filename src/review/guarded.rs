@@ -1,5 +1,5 @@
 //! Whether a changed path is protected: by its name, or because something protected on the host leads to it. Only
-//! the folders above the path are looked at.
+//! the folders above the path are looked at. What leads to it from elsewhere is known from the search at a run's start.
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeSet, HashSet};
@@ -20,6 +20,8 @@ use crate::view::resolve::resolve;
 pub struct Guarded {
     /// A run's own. Otherwise it is read if there is a change that no run has judged.
     policy: OnceCell<Arc<Policy>>,
+    /// Where that search has left its findings.
+    surveyed: PathBuf,
     seen: RefCell<HashSet<PathBuf>>,
     /// These are absolute, and have no symlink above them.
     named: RefCell<BTreeSet<PathBuf>>,
@@ -27,8 +29,9 @@ pub struct Guarded {
 }
 
 impl Guarded {
-    pub fn by(policy: &Arc<Policy>) -> Self {
-        Self { policy: policy.clone().into(), ..Self::default() }
+    pub fn new(places: &Places, policy: Option<&Arc<Policy>>) -> Self {
+        let policy = policy.cloned().map_or_else(OnceCell::new, OnceCell::from);
+        Self { policy, surveyed: protect::folder(places), ..Self::default() }
     }
 
     pub fn protects(&self, home: &Path, root: &Path, path: &Path) -> Result<bool> {
@@ -39,6 +42,9 @@ impl Guarded {
                 self.policy.get_or_init(|| read.into())
             }
         };
+        if self.seen.borrow().is_empty() {
+            self.named.borrow_mut().extend(protect::last_held(&self.surveyed));
+        }
         for above in path.ancestors().skip(1) {
             if self.seen.borrow_mut().insert(above.to_owned()) {
                 self.look_in(policy, home, root, above);

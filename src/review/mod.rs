@@ -31,7 +31,7 @@ pub use names::{quoted, select};
 /// Takes the layer for a `--review` run.
 pub fn before_run(places: &Places, policy: &std::sync::Arc<policy::Policy>) -> Result<Layer> {
     let mut layer = Layer::open(places)?;
-    layer.guarded = Some(guarded::Guarded::by(policy));
+    layer.guarded = Some(guarded::Guarded::new(places, Some(policy)));
     drop_stale_index(places, &layer);
     Ok(layer)
 }

@@ -100,6 +100,19 @@ fn protected_paths_and_what_they_lead_to_are_left_out() {
 }
 
 #[test]
+fn what_a_protected_link_in_a_folder_leads_to_is_left_out() {
+    world(|w| {
+        w.outside("mkdir ci .vscode app; cd ci; touch tasks env plain; ln -sr tasks ../.vscode/tasks.json; ln -sr env ../app/.envrc");
+        w.jail(REVIEW, "echo 2 | tee ci/*").success();
+        let out = diff(w, &["--stat"]);
+        for name in ["ci/tasks", "ci/env"] {
+            assert_has(&out.stderr, &format!("protected  {name}"));
+        }
+        assert_has(&out.stdout, "ci/plain | 1 +\n 1 file changed");
+    });
+}
+
+#[test]
 fn hooks_at_the_top_of_the_project_are_left_out() {
     world(|w| {
         w.outside("git config core.hooksPath .");
