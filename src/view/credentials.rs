@@ -11,6 +11,7 @@ use super::redact::without_own_route;
 use super::resolve::{resolve, resolve_from};
 use super::shell_files::matching;
 use crate::environment::Environment;
+use crate::git_config::{self, Setting};
 use crate::places::absolute_variable;
 use crate::secrets::Secrets;
 
@@ -93,6 +94,8 @@ const HIDDEN_ELSEWHERE: [&str; 2] = ["/mnt/c/Users", "/mnt/wslg"];
 const FULL_OF_LINKS: [&str; 4] = [".ssh", ".gnupg", ".aws", ".kube"];
 /// How many entries of such a folder are looked at.
 const MAX_LINKED_FILES: usize = 1024;
+/// `~/.ssh/config`, with the files that it includes.
+const MAX_SSH_CONFIGS: usize = 1024;
 
 impl View<'_> {
     pub fn keep_out_credentials(&mut self, secrets: &Secrets, environment: &Environment) -> Result<()> {
@@ -168,9 +171,11 @@ impl View<'_> {
             }
             let mut included = Vec::new();
             self.show_edited(&path, |real| {
+                let includes = git_includes(real);
                 // git starts a relative path at the including file as it was named, which may be a symlink in home.
                 for base in [path.parent().unwrap_or(&path), &places.home] {
-                    included.extend(git_includes(real).map(|name| resolve(&places.expand(name, base)).path));
+                    included
+                        .extend(includes.iter().map(|it| resolve(&base.join(it.path(&places.home))).path));
                 }
                 without_own_route(&redactor.config(&secrets.conceal(real.to_vec())))
             });
@@ -204,24 +209,42 @@ pub(super) fn is_redacted(path: &Path, places: &crate::places::Places) -> bool {
     named_so.any(|name| resolve_from(&places.home, Path::new(name)).path == path)
 }
 
-fn git_includes(config: &[u8]) -> impl Iterator<Item = &str> {
-    let sections = str::from_utf8(config).unwrap_or_default().split("[include").skip(1);
-    let lines = sections.flat_map(|section| section.lines().take_while(|line| !line.starts_with('[')));
-    lines.filter_map(|line| {
-        Some(line.trim().strip_prefix("path")?.trim_start().strip_prefix('=')?.trim().trim_matches('"'))
-    })
+fn git_includes(config: &[u8]) -> Vec<Setting> {
+    // Most of these files are not git's, and some are large.
+    let has_any = memchr::memmem::find(config, b"[include").is_some();
+    let settings = if has_any { git_config::parse(&String::from_utf8_lossy(config)) } else { Vec::new() };
+    settings.into_iter().filter(Setting::is_include).collect()
 }
 
-/// The keys that the user's ssh config names, wherever they are.
+/// The keys that the user's ssh config and the files that it includes name, wherever they are.
 fn identity_files(places: &crate::places::Places) -> Vec<PathBuf> {
-    let config = crate::store::read(&places.home.join(".ssh/config"), super::MAX_EDITED_BYTES);
-    let config = String::from_utf8_lossy(&config.ok().flatten().unwrap_or_default()).into_owned();
-    let settings = config.lines().filter_map(|line| line.trim().split_once([' ', '\t', '=']));
-    let named = settings.filter(|(key, _)| key.eq_ignore_ascii_case("IdentityFile")).map(|(_, value)| {
-        let path = value.trim_matches([' ', '\t', '=', '"']).replace("%d", "~");
-        resolve(&places.expand(&path, &places.home)).path
-    });
-    named.filter(|key| key.is_file()).collect()
+    let folder = places.home.join(".ssh");
+    let (mut waiting, mut seen, mut keys) =
+        (vec![resolve(&folder.join("config")).path], BTreeSet::new(), Vec::new());
+    while let Some(file) = waiting.pop().filter(|_| seen.len() < MAX_SSH_CONFIGS) {
+        if !seen.insert(file.clone()) {
+            continue;
+        }
+        let Ok(Some(text)) = crate::store::read_no_follow(&file, super::MAX_EDITED_BYTES) else { continue };
+        let text = String::from_utf8_lossy(&text);
+        for (key, rest) in text.lines().filter_map(|line| line.trim().split_once([' ', '\t', '='])) {
+            if key.eq_ignore_ascii_case("Include") {
+                let patterns = ssh_words(rest).map(|word| places.expand(word, &folder));
+                waiting.extend(patterns.flat_map(|it| matching(Path::new("/"), &it.to_string_lossy())));
+            } else if key.eq_ignore_ascii_case("IdentityFile") {
+                let paths = ssh_words(rest).map(|word| places.expand(&word.replace("%d", "~"), &places.home));
+                keys.extend(paths.map(|path| resolve(&path).path).filter(|path| path.is_file()));
+            }
+        }
+    }
+    keys
+}
+
+/// The values of a setting, up to a comment.
+fn ssh_words(text: &str) -> impl Iterator<Item = &str> {
+    let parts = text.trim_start_matches([' ', '\t', '=']).split('"').enumerate();
+    let words = parts.flat_map(|(at, part)| part.split(move |c: char| at % 2 == 0 && c.is_whitespace()));
+    words.filter(|word| !word.is_empty()).take_while(|word| !word.starts_with('#'))
 }
 
 fn linked_files(folder: &Path) -> Vec<PathBuf> {

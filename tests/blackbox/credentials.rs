@@ -231,5 +231,20 @@ fn a_key_that_the_ssh_config_names_is_hidden_wherever_it_is() {
         assert_has(&w.jail(&[], "cat ~/keys/*").stdout, KEY);
         w.write("~/.ssh/config", "Host work\n  IdentityFile \"~/keys/work.pem\"\n");
         assert_lacks(&w.jail(&[], "cat ~/keys/*").stdout, KEY);
+        w.write("~/.ssh/config.d/work", "Include config\nIdentityFile = %d/keys/work.pem # the old one\n");
+        w.write("~/.ssh/config", "# Include config.d/*\n");
+        assert_has(&w.jail(&[], "cat ~/keys/*").stdout, KEY);
+        w.write("~/.ssh/config", "Include missing config.d/*\n");
+        assert_lacks(&w.jail(&[], "cat ~/keys/*").stdout, KEY);
+    });
+}
+
+#[test]
+fn a_file_that_git_includes_loses_its_credentials_however_it_is_named() {
+    world(|w| {
+        w.write("~/.work", format!("[user]\nname = Work\n[http]\nextraheader = Bearer {KEY}\n"));
+        assert_has(&w.jail(&[], "cat ~/.work").stdout, KEY);
+        w.outside(r"printf '# Jos\351\n[include] Path = ~/.work ; at the office\n' >> ~/.gitconfig");
+        assert_eq!(w.jail(&[], "cat ~/.work").stdout, "[user]\nname = Work\n[http]\n");
     });
 }
