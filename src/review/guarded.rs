@@ -45,10 +45,10 @@ impl Guarded {
         if self.seen.borrow().is_empty() {
             self.named.borrow_mut().extend(protect::last_held(&self.surveyed));
         }
-        for above in path.ancestors().skip(1) {
-            if self.seen.borrow_mut().insert(above.to_owned()) {
-                self.look_in(policy, home, root, above);
-            }
+        for above in
+            path.ancestors().skip(1).take_while(|above| self.seen.borrow_mut().insert(above.to_path_buf()))
+        {
+            self.look_in(policy, home, root, above);
         }
         let whole = root.join(path);
         let is_named = whole.ancestors().any(|above| self.named.borrow().contains(above));
