@@ -8,16 +8,15 @@ use base64::engine::general_purpose::STANDARD;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
-use super::UserSsh;
 use super::known_hosts::fingerprint;
 use super::settings::Settings;
+use super::{UserSsh, wire};
 
 /// An agent that takes longer is left out of the prompt. ssh itself still waits for it.
 const AGENT_WAIT: Duration = Duration::from_secs(5);
 /// OpenSSH's own limit on an agent's message.
 const MAX_AGENT_REPLY_BYTES: u32 = 256 << 10;
 const REQUEST_IDENTITIES: [u8; 5] = [0, 0, 0, 1, 11];
-const IDENTITIES_ANSWER: u8 = 12;
 
 struct KeyFile {
     path: PathBuf,
@@ -62,7 +61,7 @@ impl KeyFile {
         let (public, encrypted) = match read(&path) {
             None => (beside(), None),
             Some(text) if !text.contains("PRIVATE KEY-----") => (public_line(&text), None),
-            Some(text) => match header(&text) {
+            Some(text) => match wire::public_half(&text) {
                 Some((public, encrypted)) => (Some(public), Some(encrypted)),
                 None => (beside(), Some(text.contains("ENCRYPTED"))),
             },
@@ -71,31 +70,11 @@ impl KeyFile {
     }
 }
 
-/// The public key in a private key file of OpenSSH's format, and whether the rest is encrypted.
-fn header(text: &str) -> Option<(Vec<u8>, bool)> {
-    let bytes =
-        STANDARD.decode(String::from_iter(text.lines().filter(|line| !line.starts_with('-')))).ok()?;
-    let rest = &mut bytes.strip_prefix(b"openssh-key-v1\0")?;
-    let (cipher, _kdf, _kdf_options) = (string(rest)?, string(rest)?, string(rest)?);
-    let after_count = &mut rest.get(4..)?;
-    Some((string(after_count)?.into(), cipher != b"none"))
-}
-
 async fn agent_keys(socket: Option<PathBuf>) -> Option<Vec<Vec<u8>>> {
     let mut agent = UnixStream::connect(socket?).await.ok()?;
     agent.write_all(&REQUEST_IDENTITIES).await.ok()?;
     let length = agent.read_u32().await.ok().filter(|length| *length <= MAX_AGENT_REPLY_BYTES)?;
     let mut reply = vec![0; length as usize];
     agent.read_exact(&mut reply).await.ok()?;
-    let rest = &mut reply.strip_prefix(&[IDENTITIES_ANSWER])?.get(4..)?;
-    let pairs = std::iter::from_fn(|| Some((string(rest)?, string(rest)?)));
-    Some(pairs.map(|(key, _comment)| key.into()).collect())
-}
-
-/// Takes one of SSH's counted strings off the front.
-fn string<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let (length, rest) = bytes.split_first_chunk()?;
-    let (string, rest) = rest.split_at_checked(u32::from_be_bytes(*length) as usize)?;
-    *bytes = rest;
-    Some(string)
+    wire::identities(&reply)
 }

@@ -1,11 +1,14 @@
 //! Runs the user's own ssh for the proxy, so that their configuration, keys and agent apply and stay outside.
 
+mod config;
+mod config_line;
 mod detach;
 pub mod explain;
 mod identity;
 mod known_hosts;
 mod pty;
 mod settings;
+mod wire;
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -15,7 +18,7 @@ use std::process::Stdio;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 pub use detach::launch_if_asked;
 use detach::{Detached, detached};
 use parking_lot::Mutex;
@@ -123,7 +126,10 @@ impl UserSsh {
             options.push(format!("HostName={address}"));
             options.push(format!("HostKeyAlias={}", settings.key_name(&route.target)));
             // With another HostName, other `Match` blocks could apply.
-            options.extend([format!("Port={}", route.target.port), format!("User={}", route.target.user)]);
+            options.extend([
+                format!("Port={}", route.target.port),
+                format!("User={}", quoted(&route.target.user)),
+            ]);
         }
         ssh.args(options.iter().flat_map(|option| ["-o", option]));
         // The remote command could print whatever SendEnv takes along.
@@ -178,10 +184,6 @@ impl UserSsh {
         let Some(path) = settings.files("userknownhostsfile", self.home()).into_iter().next() else {
             return Ok(());
         };
-        ensure!(
-            !self.helpers().jail_can_change(&path),
-            "the jail can change {path:?}; keep known_hosts elsewhere"
-        );
         let unended = fs::read(&path).is_ok_and(|old| old.last().is_some_and(|last| *last != b'\n'));
         let append = || {
             fs::DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(&path))?;
@@ -232,8 +234,12 @@ impl UserSsh {
 }
 
 fn files_option(key: &str, files: &[PathBuf]) -> String {
-    let quoted = files.iter().map(|file| file.to_string_lossy().replace('\\', r"\\").replace('"', "\\\""));
-    format!("{key}=\"{}\"", Vec::from_iter(quoted).join("\" \""))
+    format!("{key}={}", Vec::from_iter(files.iter().map(|file| quoted(&file.to_string_lossy()))).join(" "))
+}
+
+/// ssh reads the value of `-o` as a line of its config.
+fn quoted(word: &str) -> String {
+    format!("\"{}\"", word.replace('\\', r"\\").replace('"', "\\\""))
 }
 
 fn clause(error: anyhow::Error) -> String {

@@ -9,9 +9,6 @@ use proxy::ssh::{Route, Typed};
 
 use super::{SETTINGS_WAIT, UserSsh, detach, known_hosts};
 
-/// As deep as ssh follows `Include`.
-const MAX_INCLUDE_DEPTH: usize = 16;
-
 /// The output of `ssh -G`: a key and its value on each line.
 #[derive(Clone, Copy)]
 pub struct Settings<'a>(pub &'a str);
@@ -53,8 +50,7 @@ impl<'a> Settings<'a> {
 
 impl UserSsh {
     pub(super) async fn resolve(&self, typed: &Typed) -> Result<Route> {
-        let mut patterns = Vec::new();
-        self.read_config(&self.home().join(".ssh/config"), MAX_INCLUDE_DEPTH, &mut patterns)?;
+        let patterns = self.host_patterns()?;
         let name = typed.host().ip().map_or_else(|| typed.host().to_string(), |address| address.to_string());
         // The name came through DNS, which lost its case, and `Host` heeds case.
         let spelt = patterns.iter().filter(|pattern| pattern.eq_ignore_ascii_case(&name)).max();
@@ -69,6 +65,7 @@ impl UserSsh {
         destination.extend(["--".into(), name.clone()]);
         let printed = self.print_settings(&destination).await?;
         let settings = Settings(&printed);
+        self.check_settings(settings)?;
         let get = |key| settings.get(key).with_context(|| format!("`ssh -G` printed no {key}; use OpenSSH"));
         let real = get("hostname")?;
         let host = real.parse::<IpAddr>().map(Host::from).or_else(|_| Host::parse(real));
@@ -114,46 +111,4 @@ impl UserSsh {
         );
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
-
-    /// Gathers the patterns of `Host` lines. A file that the jail could write would run its commands outside.
-    fn read_config(&self, file: &Path, depth: usize, patterns: &mut Vec<String>) -> Result<()> {
-        ensure!(
-            !self.helpers().jail_can_change(file),
-            "your ssh would read {file:?}, which the jail can change; move it out of the project and writable paths"
-        );
-        let text = std::fs::read(file).ok().filter(|_| depth > 0).unwrap_or_default();
-        for line in String::from_utf8_lossy(&text).lines() {
-            let Some((key, rest)) = line.trim().split_once([' ', '\t', '=']) else { continue };
-            let pieces = rest.trim_start_matches([' ', '\t', '=']).split('"').enumerate();
-            let words =
-                pieces.flat_map(|(n, piece)| piece.split(move |c: char| n % 2 == 0 && c.is_whitespace()));
-            for word in words.filter(|word| !word.is_empty()).take_while(|word| !word.starts_with('#')) {
-                if key.eq_ignore_ascii_case("host") {
-                    patterns.push(word.into());
-                } else if key.eq_ignore_ascii_case("include") {
-                    let (home, below) = (self.home(), word.strip_prefix("~/"));
-                    let path = below.map_or_else(|| home.join(".ssh").join(word), |below| home.join(below));
-                    expand(&path).iter().try_for_each(|file| self.read_config(file, depth - 1, patterns))?;
-                }
-            }
-        }
-        Ok(())
-    }
-}
-
-/// The paths that a glob names, and the glob itself, which stands for files that could yet be made.
-fn expand(glob: &Path) -> Vec<PathBuf> {
-    let mut paths = vec![PathBuf::new()];
-    for part in glob {
-        let pattern = part.to_string_lossy();
-        let step = |folder: &PathBuf| {
-            let listed = pattern.contains(['*', '?']).then(|| folder.read_dir().ok()).flatten();
-            let children = listed.into_iter().flatten().flatten();
-            let found =
-                children.filter(|child| known_hosts::matches(&pattern, &child.file_name().to_string_lossy()));
-            Vec::from_iter(found.map(|child| child.path()).chain([folder.join(part)]))
-        };
-        paths = paths.iter().flat_map(step).collect();
-    }
-    paths
 }
