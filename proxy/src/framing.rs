@@ -5,6 +5,8 @@
 
 use crate::limits::FRAMING_LINE_BYTES;
 
+const LENGTH: &[u8] = b"content-length:";
+
 #[derive(Default)]
 pub struct Framing {
     place: Place,
@@ -36,11 +38,31 @@ impl Framing {
             self.skip -= skipped;
             bytes = &bytes[skipped as usize..];
             let end = bytes.iter().position(|&byte| byte == b'\n');
-            let room = FRAMING_LINE_BYTES - self.line.len();
-            self.line.extend(&bytes[..end.unwrap_or(bytes.len()).min(room)]);
+            self.keep(&bytes[..end.unwrap_or(bytes.len())]);
             let Some(end) = end else { return };
             bytes = &bytes[end + 1..];
             self.end_line();
+        }
+    }
+
+    /// Keeps the start of the line, less any padding that would push a number out of it.
+    fn keep(&mut self, mut part: &[u8]) {
+        loop {
+            let (fits, rest) = part.split_at(part.len().min(FRAMING_LINE_BYTES - self.line.len()));
+            self.line.extend(fits);
+            part = rest;
+            let start = match self.place {
+                _ if part.is_empty() => return,
+                Place::ChunkSize => 0,
+                _ if self.line[..LENGTH.len()].eq_ignore_ascii_case(LENGTH) => LENGTH.len(),
+                _ => return,
+            };
+            let end = start + self.line[start..].iter().take_while(|byte| b" \t0".contains(byte)).count();
+            if end < start + 2 {
+                return;
+            }
+            let zero = self.line[start..end].contains(&b'0').then_some(b'0');
+            self.line.splice(start..end, zero);
         }
     }
 
@@ -62,7 +84,7 @@ impl Framing {
                 if chunked { Place::ChunkSize } else { Place::Between }
             }
             (Place::Head { length, chunked }, line) => Place::Head {
-                length: line.strip_prefix(b"content-length:").map(|value| number(value, 10)).or(length),
+                length: line.strip_prefix(LENGTH).map(|value| number(value, 10)).or(length),
                 chunked: chunked || line.starts_with(b"transfer-encoding:"),
             },
             // The line break that follows a chunk.
@@ -89,10 +111,10 @@ mod tests {
     #[test]
     fn a_head_counts_and_the_same_text_in_a_body_does_not() {
         let both = "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\nCONTENT-length: 5\r\n\r\n0\r\n\r\n";
-        let length = both.len();
+        let (length, blanks, zeros) = (both.len(), " ".repeat(300), "0".repeat(300));
         let stream = format!(
-            "PUT / HTTP/1.1\r\nContent-Length: {length}\r\n\r\n{both}\
-             PUT / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n{length:X};a=b\r\n{both}\r\n0\r\nx: y\r\n\r\n{both}"
+            "PUT / HTTP/1.1\r\nContent-Length:{blanks}{zeros}{length}\r\n\r\n{both}\
+             PUT / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n{zeros}{length:X};a=b\r\n{both}\r\n0{blanks}\r\nx: y\r\n\r\n{both}"
         );
         for step in 1..=stream.len() {
             let mut framing = Framing::default();
