@@ -41,6 +41,10 @@ impl Commands {
             let is_first = commands.updates.is_empty() && !is_signed;
             let mut line = line.strip_suffix('\n').unwrap_or(&line);
             if let Some((command, capabilities)) = line.split_once('\0').filter(|_| is_first) {
+                // git reads none on such a line, and none past another NUL.
+                if command.starts_with("shallow ") || capabilities.contains(char::is_control) {
+                    return Err(malformed("its capabilities are not as git writes them"));
+                }
                 commands.capabilities = capabilities.split_ascii_whitespace().map(Into::into).collect();
                 line = command;
             }

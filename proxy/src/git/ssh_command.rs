@@ -37,7 +37,8 @@ impl GitCommand {
             _ => return None,
         };
         let is_path = !path.is_empty() && !path.starts_with('-') && !path.contains(char::is_control);
-        (is_path && folder.chars().all(is_plain)).then(|| Self {
+        // With `=` a shell could take the first word for an assignment, and run the path.
+        (is_path && folder.chars().all(|c| is_plain(c) && c != '=')).then(|| Self {
             service,
             folder: folder.into(),
             path: path.clone(),
@@ -109,5 +110,6 @@ mod tests {
             assert_eq!(GitCommand::parse(&format!("git-upload-pack {rest}")), None, "{rest}");
         }
         assert_eq!(GitCommand::parse("'$(id)/git-upload-pack' a"), None);
+        assert_eq!(GitCommand::parse("a=/git-upload-pack reboot"), None);
     }
 }

@@ -111,6 +111,8 @@ fn commands_are_read_as_git_writes_them_and_in_no_other_way() {
     for lines in [
         &[a, a, ""][..],
         &[a],
+        &[&command("refs/heads/a\0atomic\0 push-options"), "", "ci.skip", ""],
+        &[&format!("{shallow}\0push-options"), a, "", "ci.skip", ""],
         &[a, &command("refs/heads/b\0object-format=sha256"), ""],
         &[&command("refs/heads/a\0object-format=sha256"), ""],
         &[start, version, "\n", a, begin, b, begin, "push-cert-end\n", ""],
