@@ -43,7 +43,8 @@ impl Clipboard {
             (Self::PerhapsNumber(KITTYS), b';') => return (Self::Text, CANCEL),
             (_, ESCAPE) => Self::Escape,
             (_, CANCEL | SUBSTITUTE) | (Self::Number(_) | Self::PerhapsNumber(_), BELL) => Self::Text,
-            (Self::Escape, b']' | COMMAND) => Self::Number(0),
+            // Some terminals skip the second of these and wait on for the first, so only the first is shown.
+            (Self::Escape, b']' | COMMAND) => return (Self::Number(0), b']'),
             (_, COMMAND) => Self::PerhapsNumber(0),
             // Terminals skip these inside a sequence.
             (_, 0..0x20 | 0x7f) | (Self::Escape, 0x80..) => self,
@@ -75,6 +76,7 @@ mod tests {
         for (output, spoiled) in [
             (&b"\x1b]52c;?\x07"[..], &b"\x1b]52c;!\x07"[..]),
             (b"\x1b\x80]52;c;?\x07", b"\x1b\x80]52;c;!\x07"),
+            (b"\x1b\x9d]52;c;?\x07", b"\x1b]]52;c;?\x07"),
             (b"\x1b]52;c\x18;?\x07", b"\x1b]52;c\x07;?\x07"),
             (b"\x1b]52;c\x1bx;?\x07", b"\x1b]52;c\x1b\\;?\x07"),
             (b"\x9d52;c;?\x07", b"\x9d52;c;!\x07"),
