@@ -54,14 +54,15 @@ pub fn values(file: &[u8]) -> Vec<(String, String)> {
     assignments(file).into_iter().map(pair).collect()
 }
 
-/// `file` with `placeholder` for every value that it gives to `key`.
-pub fn replace(file: &[u8], key: &str, placeholder: &str) -> Vec<u8> {
+/// `file` with a key's placeholder for every value that it gives to that key. All go at once, since taking a quote
+/// out of one value can change where another seems to be.
+pub fn replace(file: &[u8], placeholders: &[(&str, &str)]) -> Vec<u8> {
     let (mut shown, mut from) = (Vec::new(), 0);
-    for Assignment { span, .. } in
-        assignments(file).into_iter().filter(|found| found.key == key.as_bytes() && !found.span.is_empty())
-    {
-        shown.extend([&file[from..span.start], placeholder.as_bytes()].concat());
-        from = span.end;
+    for Assignment { key, span, .. } in assignments(file).into_iter().filter(|found| !found.span.is_empty()) {
+        if let Some((_, placeholder)) = placeholders.iter().find(|(name, _)| name.as_bytes() == key) {
+            shown.extend([&file[from..span.start], placeholder.as_bytes()].concat());
+            from = span.end;
+        }
     }
     [&shown, &file[from..]].concat()
 }
@@ -170,7 +171,7 @@ mod tests {
             ("KEY=\"a\nb\"\nKEY= # none\n", "", "KEY=\"P\"\nKEY= # none\n"),
         ] {
             assert_eq!(value(file.as_bytes(), "KEY").ok().as_deref(), Some(real), "{file:?}");
-            assert_eq!(replace(file.as_bytes(), "KEY", "P"), shown.as_bytes(), "{file:?}");
+            assert_eq!(replace(file.as_bytes(), &[("KEY", "P")]), shown.as_bytes(), "{file:?}");
         }
     }
 
@@ -181,8 +182,17 @@ mod tests {
             assert!(
                 matches!(value(file.as_bytes(), "KEY"), Err(Lack::Broken(why)) if why.contains("line 2"))
             );
-            assert!(!replace(file.as_bytes(), "KEY", "P").to_ascii_lowercase().contains(&b'v'), "{written}");
+            assert!(
+                !replace(file.as_bytes(), &[("KEY", "P")]).to_ascii_lowercase().contains(&b'v'),
+                "{written}"
+            );
         }
+    }
+
+    #[test]
+    fn a_quote_in_one_value_does_not_hide_the_next() {
+        let shown = replace(b"A='\nB=v'w\nC=v\nD='\n", &[("B", "P"), ("C", "Q")]);
+        assert_eq!(shown, b"A='\nB=P\nC=Q\nD='\n");
     }
 
     #[test]
@@ -191,7 +201,7 @@ mod tests {
         for number in 0..pieces.len().pow(5) {
             let file: String =
                 (0..5).map(|place| pieces[number / pieces.len().pow(place) % pieces.len()]).collect();
-            assert_eq!(replace(file.as_bytes(), "KEY", "P"), file.as_bytes());
+            assert_eq!(replace(file.as_bytes(), &[("KEY", "P")]), file.as_bytes());
         }
     }
 }

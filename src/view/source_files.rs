@@ -51,21 +51,19 @@ impl View<'_> {
     fn shown_dotenv(&self, path: &Path, uses: &[&SourceFile], secrets: &Secrets) -> Option<Vec<u8>> {
         let visible =
             self.tree.shows_unchanged(path) || self.tree.put_at(path).is_some_and(|put| !put.is_empty());
-        let mut text = uses
+        let text = uses
             .first()?
             .contents
             .clone()
             .filter(|_| visible && path.starts_with(&self.places.project.root))?;
+        let mut placeholders = Vec::new();
         for file in uses {
             let Part::Dotenv(key) = &file.part else { return None };
             // A secret that is unset may still have an earlier line with a value.
-            text = dotenv::replace(
-                &text,
-                key,
-                secrets.in_variable(&file.secret).map_or("", |held| &held.placeholder),
-            );
+            placeholders
+                .push((&**key, secrets.in_variable(&file.secret).map_or("", |held| &held.placeholder)));
         }
-        Some(secrets.conceal(text))
+        Some(secrets.conceal(dotenv::replace(&text, &placeholders)))
     }
 
     /// Such a file often holds other credentials, so the jail gets a new one that has the placeholders only.
