@@ -5,6 +5,7 @@ mod world;
 
 mod agent;
 mod apply;
+mod assumptions;
 mod author;
 mod aws;
 mod batch;
