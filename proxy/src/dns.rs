@@ -77,7 +77,7 @@ impl Names {
         client.write_all(&[&(reply.len() as u16).to_be_bytes(), &reply[..]].concat()).await
     }
 
-    fn reply(&self, question: &[u8]) -> Option<Vec<u8>> {
+    pub fn reply(&self, question: &[u8]) -> Option<Vec<u8>> {
         if question.len() > MAX_DNS_QUESTION_BYTES {
             return None;
         }

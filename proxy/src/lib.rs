@@ -46,6 +46,8 @@ mod listen;
 mod local;
 mod log;
 mod oauth;
+#[doc(hidden)]
+pub mod parsers;
 mod passthrough;
 mod placeholder;
 mod pool;

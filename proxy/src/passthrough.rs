@@ -1,7 +1,7 @@
 //! TLS that is relayed without being decrypted. Only its opening is read, for the server's name.
 
 use policy::{Host, Permit};
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::rustls::server::Acceptor;
@@ -33,7 +33,10 @@ pub async fn serve(proxy: &std::sync::Arc<Proxy>, mut client: TcpStream, permit:
 }
 
 /// Reads up to the end of the ClientHello, into `read`.
-async fn server_name(client: &mut TcpStream, read: &mut Vec<u8>) -> Result<Option<Host>, Refusal> {
+pub async fn server_name(
+    client: &mut (impl AsyncRead + Unpin),
+    read: &mut Vec<u8>,
+) -> Result<Option<Host>, Refusal> {
     let (mut acceptor, mut fed) = (Acceptor::default(), 0);
     loop {
         if fed == read.len() && (fed > MAX_HEAD_BYTES || !matches!(client.read_buf(read).await, Ok(1..))) {

@@ -11,7 +11,7 @@ use crate::secret::{basic_pair, split_at_first};
 const NOT_FOR_A_PROXY: &str =
     "this is an HTTP proxy: send CONNECT HOST:PORT, or a request for a whole http:// URL with no user in it";
 
-pub struct Head(Vec<u8>);
+pub struct Head(pub Vec<u8>);
 
 pub struct Target {
     pub host: Host,

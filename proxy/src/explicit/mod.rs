@@ -1,7 +1,7 @@
 //! The front for clients that are told of the proxy: it learns who is asking and for which host, and hands the
 //! connection to the code that serves a jail. Each client has a [`Proxy`] of its own, so they share no state.
 
-mod head;
+pub(crate) mod head;
 mod replayed;
 
 use std::collections::VecDeque;

@@ -9,7 +9,7 @@
 //! | decide, or ask | `gate` |
 
 mod ancestry;
-mod commands;
+pub(crate) mod commands;
 mod delta;
 mod gate;
 pub(crate) mod http;
@@ -17,17 +17,17 @@ mod leaks;
 mod lfs;
 mod lfs_login;
 mod limits;
-mod object;
-mod objects;
-mod pack;
-mod packet;
+pub(crate) mod object;
+pub(crate) mod objects;
+pub(crate) mod pack;
+pub(crate) mod packet;
 mod published;
 mod spool;
 pub(crate) mod ssh;
-mod ssh_command;
+pub(crate) mod ssh_command;
 #[cfg(test)]
 mod tests;
-mod tree;
+pub(crate) mod tree;
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;

@@ -1,0 +1,50 @@
+//! The copy of a .env that the jail sees has lost every value of the key, and nothing else.
+
+#[path = "../../src/secrets/dotenv.rs"]
+mod reader;
+
+use crate::{VALUE, holds};
+
+// What the reader takes from its neighbours, which need the whole supervisor.
+#[allow(dead_code)]
+enum Lack {
+    Unset(String),
+    Broken(String),
+}
+
+mod file {
+    pub fn without_bom(bytes: &[u8]) -> &[u8] {
+        bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
+    }
+
+    pub(super) fn text(bytes: &[u8]) -> Result<String, super::Lack> {
+        String::from_utf8(bytes.into()).map_err(|_| super::Lack::Broken(String::new()))
+    }
+}
+
+pub fn check(file: &[u8]) {
+    let values = reader::values(file);
+    for (key, _) in values.iter().take(4) {
+        // Without such a value's quote, a stray one above it may close elsewhere.
+        if !values.iter().any(|(name, value)| name == key && value.contains(['"', '\''])) {
+            let after = reader::values(&reader::replace(file, &[(key, "P")]));
+            assert!(after.iter().all(|(name, value)| name != key || value.is_empty() || value == "P"));
+        }
+        if let Ok(value) = reader::value(file, key) {
+            assert_eq!(value, values.iter().rfind(|(name, _)| name == key).unwrap().1);
+        }
+    }
+    if holds(file, "PLANTED") || holds(file, VALUE) {
+        return;
+    }
+    let with = |value: &str| [file, b"\nPLANTED=", value.as_bytes(), b"\n"].concat();
+    assert_eq!(reader::value(&with(VALUE), "PLANTED").ok().as_deref(), Some(VALUE));
+    assert_eq!(reader::replace(&with(VALUE), &[("PLANTED", "P")]), with("P"));
+
+    let twice = [&with(VALUE), file].concat();
+    let values = reader::values(&twice);
+    if values.iter().any(|(key, _)| key == "PLANTED") {
+        let all = Vec::from_iter(values.iter().map(|(key, _)| (&**key, "P")));
+        assert!(!holds(&reader::replace(&twice, &all), VALUE));
+    }
+}
