@@ -21,6 +21,7 @@ WEB, RESOLVER, PRIVATE = "203.0.113.10", "203.0.113.53", "10.11.12.13"
 JAILED = "EGRESSJAIL" in os.environ
 # Only the side that judges knows it.
 KEY = os.environ.pop("WALLS_KEY", None)
+SLOWDOWN = int(os.environ["WALLS_SLOWDOWN"])
 COLUMN = ["x86_64", "aarch64"].index(platform.machine())
 CALLS = {
     name: numbers[COLUMN] if isinstance(numbers, tuple) else numbers
@@ -105,7 +106,7 @@ def trust():
 
 
 def dial(host, port=443, sni=None):
-    link = socket.create_connection((host, port), timeout=10)
+    link = socket.create_connection((host, port), timeout=10 * SLOWDOWN)
     return trust().wrap_socket(link, server_hostname=sni or host) if port == 443 else link
 
 

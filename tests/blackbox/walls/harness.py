@@ -17,11 +17,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import kernels
-from fixtures import POLICY, PROJECT, is_real_root, sh, trust, write
+from fixtures import POLICY, PROJECT, SLOWDOWN, is_real_root, sh, trust, write
 
 # Anything else is a mistake in the attempt, and fails the test.
 REFUSALS = (OSError, subprocess.CalledProcessError, http.client.HTTPException)
-LONGEST_ATTEMPT = 20
+LONGEST_ATTEMPT = 20 * SLOWDOWN
 TRIALS = []
 
 
@@ -150,7 +150,7 @@ class Trial:
 
 
 def eventually(condition, *arguments, seconds=3):
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + seconds * SLOWDOWN
     while not condition(*arguments):
         if time.monotonic() > deadline:
             return False

@@ -15,6 +15,7 @@ fn holds(promise: &str, by_root: bool, kernel: &str) {
         files.iter().for_each(|(name, text)| w.write(w.path("/opt/walls").join(name), text));
         w.serve_witness();
         let mut run = w.command(&["python3", "/opt/walls/run.py", promise, kernel]).env("WALLS_KEY", KEY);
+        run = run.env("WALLS_SLOWDOWN", &slowdown().to_string());
         if by_root {
             // Otherwise the files' owner would stop the jail's root, and no wall would be tried.
             w.root(&format!("chown 0:0 {DATA}"));

@@ -67,6 +67,8 @@ fn remove(scratch: &Path) {
     if fs::remove_dir_all(scratch).is_err() {
         // An overlay leaves a work folder of mode 000.
         Command::new("chmod").args(["-R", "u+rwX"]).arg(scratch).status().expect("the tests need `chmod`");
-        fs::remove_dir_all(scratch).expect("the world's files can be removed");
+        // Unlike the above, `rm` needs no descriptor for each level of a deep tree.
+        let removed = Command::new("rm").arg("-rf").arg(scratch).status();
+        assert!(removed.is_ok_and(|status| status.success()), "the world's files can be removed");
     }
 }
