@@ -10,6 +10,8 @@ pub struct Bound {
     held: Box<[usize]>,
     declared: Box<[usize]>,
     logins: Box<[usize]>,
+    /// One of the held secrets is a part of an AWS key.
+    pub signs: bool,
 }
 
 impl Bound {
@@ -17,8 +19,10 @@ impl Bound {
         let places = |rules: &mut dyn Iterator<Item = &SecretRule>| {
             rules.enumerate().filter(|(_, rule)| rule.binds(host, port)).map(|(at, _)| at).collect()
         };
+        let held: Box<[usize]> = places(&mut proxy.secrets.iter().map(Secret::rule));
         Self {
-            held: places(&mut proxy.secrets.iter().map(Secret::rule)),
+            signs: held.iter().any(|&at| proxy.secrets[at].rule().places.aws.is_some()),
+            held,
             declared: places(&mut proxy.first_policy.secrets().iter()),
             logins: places(&mut proxy.first_policy.logins().iter().map(|login| &login.binding)),
         }

@@ -35,6 +35,7 @@ pub struct Connection {
     /// Whether it carries one request for a whole URL, as a client sends it to a proxy.
     pub is_absolute: bool,
     pub bound: Bound,
+    pub last_headers: exfil::head::LastHeaders,
     requests: AtomicU64,
 }
 
@@ -176,6 +177,7 @@ impl Connection {
             sni: None,
             upstream,
             bound,
+            last_headers: Default::default(),
             is_absolute: false,
             requests: 0.into(),
         }

@@ -44,10 +44,11 @@ pub enum Fetched {
 impl Proxy {
     /// The verdict on a request, with all that can be discovered.
     pub async fn judge(self: &Arc<Self>, host: &Host, port: u16, request: &Request<'_>) -> Verdict {
-        let verdict = self.policy().decide_request(host, port, request);
+        let policy = self.policy();
+        let verdict = policy.decide_request(host, port, request);
         let known =
             || self.discovery.as_ref().map(|discovery| discovery.grants(host, port)).unwrap_or_default();
-        let verdict = self.policy().decide_git(verdict, known, (host, port), request);
+        let verdict = policy.decide_git(verdict, known, (host, port), request);
         let Some(discovery) = self.discovery.as_ref().filter(|_| verdict.is_unlisted()) else {
             return verdict;
         };

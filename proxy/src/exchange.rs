@@ -1,6 +1,7 @@
 //! One HTTP request of any version, from the decision to the log. Nothing else decides on a request.
 
 use std::borrow::Cow;
+use std::pin::pin;
 
 use http_body_util::Either;
 use hyper::body::Incoming;
@@ -9,6 +10,7 @@ use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode};
 
 use crate::connection::Connection;
+use crate::exfil::body::Alarm;
 use crate::exfil::head::Stripped;
 use crate::exfil::{self, Outlet, Remedy};
 use crate::log::{Kind, Record};
@@ -31,15 +33,15 @@ pub async fn serve(
     let outcome = async {
         crate::explicit::receive(connection, &mut head)?;
         let outlet = Outlet::new(proxy, Kind::Http, host, *port);
-        let stripped = exfil::head::strip(&outlet, &mut head, body.is_some())?;
+        let stripped = exfil::head::strip(&outlet, &connection.last_headers, &mut head, body.is_some())?;
         record.request = Some((head.method.clone(), head.uri.clone()));
         if let Some(answered) = crate::oauth::intercept(connection, &head, &mut body, &mut record).await {
             return Ok(answered?.map(Either::Right));
         }
         let response = forward(connection, head, &mut body, &mut record, outlet, stripped).await?;
         Ok::<_, Refusal>(response.map(Either::Left))
-    };
-    let outcome = outcome.await;
+    }
+    .await;
     let response = match outcome {
         Ok(response) => response,
         Err(refusal) => {
@@ -76,9 +78,16 @@ async fn forward<'a>(
     proxy.ration(&permit, &mut head).await?;
     let inspected = bound || policy.inspects(host, *port);
     let offer = upgrade::offer(&mut head, inspected)?;
-    record.secret = aws::sign_again(connection, &permit, &mut head, body).await?.map(Cow::Borrowed);
+    // Rare steps are boxed, since each request would otherwise copy their room.
+    if connection.bound.signs {
+        record.secret =
+            Box::pin(aws::sign_again(connection, &permit, &mut head, body)).await?.map(Cow::Borrowed);
+    }
     crate::git::http::check(connection, &permit, &mut head, body, record).await?;
-    let mut alarm = exfil::body::check(outlet.clone(), remedy, &mut head, body).await?;
+    let mut alarm = match body {
+        Some(_) => Box::pin(exfil::body::check(outlet.clone(), remedy, &mut head, body)).await?,
+        None => Alarm::default(),
+    };
 
     let link = upstream.link(&permit).await?;
 
@@ -110,7 +119,7 @@ async fn forward<'a>(
 
     request::keep_upstream_open(&mut head);
     proxy.company.address(&permit, &mut head)?;
-    let mut response = alarm.during(upstream.send(&permit, link, head, body)).await?;
+    let mut response = alarm.during(pin!(upstream.send(&permit, link, head, body))).await?;
     proxy.company.check_reply(&permit, &response)?;
     foreign::note_cookies(connection, response.headers());
     // Only now, since the vault may have gained a value while the reply was awaited.

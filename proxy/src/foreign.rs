@@ -115,7 +115,8 @@ impl Search<'_> {
         let mut parameters = uri.query().unwrap_or_default().split(['&', ';', '?']).chain(in_path);
         if cookies.any(|cookie| self.in_cookie(cookie)) {
             Some("a cookie".into())
-        } else if parameters.any(|parameter| self.in_parameter(parameter.as_bytes())) {
+        } else if parameters.any(|parameter| !parameter.is_empty() && self.in_parameter(parameter.as_bytes()))
+        {
             Some("the query".into())
         } else {
             self.in_subprotocols(headers).then(|| "a WebSocket subprotocol".into())
@@ -128,6 +129,9 @@ impl Search<'_> {
 
     /// Whether `text` is empty, or is a key of ours with too little beside it to be another.
     fn is_harmless(&self, text: &[u8]) -> bool {
+        if str::from_utf8(unquoted(text)).is_ok_and(|text| self.placeholders.contains(text)) {
+            return true;
+        }
         let text = String::from_utf8_lossy(unquoted(text));
         let frames = |own: &String| {
             text.split_once(own).is_some_and(|(before, after)| {
@@ -139,7 +143,6 @@ impl Search<'_> {
         };
         let keys = lock(&self.admitted.keys);
         text.is_empty()
-            || self.placeholders.contains(&*text)
             || keys.iter().any(|key| *key == text)
             || self.placeholders.iter().chain(keys.iter().filter(|key| is_long(key.as_bytes()))).any(frames)
     }
@@ -166,7 +169,7 @@ impl Search<'_> {
         if let Some(claim) = Claim::parse(line).filter(|_| name == AUTHORIZATION) {
             return !self.is_ours(claim.key_id.as_bytes());
         }
-        match self.name(name.as_bytes()) {
+        match if name == "authorization" { Name::Credential } else { self.name(name.as_bytes()) } {
             Name::Credential => line.split(|&byte| byte == b',').any(|item| self.in_credential(item)),
             Name::Doubtful => is_long(line) && self.in_credential(line),
             Name::Plain => self.is_lookalike(line.rsplit(u8::is_ascii_whitespace).next().unwrap_or_default()),

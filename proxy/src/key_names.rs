@@ -53,7 +53,8 @@ pub fn classify(folded: &str) -> Name {
     static LISTS: LazyLock<[Vec<&str>; 2]> =
         LazyLock::new(|| [ENDINGS, DOUBTFUL].map(|list| list.split(' ').collect()));
     let [endings, doubtful] = &*LISTS;
-    if endings.iter().any(|ending| folded.ends_with(ending)) {
+    let last = folded.as_bytes().last();
+    if endings.iter().any(|ending| ending.as_bytes().last() == last && folded.ends_with(ending)) {
         Name::Credential
     } else if doubtful.contains(&folded) {
         Name::Doubtful

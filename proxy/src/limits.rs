@@ -112,6 +112,8 @@ pub const MAX_EXPANSION_RATIO: usize = 100;
 /// Of a reply, in which tokens are noted that may go back to its host; and how many of one host.
 pub const MAX_NOTED_REPLY_BYTES: usize = 16 << 10;
 pub const MAX_HANDED_TOKENS: usize = 4096;
+/// Longer headers are searched again with each request.
+pub const MAX_REMEMBERED_HEADER_BYTES: usize = 4 << 10;
 /// Of the method and URL in a prompt: a few lines of a terminal.
 pub const MAX_SHOWN_REQUEST_CHARS: usize = 400;
 /// URLs and header values whose repetition is free of the read budget.

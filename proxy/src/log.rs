@@ -7,7 +7,7 @@ use policy::{Host, Origin};
 use serde::Serialize;
 
 use crate::Proxy;
-use crate::limits::MAX_LOGGED_BYTES;
+use crate::limits::{MAX_LOGGED_BYTES, MIN_SECRET_BYTES};
 use crate::refusal::{Reason, Refusal};
 
 pub(crate) const MIN_TOKEN_BYTES: usize = 16;
@@ -81,7 +81,7 @@ pub struct Event<'a> {
 }
 
 impl<'a> Event<'a> {
-    pub(crate) fn new(kind: Kind, verdict: Outcome, host: &'a Host, port: u16) -> Self {
+    pub fn new(kind: Kind, verdict: Outcome, host: &'a Host, port: u16) -> Self {
         Self {
             kind,
             verdict,
@@ -174,7 +174,10 @@ impl<'a> Record<'a> {
     /// The same for a method or path, which the scan has been over. Most are too plain to hold a token that it
     /// let pass, and are spared a second search.
     fn clean<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        if text.split('/').any(|part| part.len() >= MIN_TOKEN_BYTES) {
+        if text.len() < MIN_SECRET_BYTES {
+            return Cow::Borrowed(text);
+        }
+        if text.as_bytes().split(|byte| *byte == b'/').any(|part| part.len() >= MIN_TOKEN_BYTES) {
             return self.redact(text);
         }
         let Ok(scrubber) = self.proxy.vault.scrubber(true) else { return Cow::Borrowed("") };

@@ -3,10 +3,14 @@
 use ring::hmac;
 
 /// Prefixes that are the same in every key of their kind, and so tell nothing.
-const PREFIXES: &str = "sk-ant-api03- sk-ant-oat01- sk-ant-ort01- sk-ant-admin01- sk-ant- sk-proj- sk-svcacct- \
-    sk-admin- sk-or-v1- sk- sk_live_ sk_test_ rk_live_ rk_test_ github_pat_ ghp_ gho_ ghu_ ghs_ ghr_ glpat- \
-    xoxb- xoxp- xoxa- xoxr- xapp- AKIA ASIA AIza ya29. hf_ npm_ pypi- gsk_ xai- pplx- r8_ dop_v1_ dckr_pat_ \
-    lin_api_ shpat_ sntrys_ hvs. SG.";
+#[rustfmt::skip]
+const PREFIXES: &[&str] = &[
+    "sk-ant-api03-", "sk-ant-oat01-", "sk-ant-ort01-", "sk-ant-admin01-", "sk-ant-", "sk-proj-",
+    "sk-svcacct-", "sk-admin-", "sk-or-v1-", "sk-", "sk_live_", "sk_test_", "rk_live_", "rk_test_",
+    "github_pat_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "glpat-", "xoxb-", "xoxp-", "xoxa-", "xoxr-",
+    "xapp-", "AKIA", "ASIA", "AIza", "ya29.", "hf_", "npm_", "pypi-", "gsk_", "xai-", "pplx-", "r8_",
+    "dop_v1_", "dckr_pat_", "lin_api_", "shpat_", "sntrys_", "hvs.", "SG.",
+];
 /// A prefix is kept only if it leaves this much to hide.
 const MIN_HIDDEN_BYTES: usize = 8;
 
@@ -24,7 +28,7 @@ const ALPHANUMERIC: &[u8] = b"0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMN
 /// The well-known start of `value`, or nothing.
 pub fn prefix(value: &str) -> &'static str {
     let fits = |prefix: &&str| value.strip_prefix(prefix).is_some_and(|rest| rest.len() >= MIN_HIDDEN_BYTES);
-    PREFIXES.split(' ').filter(fits).max_by_key(|prefix| prefix.len()).unwrap_or_default()
+    PREFIXES.iter().copied().filter(fits).max_by_key(|prefix| prefix.len()).unwrap_or_default()
 }
 
 /// Depends on the value only through its prefix, its length in bytes and its alphabet.

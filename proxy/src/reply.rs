@@ -142,7 +142,8 @@ impl ReplyBody {
             Some(coded) => coded.1.wrap(&clean, false),
             None => clean,
         };
-        self.notes.iter_mut().for_each(|notes| notes.read(&out));
+        let is_last = self.source.is_end_stream() && self.held.is_empty();
+        self.notes.iter_mut().for_each(|notes| notes.read(&out, is_last));
         out
     }
 

@@ -39,6 +39,11 @@ pub fn first_magic(text: &[u8]) -> Option<usize> {
     MAGIC.as_ref()?.find_iter(text).find(|found| &text[found.range()] != PART).map(|found| found.start())
 }
 
+/// Whether a whole text has nothing to open or to report.
+pub fn is_bare(text: &[u8]) -> bool {
+    starts_as_text(text) && MAGIC.as_ref().is_some_and(|magic| !magic.is_match(text))
+}
+
 fn starts_as_text(bytes: &[u8]) -> bool {
     let start = &bytes[..bytes.len().min(HEADER_BYTES)];
     !start.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace())

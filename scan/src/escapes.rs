@@ -2,7 +2,11 @@
 
 use std::ops::Range;
 
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch};
+
 use crate::search::Found;
+use crate::stretches::{BLOCK, block};
 
 /// How much text on each side of an escape is decoded with it, so that a value with spaces in it stays whole.
 const REACH: usize = 200;
@@ -43,25 +47,34 @@ pub fn decode(text: &[u8], found: &mut Found) {
     }
 }
 
-/// Each `%` and backslash that may start such an escape. JSON is full of others, so whole blocks are ruled out first.
+/// Each `%` and backslash that may start such an escape. JSON is full of other backslashes.
 fn candidates(text: &[u8]) -> impl Iterator<Item = usize> {
-    const BLOCK: usize = 128;
-    let is_suspect = |start: &usize| {
-        let around = text[start.saturating_sub(1)..].first_chunk::<{ BLOCK + 2 }>();
-        let Some(around) = around.filter(|_| *start > 0) else { return true };
-        let mut found = 0;
-        for at in 0..BLOCK {
-            let (before, byte, after) = (around[at], around[at + 1], around[at + 2]);
-            let is_marked =
-                (before == b'u') | (before == b'x') | (after == b'u') | (after == b'x') | (after == b'/');
-            found |= u8::from((byte == b'%') | (byte == b'\\') & is_marked);
+    let (mut next, mut suspects) = (0, 0u64);
+    std::iter::from_fn(move || {
+        if suspects == 0 {
+            (next, suspects) = dispatch!(Level::new(), simd => next_suspects(simd, text, next))?;
         }
-        found != 0
-    };
-    (0..text.len()).step_by(BLOCK).filter(is_suspect).flat_map(|start| {
-        let block = &text[start..text.len().min(start + BLOCK)];
-        memchr::memchr2_iter(b'%', b'\\', block).map(move |at| start + at)
+        let at = next - BLOCK + suspects.trailing_zeros() as usize;
+        suspects &= suspects - 1;
+        Some(at)
     })
+}
+
+/// The end of the next block that has any, and one bit for each. At a block's edges, every backslash is one.
+#[inline(always)]
+fn next_suspects<S: Simd>(simd: S, text: &[u8], mut at: usize) -> Option<(usize, u64)> {
+    const EDGES: u64 = 1 | 1 << (BLOCK - 1);
+    while at < text.len() {
+        let block = block(simd, &text[at..]);
+        let letters = (block.simd_eq(b'u') | block.simd_eq(b'x')).to_bitmask();
+        let marked = letters << 1 | (letters | block.simd_eq(b'/').to_bitmask()) >> 1 | EDGES;
+        let suspects = block.simd_eq(b'%').to_bitmask() | block.simd_eq(b'\\').to_bitmask() & marked;
+        at += BLOCK;
+        if suspects != 0 {
+            return Some((at, suspects));
+        }
+    }
+    None
 }
 
 /// Text that is to be decoded in one piece.

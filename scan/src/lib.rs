@@ -96,13 +96,19 @@ impl Scanner {
     /// Whether a long text is sure to come out of [`Scanner::clean`] as it is, with nothing to report. It copies
     /// nothing, and takes a time that the text's length bounds. `false` only means that it cannot tell.
     pub fn is_plain(self: &Arc<Self>, text: &[u8]) -> bool {
-        text.len() > search::MAX_PIECE_TEXT_BYTES
-            && containers::Containers::default().has_none(text)
-            && search::is_plain(self, text)
+        text.len() > search::MAX_PIECE_TEXT_BYTES && self.passes(text)
+    }
+
+    /// The same for a text of any length. The pieces of a value in a short one count as having left.
+    pub fn passes(self: &Arc<Self>, text: &[u8]) -> bool {
+        containers::is_bare(text) && search::is_plain(self, text)
     }
 
     /// Overwrites each secret in a whole text with the marker. Its length stays the same.
     pub fn clean(self: &Arc<Self>, text: &mut [u8]) -> Result<Report, Stop> {
+        if text.len() <= search::MAX_PIECE_TEXT_BYTES && self.passes(text) {
+            return Ok(Report::default());
+        }
         let mut stream = Stream::new(self.clone());
         let cleaned = stream.push(text)?;
         let rest = stream.release(Keep::Nothing)?;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::containers;
 use crate::search::{Found, place};
-use crate::stretches::{sifted_stretches, stretches, within};
+use crate::stretches::{Class, stretches};
 
 const NO: u8 = 0xff;
 
@@ -32,47 +32,23 @@ static BASE32: Radix = radix([b"ABCDEFGHIJKLMNOPQRSTUVWXYZ234567", b"abcdefghijk
 pub static HEX: Radix = radix([b"0123456789abcdef", b"0123456789ABCDEF"]);
 static ALL: [&Radix; 3] = [&BASE64, &BASE32, &HEX];
 
-#[inline(always)]
-fn is_symbol(byte: u8) -> bool {
-    within(byte | 0x20, b'a', b'z')
-        | within(byte, b'/', b'9')
-        | (byte == b'+')
-        | (byte == b'-')
-        | (byte == b'_')
-}
-
-#[inline(always)]
-fn is_hex(byte: u8) -> bool {
-    within(byte | 0x20, b'a', b'f') | within(byte, b'0', b'9')
-}
-
-/// A symbol, or a part of a line break.
-#[inline(always)]
-fn is_in_run(byte: u8) -> bool {
-    is_symbol(byte) | (byte == b'\r') | (byte == b'\n') | (byte == b'\\')
-}
+const HEX_DIGITS: Class = Class::of(HEX.alphabets[0]).with(HEX.alphabets[1]);
+/// In mixed case, most of any base64 would pass for base32.
+const BASE32_CASES: [Class; 2] = [Class::of(BASE32.alphabets[0]), Class::of(BASE32.alphabets[1])];
 
 /// Rows of at least `least` symbols and line breaks.
 pub fn runs(text: &[u8], least: usize) -> impl Iterator<Item = Range<usize>> {
-    let rough = |byte: u8| {
-        (byte.cast_signed() >= b'A'.cast_signed())
-            | within(byte, b'/', b'9')
-            | (byte == b'+')
-            | (byte == b'-')
-            | (byte <= b'\r')
-    };
-    sifted_stretches(text, least, is_in_run, rough)
+    const IN_RUN: Class = Class::of(BASE64.alphabets[0]).with(BASE64.alphabets[1]).with(b"\r\n\\");
+    stretches(text, least, &IN_RUN)
 }
 
 /// Hex as `od` and fingerprints write it, that could hold `bytes` bytes. A form has a plus for a space.
 pub fn spaced_hex(text: &[u8], bytes: usize) -> impl Iterator<Item = Range<usize>> {
-    let class = |byte| {
-        is_hex(byte) | (byte == b' ') | (byte == b':') | (byte == b'+') | (byte == b'\r') | (byte == b'\n')
-    };
-    let rough = |byte: u8| within(byte | 0x20, b'a', b'f') | (byte <= b':');
-    sifted_stretches(text, bytes * 2, class, rough).filter(move |range| {
+    const SPACED: Class = HEX_DIGITS.with(b" :+\r\n");
+    stretches(text, bytes * 2, &SPACED).filter(move |range| {
         let stretch = text[range.clone()].trim_ascii();
-        stretch.iter().filter(|byte| is_hex(**byte)).count() >= bytes * 2
+        stretch.len() >= bytes * 2
+            && stretch.iter().filter(|byte| HEX_DIGITS.contains(**byte)).count() >= bytes * 2
             && memchr::memchr3(b' ', b':', b'+', stretch).is_some()
     })
 }
@@ -138,12 +114,10 @@ impl Run {
         if symbols.len() * 6 >= least * 8 {
             decode(&BASE64, 0..symbols.len());
         }
-        // In mixed case, most of any base64 would pass for base32.
-        for first in [b'A', b'a'] {
-            let class = |byte| within(byte, first, first + 25) | within(byte, b'2', b'7');
+        for class in &BASE32_CASES {
             stretches(symbols, least * 8 / 5, class).for_each(|range| decode(&BASE32, range));
         }
-        stretches(symbols, least * 2, is_hex).for_each(|range| decode(&HEX, range));
+        stretches(symbols, least * 2, &HEX_DIGITS).for_each(|range| decode(&HEX, range));
     }
 
     /// Where compressed data may start in the text, and in which encoding.

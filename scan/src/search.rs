@@ -35,12 +35,13 @@ pub fn place(marks: &[(usize, usize)], at: usize) -> usize {
     marks[..marks.partition_point(|mark| mark.0 <= at)].last().map_or(at, |mark| mark.1 + at - mark.0)
 }
 
-/// Whether a text has no secret in it, pieces apart, and little to decode. It opens nothing and counts nothing, so
-/// its time is bounded by the text's length. `false` only means that the text needs the full search.
+/// Whether a text has no secret in it, and little to decode. It opens nothing, so its time is bounded by the text's
+/// length. Pieces are looked for, and counted, only in a short one. `false` only means that it needs the full search.
 pub fn is_plain(scanner: &Arc<Scanner>, text: &[u8]) -> bool {
     let mut budget = Budget::new();
     let mut search = Search::new(scanner, &mut budget);
-    (search.pieces, search.allowance) = (false, Some(FREE_PLAIN_BYTES + text.len() / PLAIN_SHARE));
+    search.pieces = text.len() <= MAX_PIECE_TEXT_BYTES;
+    search.allowance = Some(FREE_PLAIN_BYTES + text.len() / PLAIN_SHARE);
     search.hits(text, 0).is_empty() && !search.gave_up
 }
 

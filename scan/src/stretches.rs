@@ -1,155 +1,118 @@
-//! Finds long rows of one class of byte. Every byte that leaves passes through here, so it works on blocks.
+//! Finds long rows of one class of byte. Every byte that leaves passes through here, so it works on blocks, with the
+//! widest vectors that the processor has.
 
 use std::ops::Range;
 
-const BLOCK: usize = 64;
-/// A long text is first sifted in groups of this many bytes, one bit a group.
-const GROUP: usize = 4;
-const SPAN: usize = BLOCK * GROUP;
-/// Shorter rows are so common that sifting would rule out little.
-const MIN_SIFTED_ROW: usize = 15;
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u8x16, u8x64};
 
-/// The maximal ranges of at least `least` bytes that are all in `class`. The class must not hold zero, and should
-/// be arithmetic without branches, which the compiler turns into vector instructions.
-pub fn stretches(
-    text: &[u8],
-    least: usize,
-    class: impl Fn(u8) -> bool + Copy,
-) -> impl Iterator<Item = Range<usize>> {
-    sifted_stretches(text, least, class, class)
-}
+pub const BLOCK: usize = 64;
 
-/// The same, but most of a long text meets only `rough`, a cheaper class that holds all of `class`.
-pub fn sifted_stretches(
-    text: &[u8],
-    least: usize,
-    class: impl Fn(u8) -> bool,
-    rough: impl Fn(u8) -> bool,
-) -> impl Iterator<Item = Range<usize>> {
-    let (mut at, probed) = (0, least.clamp(1, BLOCK / 2));
-    let mut sieve = (least >= MIN_SIFTED_ROW && text.len() >= SPAN).then(Sieve::default);
-    std::iter::from_fn(move || {
-        loop {
-            if let Some(sieve) = &mut sieve {
-                at = sieve.skip(text, at, probed, &rough)?;
-            }
-            if at + least > text.len() {
-                return None;
-            }
-            let members = mask(&text[at..], &class);
-            let skipped = row_starts(members, probed).trailing_zeros() as usize;
-            if skipped == BLOCK {
-                at += BLOCK - probed + 1;
-                continue;
-            }
-            let (start, block_end) = (at + skipped, at + BLOCK);
-            at = start + (members >> skipped).trailing_ones() as usize;
-            if at == block_end {
-                at = row_end(text, at, &class);
-            }
-            if at - start >= least {
-                return Some(start..at);
-            }
-        }
-    })
-}
+/// A set of ASCII bytes other than zero. For each low half of a byte, one bit for each high half.
+#[derive(Clone, Copy)]
+pub struct Class([u8; 16]);
 
-#[inline(always)]
-fn row_end(text: &[u8], mut at: usize, class: impl Fn(u8) -> bool) -> usize {
-    loop {
-        let length = mask(&text[at..], &class).trailing_ones() as usize;
-        at += length;
-        if length < BLOCK {
-            return at;
-        }
+impl Class {
+    pub const fn of(members: &[u8]) -> Self {
+        Self([0; 16]).with(members)
     }
-}
 
-/// Wherever a long row starts, it covers several whole groups.
-#[derive(Default)]
-struct Sieve {
-    /// The groups from `base` on at which that many start, and where the next span is.
-    starts: u64,
-    base: usize,
-    next: usize,
-}
+    pub const fn with(mut self, mut members: &[u8]) -> Self {
+        while let [byte, rest @ ..] = members {
+            self.0[(*byte & 15) as usize] |= 1 << (*byte >> 4);
+            members = rest;
+        }
+        self
+    }
 
-impl Sieve {
-    /// The first place from `done` on at which a row of `least` bytes may start.
+    pub fn contains(&self, byte: u8) -> bool {
+        self.0[usize::from(byte & 15)].unbounded_shr(u32::from(byte >> 4)) & 1 == 1
+    }
+
+    /// One bit for each member.
     #[inline(always)]
-    fn skip(&mut self, text: &[u8], done: usize, least: usize, class: impl Fn(u8) -> bool) -> Option<usize> {
-        let groups = (least + 1 - GROUP) / GROUP;
-        let passed = done.saturating_sub(self.base).div_ceil(GROUP).min(BLOCK);
-        self.starts &= u64::MAX.unbounded_shl(passed as u32);
-        while self.starts == 0 {
-            self.base = self.next.max(done);
-            let rest = text.get(self.base..).filter(|rest| rest.len() >= groups * GROUP)?;
-            self.starts = row_starts(whole_groups(rest, &class), groups);
-            self.next = self.base + (BLOCK - groups + 1) * GROUP;
-        }
-        let inside = self.base + self.starts.trailing_zeros() as usize * GROUP;
-        Some(inside.saturating_sub(GROUP - 1).max(done))
+    fn members<S: Simd>(&self, simd: S, block: u8x64<S>) -> u64 {
+        const HIGH_HALVES: [u8; 16] = [1, 2, 4, 8, 16, 32, 64, 128, 0, 0, 0, 0, 0, 0, 0, 0];
+        let rows = u8x64::block_splat(u8x16::load_array(simd, self.0)).swizzle_dyn_within_blocks(block & 15);
+        let bits =
+            u8x64::block_splat(u8x16::load_array(simd, HIGH_HALVES)).swizzle_dyn_within_blocks(block >> 4);
+        !(rows & bits).simd_eq(0).to_bitmask()
     }
 }
 
-/// One bit for each group of the first span.
+/// The first block of `text`, filled up with zeros.
 #[inline(always)]
-fn whole_groups(text: &[u8], class: impl Fn(u8) -> bool) -> u64 {
-    let mut padded;
-    let span: &[u8; SPAN] = match text.first_chunk() {
-        Some(span) => span,
+pub fn block<S: Simd>(simd: S, text: &[u8]) -> u8x64<S> {
+    match text.first_chunk::<BLOCK>() {
+        Some(block) => u8x64::load_array_ref(simd, block),
         None => {
-            padded = [0; SPAN];
+            let mut padded = [0; BLOCK];
             padded[..text.len()].copy_from_slice(text);
-            &padded
+            u8x64::load_array(simd, padded)
         }
-    };
-    let (mut flags, mut groups) = ([0; SPAN], [0; BLOCK]);
-    for (flag, byte) in flags.iter_mut().zip(span) {
-        *flag = u8::from(class(*byte));
     }
-    for (group, flags) in groups.iter_mut().zip(std::hint::black_box(&flags).as_chunks().0) {
-        *group = u8::from(u32::from_ne_bytes(*flags) == 0x0101_0101);
-    }
-    gather(&groups)
+}
+
+/// The maximal ranges of at least `least` bytes that are all in `class`.
+pub fn stretches(text: &[u8], least: usize, class: &Class) -> impl Iterator<Item = Range<usize>> {
+    let mut at = 0;
+    std::iter::from_fn(move || first_stretch(text, at, least, class).inspect(|found| at = found.end))
+}
+
+fn first_stretch(text: &[u8], from: usize, least: usize, class: &Class) -> Option<Range<usize>> {
+    (from + least <= text.len())
+        .then(|| dispatch!(Level::new(), simd => search(simd, text, from, least, class)))?
 }
 
 #[inline(always)]
-pub fn within(byte: u8, first: u8, last: u8) -> bool {
-    byte.wrapping_sub(first) <= last - first
+fn search<S: Simd>(simd: S, text: &[u8], mut at: usize, least: usize, class: &Class) -> Option<Range<usize>> {
+    let probed = least.clamp(1, BLOCK / 2);
+    let shifts = shifts_for(probed);
+    while at + least.max(1) <= text.len() {
+        let mut members = class.members(simd, block(simd, &text[at..]));
+        let starts = shifts.iter().fold(members, |starts, shift| starts & starts >> shift);
+        if starts == 0 {
+            at += BLOCK - probed + 1;
+            continue;
+        }
+        let (start, mut block_end) = (at + starts.trailing_zeros() as usize, at + BLOCK);
+        at = start + (members >> starts.trailing_zeros()).trailing_ones() as usize;
+        while at == block_end {
+            members = class.members(simd, block(simd, &text[at..]));
+            (at, block_end) = (at + members.trailing_ones() as usize, block_end + BLOCK);
+        }
+        if at - start >= least {
+            return Some(start..at);
+        }
+    }
+    None
 }
 
-/// One bit for each byte of the first block.
+/// After a mask is and-ed with itself under each of these shifts, a bit is left where `length` ones start.
 #[inline(always)]
-fn mask(text: &[u8], class: impl Fn(u8) -> bool) -> u64 {
-    let mut flags = [0; BLOCK];
-    match text.first_chunk() {
-        Some(block) => flags = *block,
-        None => flags[..text.len()].copy_from_slice(text),
-    }
-    for flag in &mut flags {
-        *flag = u8::from(class(*flag));
-    }
-    gather(&flags)
+fn shifts_for(length: usize) -> [u32; 5] {
+    [1, 2, 4, 8, 16].map(|covered: usize| length.saturating_sub(covered).min(covered) as u32)
 }
 
-/// One bit for each flag, which is one or zero.
-#[inline(always)]
-fn gather(flags: &[u8; BLOCK]) -> u64 {
-    // Without this the compiler fuses the two steps, and gives up the vectors.
-    let flags = std::hint::black_box(flags);
-    // The product gathers the low bits of eight bytes in its top byte.
-    let gather = |eight: &[u8; 8]| u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
-    flags.as_chunks().0.iter().rev().fold(0, |mask, eight| mask << 8 | gather(eight))
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// The bits at which `length` ones in a row start.
-#[inline(always)]
-fn row_starts(mut mask: u64, length: usize) -> u64 {
-    let mut covered = 1;
-    while covered * 2 < length {
-        mask &= mask >> covered;
-        covered *= 2;
+    #[test]
+    fn it_agrees_with_a_search_byte_by_byte() {
+        let (mut random, members) = (fastrand::Rng::with_seed(1), b"az09\n_\x7f");
+        let class = Class::of(members);
+        for _ in 0..3000 {
+            let (rarity, least) = (random.u8(2..80), random.usize(1..70));
+            let byte = |_| if random.u8(..rarity) == 0 { random.u8(..) } else { members[random.usize(..7)] };
+            let text = Vec::from_iter((0..usize::from(rarity) * least / 8).map(byte));
+            let (mut expected, mut at) = (Vec::new(), 0);
+            for row in text.split(|byte| !members.contains(byte)) {
+                expected.extend((row.len() >= least).then(|| at..at + row.len()));
+                at += row.len() + 1;
+            }
+            assert_eq!(Vec::from_iter(stretches(&text, least, &class)), expected);
+            assert!(text.iter().all(|byte| class.contains(*byte) == members.contains(byte)));
+        }
     }
-    mask & mask >> (length - covered)
 }

@@ -27,6 +27,7 @@ use crate::upload::drain;
 pub const PLACE: &str = "the body";
 
 /// Gives the refusal of a body that was stopped on its way.
+#[derive(Default)]
 pub struct Alarm(Option<oneshot::Receiver<Refusal>>);
 
 impl Alarm {

@@ -44,28 +44,31 @@ impl Proxy {
 
 /// Reads the start of a reply, as the jail gets it.
 pub struct Notes {
-    outlet: Outlet,
-    stream: Stream,
-    decoder: Option<Decoder>,
+    proxy: Arc<Proxy>,
+    host: Host,
+    /// Most replies come in one piece, and never need it.
+    stream: Option<Box<Stream>>,
+    decoder: Option<Box<Decoder>>,
     left: usize,
 }
 
 impl Notes {
     /// Notes the headers. `None` if the body is not of a kind that brings tokens.
     pub fn of(outlet: Outlet, headers: &HeaderMap, coding: Option<Coding>) -> Option<Box<Self>> {
-        let (stream, decoder) = (Stream::new(BY_FORM.clone()), coding.map(Decoder::new));
-        let mut notes = Self { outlet, stream, decoder, left: MAX_NOTED_REPLY_BYTES };
+        let (Outlet { proxy, host, .. }, decoder) =
+            (outlet, coding.map(|coding| Decoder::new(coding).into()));
+        let mut notes = Self { proxy, host, stream: None, decoder, left: MAX_NOTED_REPLY_BYTES };
         let has = |text: &str, words: &[&str]| words.iter().any(|word| text.contains(word));
         for (name, value) in headers {
             if !USUAL.contains(name) && has(name.as_str(), &["cookie", "location", "token", "auth", "key"]) {
-                notes.search(&[value.as_bytes(), b" "].concat());
+                notes.search(&[value.as_bytes(), b" "].concat(), true);
             }
         }
         let kind = headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
         kind.is_none_or(|kind| has(kind, &["json", "xml", "form", "plain", "html"])).then(|| Box::new(notes))
     }
 
-    pub fn read(&mut self, bytes: &Bytes) {
+    pub fn read(&mut self, bytes: &Bytes, is_last: bool) {
         let mut next = match &mut self.decoder {
             _ if self.left == 0 => return,
             Some(decoder) => {
@@ -79,21 +82,26 @@ impl Notes {
         {
             let plain = &plain[..plain.len().min(self.left)];
             self.left -= plain.len();
-            self.search(plain);
+            self.search(plain, self.left == 0 || is_last && self.decoder.is_none());
         }
         // The reply may go on for hours.
         if self.left == 0 {
-            (self.stream, self.decoder) = (Stream::new(BY_FORM.clone()), None);
+            (self.stream, self.decoder) = (None, None);
         }
     }
 
-    fn search(&mut self, text: &[u8]) {
-        if self.stream.push(text).and_then(|_| self.stream.release(Keep::Nothing)).is_err() {
+    /// `ends` says that no token can run on from `text` into what follows.
+    fn search(&mut self, text: &[u8], ends: bool) {
+        if ends && self.stream.is_none() && BY_FORM.passes(text) {
+            return;
+        }
+        let stream = self.stream.get_or_insert_with(|| Stream::new(BY_FORM.clone()).into());
+        if stream.push(text).and_then(|_| stream.release(Keep::Nothing)).is_err() {
             self.left = 0;
         }
-        for finding in self.stream.take_report().findings {
-            let mut handed = lock(&self.outlet.proxy.exfil.handed.0);
-            let tokens = handed.entry(self.outlet.host.clone()).or_default();
+        for finding in stream.take_report().findings {
+            let mut handed = lock(&self.proxy.exfil.handed.0);
+            let tokens = handed.entry(self.host.clone()).or_default();
             if tokens.fingerprints.len() < MAX_HANDED_TOKENS
                 && tokens.fingerprints.insert(finding.fingerprint)
             {

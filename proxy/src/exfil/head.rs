@@ -1,12 +1,16 @@
 //! A request's method, target, headers and trailers, searched as one text.
 
+use std::sync::{Arc, Mutex, Weak};
+
 use hyper::Uri;
 use hyper::header::{AUTHORIZATION, CONTENT_LENGTH, HOST, HeaderMap, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 use policy::Verdict;
-use scan::Report;
+use scan::{Report, Scanner};
 
 use super::{Outlet, Remedy, refusal};
+use crate::limits::MAX_REMEMBERED_HEADER_BYTES;
+use crate::lock;
 use crate::refusal::Refusal;
 use crate::request::judged;
 use crate::sigv4::Claim;
@@ -29,15 +33,41 @@ impl Stripped {
     }
 }
 
+/// The last headers on a connection that held nothing, and who found so. Clients send the same ones with each request.
+#[derive(Default)]
+pub struct LastHeaders(Mutex<(Weak<Scanner>, Vec<u8>)>);
+
+impl LastHeaders {
+    /// Searches a head whose headers start at `fields`.
+    fn clean(&self, scanner: &Arc<Scanner>, text: &mut [u8], fields: usize) -> Result<Report, Refusal> {
+        let (searcher, known) = &mut *lock(&self.0);
+        let are_known = searcher.as_ptr() == Arc::as_ptr(scanner) && text[fields..] == **known;
+        if are_known && scanner.passes(&text[..fields]) {
+            return Ok(Report::default());
+        }
+        let report = scanner.clean(text).map_err(|stop| refusal(&stop, PLACE))?;
+        if report == Report::default() && text.len() - fields <= MAX_REMEMBERED_HEADER_BYTES {
+            *searcher = Arc::downgrade(scanner);
+            text[fields..].clone_into(known);
+        }
+        Ok(report)
+    }
+}
+
 /// Comes before the decision, so that no prompt or log line can quote a secret.
-pub fn strip(outlet: &Outlet, head: &mut Parts, has_body: bool) -> Result<Stripped, Refusal> {
+pub fn strip(
+    outlet: &Outlet,
+    last: &LastHeaders,
+    head: &mut Parts,
+    has_body: bool,
+) -> Result<Stripped, Refusal> {
     let (method, target) =
         (head.method.as_str(), head.uri.path_and_query().map_or("", |target| target.as_str()));
     let mut text = Vec::with_capacity(1024);
     [method, " ", target, " \n"].iter().for_each(|part| text.extend(part.as_bytes()));
     let fields = text.len();
     join(&head.headers, &mut text);
-    let mut report = outlet.scanner.clean(&mut text).map_err(|stop| refusal(&stop, PLACE))?;
+    let mut report = last.clean(&outlet.scanner, &mut text, fields)?;
     let (line, fields) = text.split_at(fields);
     // hyper keeps the case of each name where it cannot be searched, and forgets it with this.
     if head.headers.keys().any(|name| name.as_str().len() >= ODD_NAME_BYTES && has_digit(name.as_str())) {
