@@ -11,6 +11,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use ring::rand::{SystemRandom, generate};
 use serde::Serialize;
 
+use super::backlog::Backlog;
 use super::chain::Chain;
 use super::feed::Feed;
 use super::otlp::Collector;
@@ -33,6 +34,8 @@ pub struct Journal {
     is_required: bool,
     notices: Arc<Notices>,
     state: Mutex<State>,
+    /// Locked after `state`, or alone.
+    backlog: Mutex<Backlog>,
     /// Held while pruning, so that the exit does not cut the timer's sweep short.
     pruning: Mutex<()>,
 }
@@ -90,15 +93,22 @@ impl Journal {
             is_required: log.required(),
             notices: notices.clone(),
             state,
+            backlog: Mutex::default(),
             pruning: Mutex::default(),
         }))
+    }
+
+    /// Leaves an ordinary allowed request to the timer's thread, so that its reply does not wait for the line.
+    pub fn add_later(&self, client: Option<&str>, event: &proxy::Event) -> bool {
+        super::lock(&self.backlog).push(client, event)
     }
 
     /// A refusal, which has a subject, is written at once with all before it.
     pub fn add(self: &Arc<Self>, refusal: Option<&Subject>, client: Option<&str>, fields: &impl Serialize) {
         let state = &mut *self.state();
+        self.catch_up(state);
         let chain = refusal.map_or(Chain::Allowed, |subject| state.repeats.chain_for(subject));
-        let written = state.writer.add(chain, client, fields).and_then(|bytes| {
+        let written = state.writer.add(chain, SystemTime::now(), client, fields).and_then(|bytes| {
             if let (Chain::Refused, Some(subject)) = (chain, refusal) {
                 state.repeats.spend(subject, bytes);
             }
@@ -124,6 +134,8 @@ impl Journal {
         if !std::mem::replace(&mut state.has_ended, true) {
             // The process that it would end may be gone, and its id another's.
             state.end_run = None;
+            super::lock(&self.backlog).reader = None;
+            self.catch_up(&mut state);
             let (settled, feed) = (state.writer.settle(true), state.feed.take());
             self.note(&mut state, settled);
             drop(state);
@@ -153,6 +165,7 @@ impl Journal {
             let this = Arc::downgrade(self);
             let timer = thread::Builder::new().name("log".into()).spawn(move || keep_time(&this))?;
             state.timer = Some(timer.thread().clone());
+            super::lock(&self.backlog).reader = state.timer.clone().filter(|_| !state.has_ended);
         }
         state.is_timed = true;
         state.timer.iter().for_each(Thread::unpark);
@@ -162,8 +175,19 @@ impl Journal {
         Ok(())
     }
 
+    fn catch_up(&self, state: &mut State) {
+        let lines = super::lock(&self.backlog).take();
+        for (time, client, event) in lines.iter() {
+            let added = state.writer.add(Chain::Allowed, time, client, &event);
+            let written =
+                added.and_then(|_| if state.writer.has_batch() { state.writer.flush() } else { Ok(()) });
+            self.note(state, written);
+        }
+    }
+
     fn tick(&self) {
         let mut state = self.state();
+        self.catch_up(&mut state);
         let has_ended = state.has_ended;
         let settled = state.writer.settle(has_ended);
         state.is_timed = false;

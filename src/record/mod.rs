@@ -1,5 +1,6 @@
 //! The record of a run: keeps each decision, and tells the user of refusals. docs/log.md gives the format.
 
+mod backlog;
 mod chain;
 pub mod command;
 mod feed;
@@ -164,7 +165,9 @@ fn subject(event: &Event) -> Option<Subject> {
 
 impl proxy::Log for Record {
     fn record(&self, event: &Event) {
-        if let Some(journal) = &self.journal {
+        if let Some(journal) = &self.journal
+            && !journal.add_later(self.client.as_deref(), event)
+        {
             journal.add(subject(event).as_ref(), self.client.as_deref(), event);
         }
         self.tally().count(event);

@@ -57,8 +57,8 @@ struct Clock {
 }
 
 impl Clock {
-    fn write(&mut self, line: &mut Vec<u8>) -> io::Result<()> {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    fn write(&mut self, time: SystemTime, line: &mut Vec<u8>) -> io::Result<()> {
+        let now = time.duration_since(UNIX_EPOCH).unwrap_or_default();
         if now.as_secs() != self.second || self.text.is_empty() {
             self.second = now.as_secs();
             let time = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(self.second));
@@ -90,11 +90,17 @@ impl Writer {
     }
 
     /// `fields` must be an object with at least one member. Returns the line's length.
-    pub fn add(&mut self, chain: Chain, client: Option<&str>, fields: &impl Serialize) -> io::Result<usize> {
+    pub fn add(
+        &mut self,
+        chain: Chain,
+        time: SystemTime,
+        client: Option<&str>,
+        fields: &impl Serialize,
+    ) -> io::Result<usize> {
         let line = &mut self.line;
         line.clear();
         write!(line, r#"{LINE_START}{VERSION},"time":""#)?;
-        self.clock.write(line)?;
+        self.clock.write(time, line)?;
         write!(line, r#"",{},"seq":{},"chain":"{}""#, self.common, self.count + 1, chain.name())?;
         if let Some(client) = client {
             line.extend_from_slice(br#","client":"#);

@@ -20,7 +20,7 @@ pub use tally::Tally;
 /// On one line.
 const MAX_NAMED: usize = 6;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct ReportOptions {
     /// At exit, sum up changed files, refused hosts and stripped secrets [default: on a terminal]
     #[arg(long, overrides_with = "no_report")]
