@@ -29,8 +29,14 @@ impl Cli {
             let words = ["egressjail".into()].into_iter().chain(topic).chain(["--help".into()]);
             return Self::try_parse_from(words);
         }
-        let matches = (!Subcommand::has_subcommand(&first.to_string_lossy()))
-            .then(|| RunOptions::augment_args(clap::Command::new("egressjail")).try_get_matches());
+        let is_run = !Subcommand::has_subcommand(&first.to_string_lossy());
+        // With no option to read, it does not wait for its own either.
+        if is_run && (first == "--" || !first.as_encoded_bytes().starts_with(b"-")) {
+            let command = std::env::args_os().skip(1 + usize::from(first == "--")).collect();
+            return Ok(Self { subcommand: None, run: RunOptions { command, ..RunOptions::default() } });
+        }
+        let matches =
+            is_run.then(|| RunOptions::augment_args(clap::Command::new("egressjail")).try_get_matches());
         match matches.map(|matches| RunOptions::from_arg_matches(&matches?)) {
             Some(Ok(run)) => Ok(Self { subcommand: None, run }),
             _ => Self::try_parse(),
@@ -115,7 +121,7 @@ pub enum Subcommand {
     ManPages { folder: PathBuf },
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct RunOptions {
     #[command(flatten)]
     pub policy: PolicyOptions,
@@ -216,4 +222,16 @@ pub struct PolicyOptions {
     /// How prompts may be answered: terminal, approve, askpass, fingerprint [default: terminal]
     #[arg(long, value_name = "WAY", value_delimiter = ',')]
     pub ask_via: Vec<String>,
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Args;
+
+    #[test]
+    fn no_option_of_run_has_a_default_that_a_plain_run_would_miss() {
+        let options = super::RunOptions::augment_args(clap::Command::new("egressjail"));
+        assert!(options.get_arguments().count() > 10);
+        assert!(options.get_arguments().all(|option| option.get_default_values().is_empty()));
+    }
 }

@@ -12,7 +12,9 @@ use tokio::sync::oneshot;
 /// Becomes readable if the proxy ends.
 pub struct ProxyThread {
     thread: JoinHandle<io::Result<()>>,
-    stop: oneshot::Sender<()>,
+    stop: Option<oneshot::Sender<()>>,
+    /// The log has it take secrets out of the run's last lines.
+    _proxy: Arc<Proxy>,
     ended: PipeReader,
     pub runtime: tokio::runtime::Handle,
 }
@@ -23,6 +25,7 @@ impl ProxyThread {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let ((stop, stopped), (give, listeners)) = (oneshot::channel(), oneshot::channel());
         let ((ended, alive), handle) = (io::pipe()?, runtime.handle().clone());
+        let _proxy = proxy.clone();
         let thread = thread::Builder::new().name("proxy".into()).spawn(move || {
             let _alive = alive;
             let served = runtime.block_on(async {
@@ -36,11 +39,16 @@ impl ProxyThread {
             runtime.shutdown_background();
             served
         })?;
-        Ok((Self { thread, stop, ended, runtime: handle }, give))
+        Ok((Self { thread, stop: Some(stop), _proxy, ended, runtime: handle }, give))
     }
 
-    pub fn stop(self) -> Result<()> {
-        drop(self.stop);
+    /// Begins to stop, and does not wait.
+    pub fn wind_down(&mut self) {
+        self.stop = None;
+    }
+
+    pub fn stop(mut self) -> Result<()> {
+        self.wind_down();
         self.thread.join().map_err(|_| anyhow!("the proxy crashed"))?.context("the proxy failed")
     }
 }

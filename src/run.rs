@@ -10,7 +10,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow};
 use certs::Authority;
-use jail::{Building, Command, Init, Plan, Signals, Sockets};
+use jail::{Building, Command, Forecast, Init, Mount, Plan, Signals, Sockets};
 use policy::{Policy, ShellMode};
 use proxy::ssh::{NO_PORT, Ssh};
 use proxy::{Company, Config, Listeners, Proxy, Secret, Vault, WatchedValues};
@@ -45,7 +45,7 @@ use crate::report::Report;
 use crate::secrets::{Secrets, SourceFile, Watch};
 use crate::signing::Signer;
 use crate::ssh::UserSsh;
-use crate::view::{HomeLayer, View};
+use crate::view::{HomeLayer, View, jdks};
 use crate::{layers, review, terminal};
 
 pub fn run(options: &RunOptions) -> Result<u8> {
@@ -62,9 +62,10 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         if run.policy.shell().mode != Some(ShellMode::Off) {
             init.report_execs()?;
         }
+        init.forecast(run.forecast(Vec::new()))?;
     }
     let mut report = Report::begin(&options.report, &run.places, run.review.as_ref())?;
-    let (plan, for_services, mut keepers) = run.plan()?;
+    let (plan, for_services, mut keepers) = run.plan(init.as_ref())?;
     let Some(init) = init else {
         return crate::inspect::dry_run::print(&plan, &keepers.logins.local, &run.places);
     };
@@ -76,7 +77,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let command = plan.command.clone();
     let meter = Meter::new(&run.policy, &plan);
     let mut building = init.build(plan)?;
-    let services = run.start_services(for_services, &keepers, &command, &mut building)?;
+    let mut services = run.start_services(for_services, &keepers, &command, &mut building)?;
     let stale = Search::start(&run.home_layer, &run.places);
     report.iter().for_each(Report::ready);
     let started = SystemTime::now();
@@ -94,6 +95,10 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     keepers.log.on_failure(|| ());
     drop(jail);
 
+    // A login may still need the proxy, to finish a refresh.
+    if keepers.logins.is_empty() {
+        services.proxy.wind_down();
+    }
     let status = keepers.finish().and(status);
     keepers.logins.finish();
     let stopped = services.proxy.stop().and(keepers.log.finish());
@@ -193,33 +198,40 @@ impl<'a> Run<'a> {
     }
 
     /// Reads the secrets, and decides what the jail sees in their place.
-    fn plan(&self) -> Result<(Plan, ForServices, Keepers)> {
+    fn plan(&self, init: Option<&Init>) -> Result<(Plan, ForServices, Keepers)> {
         let Self { options, places, policy, notices, .. } = self;
         let vault = Vault::new(self.home_layer.salt());
         let (secrets, for_proxy, source_files) = Secrets::read(places, policy, &vault)?;
         let mut environment = Environment::build(policy, &options.env, &secrets)?;
         let mut view = View::new(places, policy, &self.home_layer)?;
+
         view.fill_empty_home(policy, &environment, &self.argv[0]);
         options.policy.files.iter().chain(&self.included).try_for_each(|file| view.protect(file))?;
         let log = self.open_record(&mut view)?;
         self.left_policy.iter().for_each(|left| left.log(&log));
         let prompting = Settings::new(places, policy, notices, &mut view)?;
 
-        let opened = view.opened();
-        let survey =
-            || anyhow::Ok((GitConfigs::open(places, notices)?, Guard::start(places, policy, opened, &log)?));
+        let (opened, java_hints) = (view.opened(), jdks::hints(&environment));
+        let survey = || {
+            let trusted = (Arc::new(Authority::new()?), jdks::trust_stores(places, &java_hints));
+            anyhow::Ok((
+                trusted,
+                GitConfigs::open(places, notices)?,
+                Guard::start(places, policy, opened, &log)?,
+            ))
+        };
         let furnish = || {
-            let authority = Arc::new(Authority::new()?);
-            view.trust(&authority, policy, &mut environment);
             view.keep_out_credentials(&secrets, &environment)?;
             let ssh = Ssh::new(Box::new(UserSsh::new(places, policy)))?;
             view.provide_ssh(&ssh.host_key()?);
             let logins = self.hold_logins(&mut view, source_files, &secrets, &vault)?;
             self.provide(&mut view, &mut environment, &secrets, &logins.0)?;
-            Ok((authority, ssh, logins, crate::secrets::watched::read(places, policy, Some(&view))?))
+            Ok((ssh, logins, crate::secrets::watched::read(places, policy, Some(&view))?))
         };
-        let ((git_configs, mut guard), (authority, ssh, (logins, watch), watched)) =
+        let (((authority, java_stores), git_configs, mut guard), (ssh, (logins, watch), watched)) =
             side_by_side(survey, furnish)?;
+        view.trust(&authority, java_stores, policy, &mut environment);
+        init.map(|init| init.forecast(self.forecast(view.forecast()))).transpose()?;
         // Under review the jail writes to a layer, and `apply` keeps protected paths out.
         let private = if options.review {
             guard.dismiss();
@@ -243,6 +255,10 @@ impl<'a> Run<'a> {
         };
         let plan = self.write_plan(view, environment, &secrets, &logins)?;
         Ok((plan, for_services, Keepers { guard, git_configs, private, logins, watch, log }))
+    }
+
+    fn forecast(&self, mounts: Vec<Mount>) -> Forecast {
+        Forecast { mounts, nesting: self.policy.nesting(), memory: self.policy.limits().memory() }
     }
 
     fn open_record(&self, view: &mut View) -> Result<Arc<Record>> {

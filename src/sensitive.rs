@@ -76,29 +76,37 @@ pub fn is_secret(name: &str, value: &str) -> bool {
 }
 
 fn secret_name(name: &str) -> bool {
-    let name = name.to_ascii_uppercase();
-    let secret =
-        |word: &str| SECRET_WORDS.contains(&word) || SECRET_ENDINGS.iter().any(|end| word.ends_with(end));
-    SECRET_NAMES.iter().any(|start| name.starts_with(start))
-        || name.split(|c: char| !c.is_ascii_alphabetic()).any(secret)
+    let name = name.as_bytes();
+    let is = |text: &[u8], known: &&str| text.eq_ignore_ascii_case(known.as_bytes());
+    let secret = |word: &[u8]| {
+        SECRET_WORDS.iter().any(|known| is(word, known))
+            || SECRET_ENDINGS.iter().any(|end| ends_with(word, end))
+    };
+    SECRET_NAMES.iter().any(|start| name.get(..start.len()).is_some_and(|it| is(it, start)))
+        || name.split(|byte| !byte.is_ascii_alphabetic()).filter(|word| word.len() > 1).any(secret)
+}
+
+/// In either case.
+fn ends_with(text: &[u8], end: &str) -> bool {
+    text.len().checked_sub(end.len()).is_some_and(|at| text[at..].eq_ignore_ascii_case(end.as_bytes()))
 }
 
 fn secret_value(value: &str) -> bool {
-    let token = value.len() >= SHORTEST_TOKEN && !value.contains([' ', '/']);
+    let token = value.len() >= SHORTEST_TOKEN && memchr::memchr2(b' ', b'/', value.as_bytes()).is_none();
     token && SECRET_PREFIXES.iter().any(|prefix| value.starts_with(prefix))
         || value.contains('-') && value.contains("-----BEGIN") && value.contains("PRIVATE KEY")
-        || has_label(value)
+        || has_label(value.as_bytes())
 }
 
 /// As in a connection string or a header. Every line of every configuration file comes here.
-fn has_label(value: &str) -> bool {
-    let (bytes, labels) =
-        (value.as_bytes(), ["password=", "accountkey=", "bearer ", "authorization:", "api-key:"]);
-    memchr::memchr3_iter(b'=', b' ', b':', bytes).any(|last| {
-        let ending = |length: usize| bytes.get((last + 1).checked_sub(length)?..=last);
-        labels
-            .iter()
-            .any(|label| ending(label.len()).is_some_and(|it| it.eq_ignore_ascii_case(label.as_bytes())))
+fn has_label(value: &[u8]) -> bool {
+    (1..value.len()).any(|last| match (value[last - 1] | 0x20, value[last]) {
+        (b'd', b'=') => ends_with(&value[..last], "password"),
+        (b'y', b'=') => ends_with(&value[..last], "accountkey"),
+        (b'r', b' ') => ends_with(&value[..last], "bearer"),
+        (b'n', b':') => ends_with(&value[..last], "authorization"),
+        (b'y', b':') => ends_with(&value[..last], "api-key"),
+        _ => false,
     })
 }
 

@@ -11,7 +11,7 @@ use nix::unistd::Pid;
 
 use crate::channel::{Channel, Order, Report};
 use crate::error::{During, Step};
-use crate::{Door, Error, Execs, Plan, Upper, execs, init, namespaces, sys};
+use crate::{Door, Error, Execs, Forecast, Plan, Upper, execs, init, namespaces, sys};
 
 /// An init that waits for its plan. Dropping it kills it, and with it everything in the jail.
 pub struct Init {
@@ -75,6 +75,10 @@ impl Init {
     /// Names an overlay that the plan will have, and that the caller has locked, so that init can get it ready.
     pub fn expect(&self, upper: &Upper) -> Result<(), Error> {
         self.order(&Order::Clear(upper.work.clone().into()), &[])
+    }
+
+    pub fn forecast(&self, forecast: Forecast) -> Result<(), Error> {
+        self.order(&Order::Forecast(forecast), &[])
     }
 
     pub fn build(self, plan: Plan) -> Result<Building, Error> {

@@ -16,7 +16,7 @@ use crate::command::{Child, Pty};
 use crate::error::{During, Step};
 use crate::namespaces::{self, Identity};
 use crate::network::{self, Network};
-use crate::{Command, Error, Plan, door, landlock, mounts, seccomp, streams, sys};
+use crate::{Command, Error, Forecast, Plan, door, landlock, mounts, seccomp, streams, sys};
 
 pub fn main(channel: &Channel, identity: Identity) -> i32 {
     reporting_to(channel, || run(channel, identity))
@@ -34,19 +34,22 @@ fn run(channel: &Channel, identity: Identity) -> Result<(), Error> {
     sys::close_all_but(channel.as_fd()).during(|| Step::Streams)?;
     namespaces::enter(identity)?;
     let (network, _nftables) = Network::build()?;
+    namespaces::bound_privileges().during(|| Step::Privileges)?;
+    let mut stage = mounts::Stage::new().during(|| Step::Root)?;
 
-    let (plan, [door, doors_peer]) = await_plan(channel)?;
+    let (plan, [door, doors_peer]) = await_plan(channel, &mut stage)?;
     let sockets = network.listen(&plan.ports)?;
     let host_ports = network::listen_on_loopback(&plan.host_ports)?;
     let input = streams::Input::protect().during(|| Step::Streams)?;
-    let grants = mounts::build(&plan.mounts, plan.limits.memory)?;
+    let grants = mounts::build(stage, &plan.mounts, plan.limits.memory)?;
     input.iter().for_each(streams::Input::show);
     streams::replace_null().during(|| Step::Streams)?;
     let pty = Pty::replace_terminal().during(|| Step::Streams)?;
     namespaces::limit_processes(plan.limits.processes).during(|| Step::Limits)?;
     namespaces::drop_privileges().during(|| Step::Privileges)?;
     landlock::restrict(grants, &plan).during(|| Step::Landlock)?;
-    seccomp::restrict(plan.nesting).during(|| Step::Seccomp)?;
+    // The allocator switches huge pages off, and the command would inherit that.
+    nix::sys::prctl::set_thp_disable(false).during(|| Step::Init)?;
     nix::sys::prctl::set_name(c"egressjail-init").during(|| Step::Init)?;
     let children = watch_children().during(|| Step::Init)?;
     let (Order::Proceed, _) = channel.receive().during(|| Step::Init)? else {
@@ -72,14 +75,27 @@ fn run(channel: &Channel, identity: Identity) -> Result<(), Error> {
     channel.send(&Report::Exited(status), &[]).during(|| Step::Init)
 }
 
-/// Meanwhile does what needs no plan. Also returns init's end of the door, and the supervisor's.
-fn await_plan(channel: &Channel) -> Result<(Plan, [Channel; 2]), Error> {
+/// Meanwhile does what needs no plan. The seccomp filter is in force when it returns.
+/// Also returns init's end of the door, and the supervisor's.
+fn await_plan(channel: &Channel, stage: &mut mounts::Stage) -> Result<(Plan, [Channel; 2]), Error> {
+    let mut filtered_for = None;
+    let mut filter = |nesting| match filtered_for.replace(nesting) == Some(nesting) {
+        true => Ok(()),
+        false => seccomp::restrict(nesting).during(|| Step::Seccomp),
+    };
     loop {
         let (order, descriptors) = channel.receive().during(|| Step::Init)?;
         match (order, <[OwnedFd; 2]>::try_from(descriptors)) {
             (Order::ReportExecs, _) => report_execs(channel)?,
             (Order::Clear(work), _) => mounts::clear_work(work.as_ref()),
-            (Order::Start(plan), Ok(door)) => return Ok((plan, door.map(Channel::from))),
+            (Order::Forecast(Forecast { mounts, nesting, memory }), _) => {
+                filter(nesting)?;
+                stage.make_ahead(mounts, memory);
+            }
+            (Order::Start(plan), Ok(door)) => {
+                filter(plan.nesting)?;
+                return Ok((plan, door.map(Channel::from)));
+            }
             _ => return Err(io::Error::other("an order came before the plan")).during(|| Step::Init),
         }
     }
@@ -122,9 +138,7 @@ pub fn supervise(
             match channel.receive()?.0 {
                 Order::Signal { number, group } => child.signal(Signal::try_from(number)?, group),
                 Order::Resume { foreground } => child.resume(foreground),
-                Order::ReportExecs | Order::Clear(_) | Order::Start(_) | Order::Proceed | Order::Join(_) => {
-                    return Err(io::Error::other("a second plan arrived"));
-                }
+                _ => return Err(io::Error::other("a second plan arrived")),
             }
         }
         if let Some((door, first)) = door

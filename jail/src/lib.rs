@@ -33,6 +33,6 @@ pub use handle::{Building, Change, Init, Jail, Sockets};
 pub use landlock::{OLDEST_USABLE as OLDEST_USABLE_LANDLOCK, guards_unix_sockets, needs_overlays};
 pub use network::OWN_ADDRESS;
 pub use nix::sys::signal::Signal;
-pub use plan::{Command, Entry, Limits, Mount, Node, Plan, Source, Terminal, Upper};
+pub use plan::{Command, Entry, Forecast, Limits, Mount, Node, Plan, Source, Terminal, Upper};
 pub use signals::Signals;
 pub use sys::{exit, has_writer, landlock_abi};

@@ -20,16 +20,19 @@ use crate::{Entry, Error, Mount, Source, Upper, beneath, sys};
 const STAGE: &str = "/proc/fs";
 pub const INERT: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
 
-pub fn build(mounts: &[Mount], memory: Option<u64>) -> Result<Grants, Error> {
+pub fn build(mut stage: Stage, mounts: &[Mount], memory: Option<u64>) -> Result<Grants, Error> {
     // Planned modes are exact, and each mount holds a descriptor. The command gets the user's settings back.
     let (mask, limit) = (umask(Mode::empty()), getrlimit(Resource::Nofile));
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).during(|| Step::Root)?;
-    let stage = Stage::new().during(|| Step::Root)?;
 
     // Children first: the kernel objects to an upper folder that lies inside one already in use.
     let mut made = Vec::new();
     for (number, mount) in mounts.iter().enumerate().rev() {
-        made.push(stage.make(number, mount, memory).during(|| step_of(mount))?);
+        let ahead = stage.ahead.extract_if(.., |made| made.0 == *mount && made.1 == memory).next();
+        made.push(match ahead {
+            Some((.., ahead)) => Some(ahead),
+            None => stage.make(number, mount, memory).during(|| step_of(mount))?,
+        });
     }
     let root =
         made.pop().flatten().ok_or_else(|| io::Error::other("the plan has none")).during(|| Step::Root)?;
@@ -75,19 +78,32 @@ fn step_of(mount: &Mount) -> Step {
 }
 
 /// A tmpfs for masks and generated files.
-struct Stage(OwnedFd);
+pub struct Stage {
+    tmpfs: OwnedFd,
+    /// Each with the limit on memory that it was made under.
+    ahead: Vec<(Mount, Option<u64>, OwnedFd)>,
+}
 
 impl Stage {
-    fn new() -> io::Result<Self> {
+    pub fn new() -> io::Result<Self> {
         // Otherwise what the host mounts later would appear in the jail, writable.
         mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
         let stage = new_file_system("tmpfs", &[], INERT)?;
         attach(&stage, beneath::open_on_host(Path::new(STAGE), OFlags::PATH)?)?;
-        Ok(Self(stage))
+        Ok(Self { tmpfs: stage, ahead: Vec::new() })
+    }
+
+    /// Their numbers count down, away from the plan's. What fails here is tried again, and reported, if the plan has it.
+    pub fn make_ahead(&mut self, mounts: Vec<Mount>, memory: Option<u64>) {
+        for mount in mounts {
+            if let Ok(Some(made)) = self.make(usize::MAX - self.ahead.len(), &mount, memory) {
+                self.ahead.push((mount, memory, made));
+            }
+        }
     }
 
     fn folder(&self, name: &str) -> io::Result<OwnedFd> {
-        beneath::open_or_create(&self.0, Path::new(name), true)
+        beneath::open_or_create(&self.tmpfs, Path::new(name), true)
     }
 
     /// A mount that is not yet attached, or `None` if it is to be taken from the jail's own tree.
@@ -126,8 +142,8 @@ impl Stage {
             }
             Source::File(contents) => {
                 let name = PathBuf::from(number.to_string());
-                beneath::create(&self.0, &name, 0o644)?.write_all(contents)?;
-                copy_tree(beneath::open(&self.0, &name)?, INERT | MOUNT_ATTR_RDONLY)?
+                beneath::create(&self.tmpfs, &name, 0o644)?.write_all(contents)?;
+                copy_tree(beneath::open(&self.tmpfs, &name)?, INERT | MOUNT_ATTR_RDONLY)?
             }
             Source::Proc { writable } => new_file_system("proc", &[], sealed_unless(writable))?,
             Source::Ptys => {

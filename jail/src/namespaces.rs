@@ -53,8 +53,8 @@ pub fn limit_processes(most: u64) -> io::Result<()> {
     Ok(setrlimit(Resource::Nproc, Rlimit { current: Some(with_init), maximum: Some(with_init) })?)
 }
 
-/// Gives up every capability for good, even if the user is root.
-pub fn drop_privileges() -> io::Result<()> {
+/// No program that is started from here on gains a capability, even if the user is root.
+pub fn bound_privileges() -> io::Result<()> {
     thread::set_capabilities_secure_bits(Bits::NO_ROOT | Bits::NO_ROOT_LOCKED)?;
     for bit in 0..u64::BITS {
         match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)) {
@@ -62,6 +62,11 @@ pub fn drop_privileges() -> io::Result<()> {
             other => other?,
         }
     }
+    Ok(())
+}
+
+/// Gives up the capabilities that built the jail.
+pub fn drop_privileges() -> io::Result<()> {
     let none = CapabilitySet::empty();
     thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
     thread::set_no_new_privs(true)?;

@@ -34,6 +34,8 @@ impl Network {
         make_every_address_local().during(|| Step::Network("loopback"))?;
         // So that the command's own servers can use any port. A container may keep /proc/sys read-only.
         let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+        // Nothing here can be congested, and the host's choice may pace each packet with a timer.
+        let _ = fs::write("/proc/sys/net/ipv4/tcp_congestion_control", "reno");
         let listeners = Listeners::bind((Ipv4Addr::LOCALHOST, 0), Ipv4Addr::LOCALHOST, &[0])?;
         let ports = listeners.ports().during(|| Step::Network("listeners"))?;
         match redirect::install(&ports) {

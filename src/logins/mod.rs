@@ -124,6 +124,10 @@ impl Logins {
         self.browser.into_jail.get_or_init(|| sockets.clone());
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
     /// Must come before the proxy stops: a refresh that is cut short loses the login.
     pub fn finish(&self) {
         self.all.iter().for_each(|login| login.finish());

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::View;
+use super::listings::Listings;
+use super::path_map::below;
 use super::redact::Redactor;
 use super::redact::without_own_route;
 use super::resolve::{resolve, resolve_from};
@@ -107,10 +109,12 @@ impl View<'_> {
         );
         let moved =
             Vec::from_iter(MOVED.iter().filter_map(|(name, part)| Some((absolute_variable(name)?, *part))));
-        let locate = |list: &[&str]| {
+        let mut listings = Listings::default();
+        let mut locate = |list: &[&str]| {
             let mut found = Vec::new();
-            for item in list.iter().map(Path::new) {
-                found.extend(homes.iter().map(|home| resolve_from(home, item).path));
+            for name in list {
+                found.extend(homes.iter().map(|home| listings.resolve(home, name).path));
+                let item = Path::new(name);
                 for (value, rest) in
                     moved.iter().filter_map(|(value, part)| Some((value, item.strip_prefix(part).ok()?)))
                 {
@@ -127,7 +131,9 @@ impl View<'_> {
         hidden.extend(identity_files(places));
         // A symlink to /dev/null or to home itself is not a credential.
         hidden.retain(|path| {
-            !self.shown.contains(path) && !places.home.starts_with(path) && !path.starts_with("/dev")
+            !self.shown.contains(path)
+                && below(&places.home, path).is_none()
+                && below(path, "/dev".as_ref()).is_none()
         });
         let root = &places.project.root;
         ensure!(!hidden.contains(root), "{root:?} holds credentials; to work in it all the same, add --rw .");

@@ -9,7 +9,7 @@ use policy::{Keep, Policy};
 use rustix::fs::OFlags;
 use serde_json::Value;
 
-use super::resolve::{resolve, resolve_from};
+use super::resolve::{resolve, resolve_entry};
 use super::{View, moved};
 use crate::store;
 
@@ -96,13 +96,8 @@ fn expand(pattern: &Path) -> Vec<PathBuf> {
         };
         let children = |folder: &PathBuf| {
             let entries = folder.read_dir().into_iter().flatten().flatten();
-            let real = entries.filter(|entry| matches(entry.file_name().as_bytes())).map(|entry| match entry
-                .file_type()
-                .is_ok_and(|kind| !kind.is_symlink())
-            {
-                true => entry.path(),
-                false => resolve_from(folder, Path::new(&entry.file_name())).path,
-            });
+            let real = entries.filter(|entry| matches(entry.file_name().as_bytes()));
+            let real = real.map(|entry| resolve_entry(folder, &entry));
             real.collect::<Vec<_>>()
         };
         found = found.iter().flat_map(children).collect();

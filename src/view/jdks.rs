@@ -1,7 +1,7 @@
 //! Finds the trust stores of this machine's JDKs. It runs at every start, so it lists only a few folders.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -28,15 +28,21 @@ const NAMES: [&str; 8] = ["jdk", "jre", "java", "jvm", "graal", "temurin", "zulu
 /// How many entries of a folder are looked at.
 const MAX_ENTRIES: usize = 512;
 
+/// The variables that may lead to a JDK.
+pub fn hints(environment: &Environment) -> Vec<(OsString, OsString)> {
+    let hints = environment.variables.iter().filter(|(name, _)| *name == "PATH" || suggests_java(name));
+    hints.map(|(name, value)| (name.clone(), value.clone())).collect()
+}
+
 /// The paths hold no symlink.
-pub fn trust_stores(places: &Places, environment: &Environment) -> BTreeSet<PathBuf> {
+pub fn trust_stores(places: &Places, hints: &[(OsString, OsString)]) -> BTreeSet<PathBuf> {
     let mut jdks = Vec::new();
-    for (name, value) in &environment.variables {
+    for (name, value) in hints {
         if name == "PATH" {
             let launchers =
                 std::env::split_paths(value).map(|folder| places.current.join(folder).join("java"));
             jdks.extend(real_files(launchers).filter_map(|java| Some(java.parent()?.parent()?.to_owned())));
-        } else if suggests_java(name) && Path::new(value).is_absolute() {
+        } else if Path::new(value).is_absolute() {
             jdks.push(value.into());
         }
     }

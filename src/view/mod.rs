@@ -8,7 +8,8 @@ mod history;
 mod home_layer;
 mod host_mounts;
 mod host_services;
-mod jdks;
+pub mod jdks;
+mod listings;
 mod logins;
 mod own_program;
 mod path_map;
@@ -88,6 +89,11 @@ impl<'a> View<'a> {
             view.keep_links(resolve(name));
         }
         Ok(view)
+    }
+
+    /// The simple mounts, which the plan is likely to keep as they are now.
+    pub fn forecast(&self) -> Vec<Mount> {
+        self.tree.forecast()
     }
 
     pub fn finish(self) -> Result<Vec<Mount>> {

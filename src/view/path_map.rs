@@ -77,10 +77,20 @@ impl<T> PathMap<T> {
     }
 }
 
+/// What is left of `path` below `folder`, as [`Path::strip_prefix`] gives it.
+pub fn below<'a>(path: &'a Path, folder: &Path) -> Option<&'a Path> {
+    let (Cow::Borrowed(whole), Cow::Borrowed(start)) = (key(path), key(folder)) else {
+        return path.strip_prefix(folder).ok();
+    };
+    let rest = whole.strip_prefix(start)?;
+    rest.strip_prefix(b"/").or(rest.is_empty().then_some(rest)).map(path_of)
+}
+
 fn key(path: &Path) -> Cow<'_, [u8]> {
     let bytes = path.as_os_str().as_bytes();
-    let mut parts = bytes.strip_prefix(b"/").unwrap_or(bytes).split(|byte| *byte == b'/');
-    if parts.any(|part| matches!(part, b"" | b".")) {
+    let mut start = usize::from(bytes.starts_with(b"/"));
+    let mut ends = memchr::memchr_iter(b'/', bytes).skip(start).chain([bytes.len()]);
+    if ends.any(|end| matches!(bytes[std::mem::replace(&mut start, end + 1)..end], [] | [b'.'])) {
         PathBuf::from_iter(path.components()).into_os_string().into_vec().into()
     } else {
         bytes.into()
@@ -105,24 +115,27 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+           #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
-        #[test]
-        fn it_agrees_with_comparing_parts(
-            keys in prop::collection::vec("(/(a|a-|a0|[.]a|[.]|)){1,4}", 0..12),
-            asked in "(/(a|a-|a0|[.]a|[.]|)){1,4}",
-        ) {
-            let (mut map, mut model, asked) = (PathMap::default(), BTreeMap::new(), Path::new(&asked));
-            for (number, key) in keys.iter().enumerate() {
-                map.insert(Path::new(key), number);
-                model.insert(Path::new(key), number);
-            }
-            prop_assert_eq!(map.get(asked), model.get(asked));
-            let nearest = asked.ancestors().filter(|above| above.parent().is_some()).find_map(|above| model.get(above));
-            prop_assert_eq!(map.nearest(asked).map(|(_, number)| number), nearest);
-            prop_assert_eq!(map.any_between(Path::new("/"), asked, |_| true), nearest.is_some());
-            let below = model.keys().filter(|key| key.starts_with(asked) && **key != asked);
-            prop_assert_eq!(map.below(asked).count(), below.count());
-        }
+           #[test]
+           fn it_agrees_with_comparing_parts(
+               keys in prop::collection::vec("(/(a|a-|a0|[.]a|[.]|)){1,4}", 0..12),
+               asked in "(/(a|a-|a0|[.]a|[.]|)){1,4}",
+           ) {
+               let (mut map, mut model, asked) = (PathMap::default(), BTreeMap::new(), Path::new(&asked));
+               for (number, key) in keys.iter().enumerate() {
+                   map.insert(Path::new(key), number);
+                   model.insert(Path::new(key), number);
+               }
+               prop_assert_eq!(map.get(asked), model.get(asked));
+               let nearest = asked.ancestors().filter(|above| above.parent().is_some()).find_map(|above| model.get(above));
+               prop_assert_eq!(map.nearest(asked).map(|(_, number)| number), nearest);
+               prop_assert_eq!(map.any_between(Path::new("/"), asked, |_| true), nearest.is_some());
+               for key in &keys {
+    prop_assert_eq!(below(asked, key.as_ref()), asked.strip_prefix(key).ok());
     }
+    let below = model.keys().filter(|key| key.starts_with(asked) && **key != asked);
+               prop_assert_eq!(map.below(asked).count(), below.count());
+           }
+       }
 }

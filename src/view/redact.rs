@@ -1,5 +1,6 @@
 //! Takes the credentials out of a configuration file and leaves the rest working.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use serde_json::Value;
@@ -49,7 +50,7 @@ impl Redactor {
         let (mut secret_above, mut joined) = (None, false);
         let harmless = |line: &&[u8]| {
             let indent = line.len() - line.trim_ascii_start().len();
-            let line = String::from_utf8_lossy(line.trim_ascii());
+            let line = as_text(line.trim_ascii());
             // A value goes on after a backslash, or in indented lines that are not settings themselves.
             let continues =
                 secret_above.is_some_and(|outer| joined || indent > outer && !line.contains(" = "));
@@ -140,8 +141,15 @@ impl Redactor {
             })
         };
         // An inline table holds several settings.
-        secret(line) || line.split(['{', ',']).skip(1).any(|setting| setting.contains('=') && secret(setting))
+        secret(line)
+            || line.contains('=')
+                && line.split(['{', ',']).skip(1).any(|setting| setting.contains('=') && secret(setting))
     }
+}
+
+/// The strict check is several times as fast, and nearly always enough.
+fn as_text(line: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::Borrowed)
 }
 
 fn unquote(text: &str) -> &str {
@@ -178,14 +186,15 @@ pub(super) fn without_own_route(settings: &[u8]) -> Vec<u8> {
         "systemprophttpsproxyhost",
     ];
     let misleads = |line: &[u8]| {
-        let line = String::from_utf8_lossy(line);
+        let line = as_text(line);
         let Some((name, value)) = line.trim().split_once(['=', ' ', '\t']) else { return false };
-        let letters = name.to_ascii_lowercase().replace(['-', '_', ':', '.'], "");
+        let letters =
+            || name.bytes().filter(|byte| !b"-_:.".contains(byte)).map(|byte| byte.to_ascii_lowercase());
         // Half of a value that spans lines must not go alone.
         match name {
             "cafile" | "cacert" | "--cacert" => true,
             "ca" | "ca[]" => line.contains("-----END") && !line.contains(" ["),
-            _ => PROXIES.contains(&&*letters) && !value.ends_with(['{', '[', '=']),
+            _ => PROXIES.iter().any(|proxy| letters().eq(proxy.bytes())) && !value.ends_with(['{', '[', '=']),
         }
     };
     settings

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::View;
 use super::exports::{in_name, redact};
-use super::resolve::{resolve, resolve_from};
+use super::resolve::{resolve, resolve_entry, resolve_from};
 use crate::environment::Environment;
 use crate::places::absolute_variable;
 use crate::secrets::Secrets;
@@ -132,10 +132,8 @@ pub(super) fn matching(base: &Path, pattern: &str) -> Vec<PathBuf> {
         );
     };
     let folder = resolve_from(base, Path::new(folder)).path;
-    let names =
-        folder.read_dir().into_iter().flatten().flatten().take(MAX_FILES).map(|entry| entry.file_name());
-    let names = names.filter(|name| {
-        name.as_bytes().starts_with(start.as_bytes()) && name.as_bytes().ends_with(end.as_bytes())
-    });
-    names.map(|name| resolve_from(&folder, Path::new(&name)).path).collect()
+    let entries = folder.read_dir().into_iter().flatten().flatten().take(MAX_FILES);
+    let matches = |name: &[u8]| name.starts_with(start.as_bytes()) && name.ends_with(end.as_bytes());
+    let entries = entries.filter(|entry| matches(entry.file_name().as_bytes()));
+    entries.map(|entry| resolve_entry(&folder, &entry)).collect()
 }

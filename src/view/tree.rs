@@ -3,6 +3,8 @@
 //! takes a mount of its own.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -10,11 +12,13 @@ use anyhow::{Context, Result};
 use jail::{Entry, Mount, Node, Source, Upper};
 
 use super::host_mounts::HostMounts;
-use super::path_map::PathMap;
+use super::path_map::{self, PathMap};
 use super::pipes;
 
 /// Where home cannot be one overlay, its top-level files are copied up to this total, and the rest are read-only.
 const MAX_COPIED_BYTES: u64 = 16 << 20;
+/// Each holds a descriptor in init, whose limit is not yet raised.
+const MAX_FORECAST_MOUNTS: usize = 32;
 const EMPTY_FILE: Node = Node::File { mode: 0o644, contents: Vec::new() };
 
 pub enum Region {
@@ -244,6 +248,27 @@ impl Tree {
         }
     }
 
+    pub fn forecast(&self) -> Vec<Mount> {
+        let simple = |(at, region): (&Path, &Region)| {
+            let source = match *region {
+                Region::Host { writable } if at.parent().is_none() => Source::Host { writable },
+                Region::Private(mode) if self.nodes.below(at).next().is_none() => private(mode, Vec::new()),
+                Region::Fixed(Source::Device) => Source::Device,
+                Region::Fixed(Source::Ptys) => Source::Ptys,
+                Region::Fixed(Source::Proc { writable }) => Source::Proc { writable },
+                _ => return None,
+            };
+            Some(Mount { at: at.into(), source })
+        };
+        let files = self.nodes.iter().filter_map(|(at, node)| match node {
+            Node::File { contents, .. } if self.is_bound(at) => {
+                Some(Mount { at: at.into(), source: Source::File(contents.clone()) })
+            }
+            _ => None,
+        });
+        self.regions.iter().filter_map(simple).chain(files).take(MAX_FORECAST_MOUNTS).collect()
+    }
+
     pub fn into_mounts(mut self) -> Result<Vec<Mount>> {
         self.take_back_hidden_loans();
         for path in self.paths_where(|region| matches!(region, Region::Host { writable: false })) {
@@ -265,7 +290,7 @@ impl Tree {
             let entries = entries.into_entries().map(|(path, node)| Entry { path, node }).collect();
             let source = match region {
                 Region::Host { writable } => Source::Host { writable },
-                Region::Private(mode) => Source::Private { mode, writable: mode & 0o200 != 0, entries },
+                Region::Private(mode) => private(mode, entries),
                 Region::Layered(upper) => {
                     let or_read_only =
                         self.host_mounts.is_mount_point(&at) && upper.as_ref().is_some_and(is_nested);
@@ -316,11 +341,11 @@ impl Tree {
 
     /// A hidden folder with something to show inside it, such as the project, becomes an empty one.
     fn open_hidden_folders(&mut self) {
-        let whiteouts = self.nodes.iter().filter(|(_, node)| **node == Node::Whiteout);
-        for folder in whiteouts.map(|(path, _)| path.to_owned()).collect::<Vec<_>>() {
-            let shows_something = self.regions.below(&folder).next().is_some()
-                || self.nodes.below(&folder).any(|node| *node != Node::Whiteout);
-            if shows_something && (self.shows_host(&folder) || self.is_bare(&folder)) {
+        let shown = self.nodes.iter().filter(|(_, node)| **node != Node::Whiteout).map(|(path, _)| path);
+        let above_shown = shown.chain(self.regions.paths()).flat_map(|path| path.ancestors().skip(1));
+        let hidden = above_shown.filter(|folder| self.nodes.get(folder) == Some(&Node::Whiteout));
+        for folder in BTreeSet::from_iter(hidden.map(Path::to_owned)) {
+            if self.shows_host(&folder) || self.is_bare(&folder) {
                 self.nodes.remove(&folder);
                 self.set(&folder, Region::Private(0o700));
             }
@@ -378,8 +403,15 @@ impl Tree {
     /// Returns what goes into each tmpfs and mask layer. Any other node becomes a mount.
     fn place_nodes(&mut self) -> PathMap<PathMap<Node>> {
         let mut contents: PathMap<PathMap<Node>> = PathMap::default();
-        let is_covered = |path: &Path| path.parent().is_some_and(|parent| self.is_masked(parent));
-        let covered = Vec::from_iter(self.nodes.paths().map(is_covered));
+        // Most nodes follow one of the same folder.
+        let mut last = (None, false);
+        let covered = Vec::from_iter(self.nodes.paths().map(|path| {
+            let folder = path.parent().map(Path::as_os_str);
+            if folder != last.0 {
+                last = (folder, folder.is_some_and(|folder| self.is_masked(folder.as_ref())));
+            }
+            last.1
+        }));
         let nodes = std::mem::take(&mut self.nodes).into_entries().zip(covered);
         let nodes = nodes.filter_map(|(node, covered)| (!covered).then_some(node));
         // Whiteouts last, so that none lands on a folder that another node needs.
@@ -387,7 +419,7 @@ impl Tree {
         nodes.extend(whiteouts);
         for (path, node) in nodes {
             let (root, region) = self.region_of(&path);
-            let relative = path.strip_prefix(root).unwrap_or(&path);
+            let relative = path_map::below(&path, root).unwrap_or(&path);
             let cover = match region {
                 Region::Fixed(_) => None,
                 Region::Private(_) if node == Node::Whiteout => None,
@@ -449,6 +481,10 @@ impl Tree {
     }
 }
 
+fn private(mode: u32, entries: Vec<Entry>) -> Source {
+    Source::Private { mode, writable: mode & 0o200 != 0, entries }
+}
+
 /// Holds the work folders of a skeleton's children.
 const NESTED_WORK: &str = "children";
 
@@ -477,19 +513,18 @@ fn cover_left_copy(upper: &Upper, relative: &Path) -> Option<Region> {
 
 /// Adds a node and the folders above it, which take the host's modes since an overlay shows the topmost.
 fn add(layer: &mut PathMap<Node>, root: &Path, relative: &Path, node: Node) {
-    let mut path = PathBuf::new();
-    for name in relative.parent().unwrap_or(relative) {
-        path.push(name);
-        match layer.get(&path) {
+    let bytes = relative.as_os_str().as_bytes();
+    for path in memchr::memchr_iter(b'/', bytes).map(|end| Path::new(OsStr::from_bytes(&bytes[..end]))) {
+        match layer.get(path) {
             Some(Node::Folder { .. }) => {}
             Some(_) => return,
-            None => match root.join(&path).symlink_metadata() {
+            None => match root.join(path).symlink_metadata() {
                 Ok(about) if about.is_dir() => {
-                    layer.insert(&path, Node::Folder { mode: about.mode() & 0o7777 })
+                    layer.insert(path, Node::Folder { mode: about.mode() & 0o7777 })
                 }
-                _ if node != Node::Whiteout => layer.insert(&path, Node::Folder { mode: 0o755 }),
+                _ if node != Node::Whiteout => layer.insert(path, Node::Folder { mode: 0o755 }),
                 // Hiding the first missing folder hides all below it, and shows no folder that is not there.
-                Err(_) => return layer.insert(&path, node),
+                Err(_) => return layer.insert(path, node),
                 Ok(_) => return,
             },
         }

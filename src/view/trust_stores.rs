@@ -1,5 +1,6 @@
 //! Makes the jail's programs trust the run's certificate authority. Only the jail's view of a store changes.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -7,9 +8,9 @@ use certs::{Authority, Roots};
 use jail::Node;
 use policy::Policy;
 
+use super::View;
 use super::resolve::resolve_from;
 use super::tree::Region;
-use super::{View, jdks};
 use crate::environment::Environment;
 
 const BUNDLE: &str = "/run/egressjail/ca.pem";
@@ -46,7 +47,13 @@ pub fn trust_variables() -> impl Iterator<Item = (OsString, OsString)> {
 }
 
 impl View<'_> {
-    pub fn trust(&mut self, authority: &Authority, policy: &Policy, environment: &mut Environment) {
+    pub fn trust(
+        &mut self,
+        authority: &Authority,
+        java_stores: BTreeSet<PathBuf>,
+        policy: &Policy,
+        environment: &mut Environment,
+    ) {
         let mut roots = Roots::of(authority);
         // Every other host shows the jail a certificate of the run's, and reading these is slow.
         if policy.passes_through() {
@@ -57,18 +64,17 @@ impl View<'_> {
         for bundle in system.chain([Path::new(BUNDLE)]) {
             self.put_file(bundle, pem.clone());
         }
-        self.trust_in_java(&roots, environment);
+        self.trust_in_java(&roots, java_stores, environment);
         self.trust_in_browsers(&roots);
     }
 
     /// Java announces its options variable on stderr at every start, so that is the last resort.
-    fn trust_in_java(&mut self, roots: &Roots, environment: &mut Environment) {
+    fn trust_in_java(&mut self, roots: &Roots, stores: BTreeSet<PathBuf>, environment: &mut Environment) {
         let store = roots.java_key_store();
         self.put_file(Path::new(JAVA_STORE), store.clone());
         // A replaced file in the project could not be deleted, and might be committed.
-        let (writable, replaceable): (Vec<PathBuf>, _) = jdks::trust_stores(self.places, environment)
-            .into_iter()
-            .partition(|path| self.tree.changes_host(path));
+        let (writable, replaceable): (Vec<PathBuf>, _) =
+            stores.into_iter().partition(|path| self.tree.changes_host(path));
         if replaceable.is_empty() || !writable.is_empty() {
             // The user's own options come last, and so win.
             let mut options = OsString::from(format!("-Djavax.net.ssl.trustStore={JAVA_STORE}"));
