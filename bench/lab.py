@@ -21,7 +21,7 @@ allow = ["api.example.com", "events.example.com"]
 [secret.BENCH_KEY]
 hosts = ["api.example.com", "events.example.com"]
 """
-PROGRAMS = ["bwrap", "cc", "git", "hyperfine", "ip", "make", "nginx", "npm", "openssl", "setpriv", "wrk"]
+PROGRAMS = ["bwrap", "cc", "curl", "git", "hyperfine", "ip", "make", "nginx", "npm", "openssl", "setpriv", "wrk"]
 START_WAIT_SECONDS = 20
 
 
@@ -81,6 +81,7 @@ class Lab:
         # So that the scan has a value of the project's to look for, beside the key.
         (self.project / ".env").write_text(f"DATABASE_PASSWORD={secrets.token_urlsafe(18)}\n")
         self.make_certificates()
+        (self.web / "empty").touch()
         (self.web / "large").write_bytes(os.urandom(64 << 20))
         self.start_origins()
         self.nginx_pid = self.restart_nginx(None)

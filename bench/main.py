@@ -28,6 +28,7 @@ class Figure:
 
 FIGURES = {
     "start": Figure(measures.start_up, "ms", "bubblewrap"),
+    "first": Figure(measures.first_request, "ms", "no jail"),
     "requests": Figure(measures.requests, "a second", "nginx"),
     "cpu": Figure(measures.cpu, "µs a request", "nginx"),
     "latency": Figure(measures.latency, "µs added", "nginx", added=True),

@@ -68,6 +68,12 @@ def start_up(lab: Lab, route: Route) -> float:
     return lab.medians([[*(route.prefix or BWRAP), "true"]], runs=40)[0] * 1e3
 
 
+def first_request(lab: Lab, route: Route) -> float:
+    """A whole run of one request, which pays for all that the start left until then."""
+    curl = ["curl", "-sSfo", "/dev/null", f"https://{route.api}/empty"]
+    return lab.medians([[*route.prefix, *curl]], runs=20)[0] * 1e3
+
+
 def requests(lab: Lab, route: Route) -> float:
     return load(lab, route, "/small", "-c32").requests_per_second
 
