@@ -43,6 +43,19 @@ fn a_secret_is_stripped_from_each_place_and_the_request_goes_on() {
 }
 
 #[test]
+fn a_connection_whose_requests_were_clean_is_searched_as_before() {
+    world(|world| {
+        let same = "--http1.1 -so /dev/null -w '%{num_connects} '";
+        let filler = "x".repeat(SECRET.len());
+        let requests = [(&*filler, "a"), (&filler, "$S"), ("$S", "b"), ("$S", "c"), (&filler, "d")]
+            .map(|(header, path)| format!("{same} -H \"x-note: {header}\" {URL}/{path}"));
+        assert_eq!(send(world, &format!("curl {}", requests.join(" --next "))), "1 0 0 0 0 ");
+        let stripped = Vec::from_iter(world.requests().iter().map(|request| request.mentions("REDACTED")));
+        assert_eq!(stripped, [false, true, true, true, false]);
+    });
+}
+
+#[test]
 fn a_name_that_holds_a_secret_is_never_looked_up() {
     world(|world| {
         let script = status("https://${S:0:14}.${S:14}.example.com") + &status("https://plain.example.com");

@@ -131,11 +131,11 @@ fn redirected_files_work_by_their_dev_names() {
 }
 
 #[test]
-fn the_folder_umask_and_signal_dispositions_are_the_callers() {
+fn the_folder_umask_signal_dispositions_and_huge_pages_are_the_callers() {
     world(|w| {
         w.mkdir("sub");
         w.cd("sub");
-        let report = "sh -c 'pwd; umask; exec grep -E \"^Sig(Ign|Blk)\" /proc/self/status'";
+        let report = "sh -c 'pwd; umask; exec grep -E \"^(Sig(Ign|Blk)|THP)\" /proc/self/status'";
         assert_eq!(
             w.outside(&format!("umask 027; egressjail {report}")),
             w.outside(&format!("umask 027; {report}"))

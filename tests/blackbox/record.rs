@@ -52,6 +52,19 @@ fn every_run_is_kept_out_of_reach_and_can_be_filtered_and_summed_up() {
 }
 
 #[test]
+fn a_burst_of_allowed_and_refused_requests_is_logged_whole_and_in_order() {
+    world(|w| {
+        w.policy("network.allow = ['www.example.com']");
+        let host =
+            |number: usize| if number.is_multiple_of(7) { "no.example.net" } else { "www.example.com" };
+        let urls = Vec::from_iter((0..300).map(|number| format!("https://{}/{number}", host(number))));
+        w.jail(&[], &format!("curl -s {} >/dev/null", urls.join(" ")));
+        assert_eq!(paths(w, &[]), Vec::from_iter((0..300).map(|number| format!("/{number}"))).join(" "));
+        log(w, &["--verify"]).success();
+    });
+}
+
+#[test]
 fn verifying_finds_each_kind_of_tampering() {
     world(|w| {
         w.hold_key();
