@@ -9,6 +9,8 @@ use anyhow::{Context, Result, anyhow};
 use proxy::{Listeners, Proxy};
 use tokio::sync::oneshot;
 
+use crate::limits::OwnMemory;
+
 /// Becomes readable if the proxy ends.
 pub struct ProxyThread {
     thread: JoinHandle<io::Result<()>>,
@@ -25,13 +27,14 @@ impl ProxyThread {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let ((stop, stopped), (give, listeners)) = (oneshot::channel(), oneshot::channel());
         let ((ended, alive), handle) = (io::pipe()?, runtime.handle().clone());
-        let _proxy = proxy.clone();
+        let (_proxy, memory) = (proxy.clone(), OwnMemory::new(proxy.policy().limits().memory())?);
         let thread = thread::Builder::new().name("proxy".into()).spawn(move || {
             let _alive = alive;
             let served = runtime.block_on(async {
                 let Ok(listeners) = listeners.await else { return Ok(()) };
                 tokio::select! {
                     Err(cause) = proxy.serve(listeners) => Err(cause),
+                    Err(cause) = memory.exceeded() => Err(cause),
                     _ = stopped => Ok(()),
                 }
             });

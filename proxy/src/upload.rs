@@ -27,14 +27,15 @@ pub fn drain(mut body: RequestBody) {
 }
 
 pub struct Upload {
-    pub body: Option<RequestBody>,
+    /// Boxed, since hyper keeps room for 32 requests on each connection.
+    pub body: Option<Box<RequestBody>>,
     from_http2: bool,
     gate: Option<Pin<Box<dyn Future<Output = ()> + Send + Sync>>>,
 }
 
 impl Upload {
     pub fn new(body: Option<RequestBody>, from_http2: bool) -> Self {
-        Self { body, from_http2, gate: None }
+        Self { body: body.map(Box::new), from_http2, gate: None }
     }
 
     /// hyper tells the client to continue when the body is first read, so that waits for the server's word.
@@ -57,7 +58,7 @@ impl Upload {
 impl Drop for Upload {
     fn drop(&mut self) {
         if let Some(body) = self.body.take().filter(|body| self.from_http2 && !body.is_end_stream()) {
-            drain(body);
+            drain(*body);
         }
     }
 }
@@ -75,11 +76,11 @@ impl Body for Upload {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.as_ref().is_none_or(RequestBody::is_end_stream)
+        self.body.as_deref().is_none_or(RequestBody::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.as_ref().map_or(SizeHint::with_exact(0), RequestBody::size_hint)
+        self.body.as_deref().map_or(SizeHint::with_exact(0), RequestBody::size_hint)
     }
 }
 

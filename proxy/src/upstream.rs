@@ -186,7 +186,7 @@ impl Upstream {
         let response = sent.map_err(|mut failure| {
             let unsent = failure.take_message();
             let repeatable = unsent.is_some() || (is_harmless && !failure.error().is_parse());
-            *body = unsent.and_then(|request| request.into_body().body.take());
+            *body = unsent.and_then(|request| request.into_body().body.take()).map(|body| *body);
             Failure { refusal: Refusal::upstream("it gave no valid reply", failure.error()), repeatable }
         })?;
         match sender {

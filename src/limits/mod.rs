@@ -1,5 +1,6 @@
 //! Enforces `[limits]` where the kernel will not without privilege: memory, and the processes of root.
 
+mod supervisor;
 mod usage;
 
 use std::io::{self, ErrorKind};
@@ -13,6 +14,7 @@ use jail::{Door, Jail, Limits, Plan, Source};
 use policy::{DEFAULT_PROCESSES, Policy};
 use rustix::process::{Resource, geteuid, getrlimit};
 
+pub use supervisor::OwnMemory;
 use usage::Usage;
 
 const LOOK_PAUSE: Duration = Duration::from_millis(100);

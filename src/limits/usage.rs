@@ -68,7 +68,6 @@ impl Usage {
             })
         };
         let owners = Vec::from_iter(living.values().filter(|(_, status)| !borrows(status)));
-        let resident = |status: &str| bytes(status, ["RssAnon", "RssShmem", "VmSwap"]);
         let rough = in_files + owners.iter().map(|(_, status)| resident(status)).sum::<u64>();
         if rough <= limit {
             return Ok(rough);
@@ -80,6 +79,11 @@ impl Usage {
         };
         Ok(in_files + owners.into_iter().map(share).sum::<u64>())
     }
+}
+
+/// What a process's `status` shows it to hold, but for files on a disk.
+pub fn resident(status: &str) -> u64 {
+    bytes(status, ["RssAnon", "RssShmem", "VmSwap"])
 }
 
 pub fn threads(processes: &[PathBuf]) -> u64 {

@@ -121,3 +121,22 @@ fn memory_that_is_shared_or_only_reserved_is_not_held_against_the_jail() {
             .success();
     });
 }
+
+#[test]
+fn a_jail_cannot_have_the_proxy_hold_memory_for_it_without_end() {
+    const UNFINISHED_HEADS: &str = r#"import resource, socket, sys, time
+resource.setrlimit(resource.RLIMIT_NOFILE, (4000, 4000))
+held = []
+for _ in range(3500):
+    held.append(socket.create_connection(("www.example.com", 80)))
+    held[-1].sendall(b"GET / HTTP/1.1\r\nHost: www.example.com\r\nx: " + b"x" * 120_000)
+held[-1].sendall(b"\r\n\r\n")
+print(held[-1].recv(12).decode(), flush=True)
+time.sleep(int(sys.argv[1]))"#;
+    world(|w| {
+        w.policy("network.allow = ['www.example.com']\nlimits.memory = '40 MiB'");
+        python(w, UNFINISHED_HEADS).args(&["600"]).run().assert_refused(&["over 296 MiB", "limits.memory"]);
+        w.policy("network.allow = ['www.example.com']\nlimits.memory = '2 GiB'");
+        assert_eq!(python(w, UNFINISHED_HEADS).args(&["1"]).run().success(), "HTTP/1.1 200\n");
+    });
+}
