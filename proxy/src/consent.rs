@@ -1,15 +1,16 @@
 //! Puts an "ask" verdict on a host or a request to the user. Nothing is looked up until they approve.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use policy::{Host, Permit, Question, Request, Verdict};
 
 use crate::limits::{MAX_NAMES, MAX_SHOWN_REQUEST_CHARS};
 use crate::log::Record;
 use crate::refusal::{Refusal, place};
-use crate::{Declined, Details, Kind, Prompt, Proxy, dial, lock};
+use crate::{Declined, Details, Kind, Prompt, Proxy, dial};
 
 /// When each host was last approved. That covers the connections which were open then, for as long as they last:
 /// those still in their handshake, the next request on a kept one, and further HTTP/2 streams.
@@ -51,7 +52,7 @@ impl Proxy {
             caller.request.filter(|_| is_rule && self.policy().asks_each_request(caller.host, caller.port));
         let request = alone.map(Request::describe);
         let subject = subject(&question, caller.host, caller.port, request.as_deref());
-        if lock(&self.approvals.0).get(&subject).is_some_and(|approved| caller.opened <= *approved) {
+        if self.approvals.0.lock().get(&subject).is_some_and(|approved| caller.opened <= *approved) {
             return Ok(question.approved());
         }
         record.refusal = Some(declined(&"the request ended before the user answered"));
@@ -59,7 +60,7 @@ impl Proxy {
             Prompt { subject: subject.clone(), ..self.prompt(&question, &caller, request.as_deref()) };
         let outcome = self.ask(prompt).await;
         record.refusal = None;
-        let mut approvals = lock(&self.approvals.0);
+        let mut approvals = self.approvals.0.lock();
         match outcome {
             Ok(()) if request.is_none() && approvals.len() < MAX_NAMES => {
                 approvals.insert(subject, Instant::now());
@@ -73,7 +74,7 @@ impl Proxy {
     /// Whether the user's last word on this host was a yes.
     pub(crate) fn was_approved(&self, host: &Host, port: u16) -> bool {
         let Verdict::Ask(question) = self.policy().decide(host, port) else { return false };
-        lock(&self.approvals.0).contains_key(&subject(&question, host, port, None))
+        self.approvals.0.lock().contains_key(&subject(&question, host, port, None))
     }
 
     /// Asks about a connection that would be relayed unread. `None` if the policy does not leave that to the user.

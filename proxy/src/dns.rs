@@ -4,17 +4,16 @@
 use std::collections::HashMap;
 use std::io;
 use std::net::Ipv4Addr;
-use std::sync::Mutex;
 
 use hickory_proto::op::{Message, MessageType, OpCode, Query, ResponseCode};
 use hickory_proto::rr::{DNSClass, RData, Record, RecordType};
+use parking_lot::Mutex;
 use policy::Host;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket};
 use tokio::time::{sleep, timeout};
 
 use crate::limits::{DNS_IDLE, ERROR_PAUSE, MAX_DNS_QUESTION_BYTES, MAX_NAMES};
-use crate::lock;
 
 /// 198.18.0.1 is the jail's own address.
 const FIRST: u32 = Ipv4Addr::new(198, 18, 0, 2).to_bits();
@@ -35,11 +34,11 @@ impl Names {
     /// The name that was given this address; else the address itself.
     pub fn host_at(&self, address: Ipv4Addr) -> Host {
         let index = address.to_bits().wrapping_sub(FIRST) as usize;
-        lock(&self.0).hosts.get(index).cloned().unwrap_or_else(|| Host::from(std::net::IpAddr::V4(address)))
+        self.0.lock().hosts.get(index).cloned().unwrap_or_else(|| Host::from(std::net::IpAddr::V4(address)))
     }
 
     fn address_of(&self, host: Host) -> Option<Ipv4Addr> {
-        let mut table = lock(&self.0);
+        let mut table = self.0.lock();
         if let Some(&address) = table.addresses.get(&host) {
             return Some(address);
         }

@@ -3,12 +3,14 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use hyper::header::{AUTHORIZATION, COOKIE, HeaderMap, SEC_WEBSOCKET_PROTOCOL, SET_COOKIE};
 use hyper::http::request::Parts;
+use parking_lot::Mutex;
 use policy::{Host, SecretRule};
 
+use crate::Proxy;
 use crate::connection::Connection;
 use crate::key_names::{
     Name, classify, decoded, folded, folded_bytes, is_long, is_plain_cookie, key_prefix, words,
@@ -18,7 +20,6 @@ use crate::refusal::{Reason, Refusal};
 use crate::request::tokens;
 use crate::secret::{basic_pair, split_at_first};
 use crate::sigv4::Claim;
-use crate::{Proxy, lock};
 
 /// What may pass besides placeholders.
 #[derive(Default)]
@@ -34,17 +35,17 @@ pub struct Admitted {
 
 impl Proxy {
     pub(crate) fn admitted_keys(&self) -> Vec<String> {
-        lock(&self.admitted.keys).iter().cloned().collect()
+        self.admitted.keys.lock().iter().cloned().collect()
     }
 
     /// Names values that the user gave to the jail on purpose, so that they count as the user's own keys.
     pub fn admit(&self, keys: impl IntoIterator<Item = String>) {
         let keys = keys.into_iter().map(|key| key.trim().to_owned());
-        lock(&self.admitted.keys).extend(keys.filter(|key| !key.is_empty()));
+        self.admitted.keys.lock().extend(keys.filter(|key| !key.is_empty()));
     }
 
     fn placeholders(&self) -> Arc<HashSet<String>> {
-        let (changes, mut cached) = (self.vault.changes(), lock(&self.admitted.placeholders));
+        let (changes, mut cached) = (self.vault.changes(), self.admitted.placeholders.lock());
         cached.take_if(|(built_at, _)| *built_at != changes);
         let build = || {
             let held = self.secrets.iter().map(|secret| secret.placeholder().to_owned());
@@ -72,7 +73,7 @@ pub fn note_cookies(Connection { proxy, host, bound, .. }: &Connection, reply: &
     if !reply.contains_key(SET_COOKIE) || bound.rules(proxy).next().is_none() {
         return;
     }
-    let mut cookies = lock(&proxy.admitted.cookies);
+    let mut cookies = proxy.admitted.cookies.lock();
     for line in reply.get_all(SET_COOKIE) {
         let hash = proxy.admitted.hash(host, split_at_first(line.as_bytes(), b';').0);
         cookies.retain(|&known| known != hash);
@@ -124,7 +125,7 @@ impl Search<'_> {
     }
 
     fn is_ours(&self, text: &[u8]) -> bool {
-        self.placeholders.iter().chain(lock(&self.admitted.keys).iter()).any(|own| own.as_bytes() == text)
+        self.placeholders.iter().chain(self.admitted.keys.lock().iter()).any(|own| own.as_bytes() == text)
     }
 
     /// Whether `text` is empty, or is a key of ours with too little beside it to be another.
@@ -141,7 +142,7 @@ impl Search<'_> {
                 is_apart && ![before, after].iter().flat_map(|rest| words(rest.as_bytes())).any(is_long)
             })
         };
-        let keys = lock(&self.admitted.keys);
+        let keys = self.admitted.keys.lock();
         text.is_empty()
             || keys.iter().any(|key| *key == text)
             || self.placeholders.iter().chain(keys.iter().filter(|key| is_long(key.as_bytes()))).any(frames)
@@ -220,7 +221,7 @@ impl Search<'_> {
     /// A session can have any name, so every long value counts unless it is known to be harmless.
     fn in_cookie(&self, cookie: &[u8]) -> bool {
         let (name, value) = split_at_first(cookie.trim_ascii(), b'=');
-        if lock(&self.admitted.cookies).contains(&self.admitted.hash(self.host, cookie)) {
+        if self.admitted.cookies.lock().contains(&self.admitted.hash(self.host, cookie)) {
             return false;
         }
         // Some servers begin a new cookie at these.

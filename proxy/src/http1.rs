@@ -3,7 +3,6 @@
 use std::convert::Infallible;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 
@@ -12,24 +11,25 @@ use hyper::server::conn::http1::Builder;
 use hyper::service::service_fn;
 use hyper::{Request, Version};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, ReadBuf};
 use tokio::sync::Notify;
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use crate::connection::{Client, Connection};
+use crate::exchange;
 use crate::framing::Framing;
 use crate::limits::{
     CLIENT_IDLE, DRAIN_WAIT, HALF_CLOSE_WINDOW, MAX_BUFFER_BYTES, MAX_HEAD_BYTES, MAX_HEADERS,
 };
 use crate::request::TwoLengths;
 use crate::upgrade::Switch;
-use crate::{exchange, lock};
 
 pub async fn serve(connection: &Connection, client: BufReader<impl Client>) {
     let (framing, half_closed) = (Mutex::<Framing>::default(), Notify::new());
     let (switch, is_old) = (&Mutex::new(None), AtomicBool::new(false));
     let service = service_fn(|mut request: Request<Incoming>| {
-        if lock(&framing).ambiguous == Some(connection.count_request()) {
+        if framing.lock().ambiguous == Some(connection.count_request()) {
             request.extensions_mut().insert(TwoLengths);
         }
         is_old.store(request.version() == Version::HTTP_10, Ordering::Relaxed);
@@ -37,7 +37,7 @@ pub async fn serve(connection: &Connection, client: BufReader<impl Client>) {
         // Boxed, so that a reply that streams for an hour does not keep it.
         Box::pin(async move {
             let mut response = exchange::serve(connection, request).await;
-            *lock(switch) = response.extensions_mut().remove::<Switch>();
+            *switch.lock() = response.extensions_mut().remove::<Switch>();
             if connection.is_absolute {
                 crate::explicit::end_after(&mut response, version);
             }
@@ -76,7 +76,7 @@ pub async fn serve(connection: &Connection, client: BufReader<impl Client>) {
     };
     connection.log_end(served.as_ref().err().filter(|error| error.is_parse()));
     let parts = server.into_parts();
-    let (mut client, switch) = (parts.io.into_inner().client, lock(switch).take());
+    let (mut client, switch) = (parts.io.into_inner().client, switch.lock().take());
     let is_whole = match (served, switch) {
         (Ok(()), Some(switch)) => Box::pin(switch.relay(&mut client, parts.read_buf)).await.is_ok(),
         // An HTTP/1.0 body may end where the connection does, so only a reset shows a cut.
@@ -123,9 +123,10 @@ impl<S: AsyncRead + Unpin> AsyncRead for Watched<'_, S> {
             }
             let read = &into.filled()[before..];
             if !read.is_empty() {
-                lock(self.framing).feed(read);
+                self.framing.lock().feed(read);
                 self.read_at = Instant::now();
-            } else if self.read_at.elapsed() < HALF_CLOSE_WINDOW && lock(self.framing).is_between_requests() {
+            } else if self.read_at.elapsed() < HALF_CLOSE_WINDOW && self.framing.lock().is_between_requests()
+            {
                 self.quiet = Some(Box::pin(sleep(CLIENT_IDLE)));
                 self.half_closed.notify_one();
             }

@@ -74,7 +74,7 @@ mod vault;
 mod websocket;
 mod wire;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use certs::Authority;
 use policy::Policy;
@@ -189,9 +189,4 @@ impl Proxy {
     fn binds(&self, host: &policy::Host, port: u16) -> bool {
         self.secrets.iter().any(|secret| secret.rule().binds(host, port))
     }
-}
-
-/// Every lock here guards a cache that is whole between statements, so poison means nothing.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,15 +1,15 @@
 //! Upstream connections that no client is tied to.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Instant;
 
 use hyper::client::conn::{http1, http2};
+use parking_lot::Mutex;
 use policy::Host;
 use tokio::sync::Semaphore;
 
 use crate::limits::{MAX_POOLED, MAX_SPREAD_CONNECTIONS, POOL_IDLE};
-use crate::lock;
 use crate::upload::Upload;
 
 pub enum Sender {
@@ -65,14 +65,14 @@ impl Default for Pool {
 
 impl Pool {
     pub fn take(&self, key: &Key) -> Option<Sender> {
-        let mut idle = lock(&self.idle);
+        let mut idle = self.idle.lock();
         idle.retain(|(_, since, sender)| since.elapsed() < POOL_IDLE && !sender.is_closed());
         let newest = idle.iter().rposition(|(other, _, sender)| other == key && sender.is_ready())?;
         idle.remove(newest).map(|(.., sender)| sender)
     }
 
     pub fn put(&self, key: Key, sender: Sender) {
-        let mut idle = lock(&self.idle);
+        let mut idle = self.idle.lock();
         if idle.len() >= MAX_POOLED {
             idle.pop_front();
         }

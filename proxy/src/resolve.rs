@@ -1,18 +1,18 @@
 //! The real lookup. It takes a permit, so no question leaves for a name that is not allowed.
 
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use hickory_proto::op::Query;
 use hickory_proto::rr::{Name, RecordType};
 use hickory_resolver::config::{LookupIpStrategy, ResolveHosts};
 use hickory_resolver::net::NetError;
 use hickory_resolver::{Hosts, TokioResolver};
+use parking_lot::Mutex;
 use policy::Permit;
 use tokio::time::timeout;
 
 use crate::limits::DIAL_WAIT;
-use crate::lock;
 use crate::refusal::{Reason, Refusal};
 
 #[derive(Default)]
@@ -27,11 +27,11 @@ struct System {
 impl Resolver {
     pub async fn lookup(&self, permit: &Permit) -> Result<Vec<IpAddr>, Refusal> {
         let Some(name) = permit.host().name() else { return Ok(permit.host().ip().into_iter().collect()) };
-        let system = lock(&self.0).get_or_insert_with(|| Arc::new(System::read())).clone();
+        let system = self.0.lock().get_or_insert_with(|| Arc::new(System::read())).clone();
         let found = timeout(DIAL_WAIT, system.lookup(name)).await.unwrap_or(Err(NetError::Timeout));
         found.map_err(|error| {
             // A laptop may have moved to another network, so the next lookup reads the files again.
-            *lock(&self.0) = None;
+            *self.0.lock() = None;
             match error.is_no_records_found() {
                 true => Refusal::new(Reason::Upstream, "DNS has no address for this name"),
                 false => Refusal::upstream("the DNS lookup failed", &error),

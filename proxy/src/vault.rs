@@ -1,13 +1,13 @@
 //! Every real value that the supervisor has seen in this run, so that none of them goes back to the jail.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use scan::Watched;
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::limits::{MAX_SECRET_BYTES, MAX_VALUES_OF_A_SECRET, MIN_SECRET_BYTES};
-use crate::lock;
 use crate::placeholder::placeholder;
 use crate::refusal::Refusal;
 use crate::scrub::{Scrubber, Scrubbers};
@@ -94,7 +94,7 @@ impl Vault {
                 "holds a line break or control character, which no header can carry; check its value",
             );
         }
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         let earlier = || state.values.iter().enumerate().filter(|(_, value)| value.name == name);
         if let Some((_, known)) = earlier().find(|(_, value)| value.expose() == real) {
             return Ok(known.clone());
@@ -121,16 +121,16 @@ impl Vault {
 
     /// How many values have been added.
     pub(crate) fn changes(&self) -> u64 {
-        lock(&self.state).changes
+        self.state.lock().changes
     }
 
     pub fn values(&self) -> Vec<Arc<Value>> {
-        lock(&self.state).values.iter().cloned().collect()
+        self.state.lock().values.iter().cloned().collect()
     }
 
     /// The scrubber for a host that is bound to some secret, or to none.
     pub(crate) fn scrubber(&self, bound: bool) -> Result<Option<Arc<Scrubber>>, Refusal> {
-        let State { values, scrubbers, .. } = &mut *lock(&self.state);
+        let State { values, scrubbers, .. } = &mut *self.state.lock();
         if scrubbers.is_none() {
             let built = Scrubbers::new(values.make_contiguous());
             *scrubbers = Some(built.map_err(|error| Refusal::upstream("cannot scrub replies", &error))?);

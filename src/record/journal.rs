@@ -3,11 +3,12 @@
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Weak};
 use std::thread::{self, Thread};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail};
+use parking_lot::{Mutex, MutexGuard};
 use ring::rand::{SystemRandom, generate};
 use serde::Serialize;
 
@@ -100,7 +101,7 @@ impl Journal {
 
     /// Leaves an ordinary allowed request to the timer's thread, so that its reply does not wait for the line.
     pub fn add_later(&self, client: Option<&str>, event: &proxy::Event) -> bool {
-        super::lock(&self.backlog).push(client, event)
+        self.backlog.lock().push(client, event)
     }
 
     /// A refusal, which has a subject, is written at once with all before it.
@@ -134,7 +135,7 @@ impl Journal {
         if !std::mem::replace(&mut state.has_ended, true) {
             // The process that it would end may be gone, and its id another's.
             state.end_run = None;
-            super::lock(&self.backlog).reader = None;
+            self.backlog.lock().reader = None;
             self.catch_up(&mut state);
             let (settled, feed) = (state.writer.settle(true), state.feed.take());
             self.note(&mut state, settled);
@@ -165,7 +166,7 @@ impl Journal {
             let this = Arc::downgrade(self);
             let timer = thread::Builder::new().name("log".into()).spawn(move || keep_time(&this))?;
             state.timer = Some(timer.thread().clone());
-            super::lock(&self.backlog).reader = state.timer.clone().filter(|_| !state.has_ended);
+            self.backlog.lock().reader = state.timer.clone().filter(|_| !state.has_ended);
         }
         state.is_timed = true;
         state.timer.iter().for_each(Thread::unpark);
@@ -176,7 +177,7 @@ impl Journal {
     }
 
     fn catch_up(&self, state: &mut State) {
-        let lines = super::lock(&self.backlog).take();
+        let lines = self.backlog.lock().take();
         for (time, client, event) in lines.iter() {
             let added = state.writer.add(Chain::Allowed, time, client, &event);
             let written =
@@ -198,7 +199,7 @@ impl Journal {
 
     /// Does nothing until the run has grown by `least`. Lines can be added meanwhile.
     fn prune(&self, least: u64) {
-        let _turn = super::lock(&self.pruning);
+        let _turn = self.pruning.lock();
         let mut state = self.state();
         if state.writer.grown < least {
             return;
@@ -223,7 +224,7 @@ impl Journal {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        super::lock(&self.state)
+        self.state.lock()
     }
 }
 

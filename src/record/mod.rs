@@ -16,9 +16,10 @@ mod verify;
 mod writer;
 
 use std::fs::File;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 use anyhow::Result;
+use parking_lot::{Mutex, MutexGuard};
 use policy::Policy;
 use proxy::{Event, Outcome, Proxy};
 use serde::Serialize;
@@ -86,7 +87,7 @@ impl Record {
 
     /// Has the proxy take secrets out of what is given to [`Self::write`].
     pub fn redact_with(&self, proxy: &Arc<Proxy>) {
-        let before = std::mem::replace(&mut *lock(&self.redactor), Redactor::Known(Arc::downgrade(proxy)));
+        let before = std::mem::replace(&mut *self.redactor.lock(), Redactor::Known(Arc::downgrade(proxy)));
         if let Redactor::Awaited(lines) = before {
             lines.iter().for_each(|line| self.write(line));
         }
@@ -105,13 +106,13 @@ impl Record {
     }
 
     pub fn tally(&self) -> MutexGuard<'_, Tally> {
-        lock(&self.tally)
+        self.tally.lock()
     }
 
     /// Records a decision that is not the proxy's.
     pub fn write(&self, event: &impl Serialize) {
         let Ok(mut line) = serde_json::to_value(event) else { return };
-        let proxy = match &mut *lock(&self.redactor) {
+        let proxy = match &mut *self.redactor.lock() {
             Redactor::Awaited(lines) if line["kind"] == "file" => return lines.push(line),
             Redactor::Awaited(_) => None,
             Redactor::Known(proxy) => proxy.upgrade(),
@@ -139,17 +140,13 @@ impl Record {
 /// A run that never got as far as a proxy cannot tell whether a file's name holds a secret.
 impl Drop for Record {
     fn drop(&mut self) {
-        if let Redactor::Awaited(lines) = &mut *lock(&self.redactor) {
+        if let Redactor::Awaited(lines) = &mut *self.redactor.lock() {
             for line in lines {
                 line["path"] = "(withheld)".into();
                 self.add(line);
             }
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// `None` for what was allowed.

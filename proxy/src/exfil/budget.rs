@@ -4,11 +4,12 @@ use std::collections::{HashMap, HashSet};
 use std::hash::BuildHasher;
 use std::io;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use hyper::header::{AUTHORIZATION, CONTENT_LENGTH, HeaderName};
 use hyper::http::request::Parts;
+use parking_lot::Mutex;
 use policy::{Host, Permit};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
@@ -16,7 +17,7 @@ use crate::limits::{MAX_NAMES, MAX_SPENT_TEXTS};
 use crate::log::Record;
 use crate::refusal::{Reason, Refusal};
 use crate::request::remove_headers;
-use crate::{Details, Kind, Prompt, Proxy, lock};
+use crate::{Details, Kind, Prompt, Proxy};
 
 /// What browsers, git and package managers need in order to read.
 const NEEDED: &str = "host accept accept-encoding accept-language user-agent authorization range if-range if-match \
@@ -73,7 +74,7 @@ impl Proxy {
     /// The bytes of the request's head that no read-only host has been sent before.
     fn news(&self, host: &Host, head: &Parts) -> u64 {
         let (told, target) = (
-            &mut lock(&self.exfil.budgets.0).told,
+            &mut self.exfil.budgets.0.lock().told,
             head.uri.path_and_query().map_or("", |target| target.as_str()),
         );
         let texts = [host.name().unwrap_or_default().as_bytes(), target.as_bytes()]
@@ -95,13 +96,13 @@ impl Proxy {
 
     fn can_spend(&self, account: Option<&Host>, bytes: u64) -> bool {
         self.budget(account).is_none_or(|budget| {
-            lock(&self.exfil.budgets.0).accounts.get(&account.cloned()).unwrap_or(&0).saturating_add(bytes)
+            self.exfil.budgets.0.lock().accounts.get(&account.cloned()).unwrap_or(&0).saturating_add(bytes)
                 <= budget
         })
     }
 
     fn spend(&self, account: Option<&Host>, bytes: u64) {
-        let accounts = &mut lock(&self.exfil.budgets.0).accounts;
+        let accounts = &mut self.exfil.budgets.0.lock().accounts;
         if accounts.len() <= MAX_NAMES {
             *accounts.entry(account.cloned()).or_default() += bytes;
         }
@@ -132,7 +133,7 @@ impl Proxy {
         Box::pin(self.ask(prompt))
             .await
             .map_err(|why| Refusal::new(Reason::Budget, format!("{spent}, and {why}")))?;
-        lock(&self.exfil.budgets.0).accounts.remove(&account.cloned());
+        self.exfil.budgets.0.lock().accounts.remove(&account.cloned());
         Ok(())
     }
 }

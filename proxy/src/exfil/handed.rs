@@ -1,20 +1,21 @@
 //! A token that a host has handed the jail may go back to that host, which learns nothing from it.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use hyper::header::{
     ACCEPT_RANGES, CACHE_CONTROL, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, DATE, HeaderMap, HeaderName,
     SERVER,
 };
+use parking_lot::Mutex;
 use policy::Host;
 use scan::{Keep, Scanner, Settings, Stream};
 
 use super::Outlet;
+use crate::Proxy;
 use crate::coding::{Coding, Decoder};
 use crate::limits::{MAX_HANDED_TOKENS, MAX_NOTED_REPLY_BYTES};
-use crate::{Proxy, lock};
 
 static BY_FORM: LazyLock<Arc<Scanner>> =
     LazyLock::new(|| Scanner::new(Settings { by_form: true, ..Settings::default() }));
@@ -35,7 +36,7 @@ struct Tokens {
 
 impl Proxy {
     pub(super) fn scanner_for(&self, host: &Host) -> Arc<Scanner> {
-        let (changes, mut handed) = (self.vault.changes(), lock(&self.exfil.handed.0));
+        let (changes, mut handed) = (self.vault.changes(), self.exfil.handed.0.lock());
         let Some(Tokens { fingerprints, scanner }) = handed.get_mut(host) else { return self.scanner() };
         scanner.take_if(|(built_at, _)| *built_at != changes);
         scanner.get_or_insert_with(|| (changes, self.scanners().ignoring(fingerprints))).1.clone()
@@ -100,7 +101,7 @@ impl Notes {
             self.left = 0;
         }
         for finding in stream.take_report().findings {
-            let mut handed = lock(&self.proxy.exfil.handed.0);
+            let mut handed = self.proxy.exfil.handed.0.lock();
             let tokens = handed.entry(self.host.clone()).or_default();
             if tokens.fingerprints.len() < MAX_HANDED_TOKENS
                 && tokens.fingerprints.insert(finding.fingerprint)

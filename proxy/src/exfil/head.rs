@@ -1,16 +1,16 @@
 //! A request's method, target, headers and trailers, searched as one text.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use hyper::Uri;
 use hyper::header::{AUTHORIZATION, CONTENT_LENGTH, HOST, HeaderMap, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
+use parking_lot::Mutex;
 use policy::Verdict;
 use scan::{Report, Scanner};
 
 use super::{Outlet, Remedy, refusal};
 use crate::limits::MAX_REMEMBERED_HEADER_BYTES;
-use crate::lock;
 use crate::refusal::Refusal;
 use crate::request::judged;
 use crate::sigv4::Claim;
@@ -40,7 +40,7 @@ pub struct LastHeaders(Mutex<(Weak<Scanner>, Vec<u8>)>);
 impl LastHeaders {
     /// Searches a head whose headers start at `fields`.
     fn clean(&self, scanner: &Arc<Scanner>, text: &mut [u8], fields: usize) -> Result<Report, Refusal> {
-        let (searcher, known) = &mut *lock(&self.0);
+        let (searcher, known) = &mut *self.0.lock();
         let are_known = searcher.as_ptr() == Arc::as_ptr(scanner) && text[fields..] == **known;
         if are_known && scanner.passes(&text[..fields]) {
             return Ok(Report::default());

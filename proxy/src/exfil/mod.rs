@@ -12,14 +12,15 @@ pub mod model;
 pub mod name;
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use policy::Host;
 use scan::{Finding, Report, Scanner, Settings, Stop, Stream, Watched, fingerprint};
 
 use crate::log::{Event, Kind, Outcome};
 use crate::refusal::{Reason, Refusal};
-use crate::{Proxy, Value, lock};
+use crate::{Proxy, Value};
 pub use budget::Metered;
 
 /// Gives the values of watched files. It is called once, when the first request leaves.
@@ -74,7 +75,7 @@ impl Scanners {
 impl Proxy {
     /// Call it before serving.
     pub fn watch(&self, values: WatchedValues) {
-        *lock(&self.exfil.source) = Some(values);
+        *self.exfil.source.lock() = Some(values);
     }
 
     fn scanner(&self) -> Arc<Scanner> {
@@ -82,7 +83,7 @@ impl Proxy {
     }
 
     fn scanners(&self) -> Arc<Scanners> {
-        let (changes, mut cached) = (self.vault.changes(), lock(&self.exfil.scanner));
+        let (changes, mut cached) = (self.vault.changes(), self.exfil.scanner.lock());
         match &*cached {
             Some((built_at, scanner)) if *built_at == changes => scanner.clone(),
             _ => cached.insert((changes, Scanners::new(self.settings()))).1.clone(),
@@ -91,7 +92,7 @@ impl Proxy {
 
     fn settings(&self) -> Settings {
         let State { source, watched, .. } = &self.exfil;
-        let watched = watched.get_or_init(|| lock(source).take().map_or_else(Vec::new, |read| read()));
+        let watched = watched.get_or_init(|| source.lock().take().map_or_else(Vec::new, |read| read()));
         let (held, policy) = (self.vault.values(), self.first_policy.exfil());
         // A watched file may be a held secret's source. Matching that value in pieces would let the jail guess it.
         let held_prints: HashSet<_> =

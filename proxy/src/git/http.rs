@@ -21,7 +21,7 @@ use crate::log::Record;
 use crate::refusal::{Reason, Refusal};
 use crate::request::{judged, remove_headers};
 use crate::request_body::RequestBody;
-use crate::{Details, Kind, Prompt, Proxy, lock};
+use crate::{Details, Kind, Prompt, Proxy};
 
 /// Lets any request through that is not git's.
 pub async fn check(
@@ -97,7 +97,7 @@ fn foreign(repository: &Repository, more: &str) -> Refusal {
 
 /// git names no ref until the server has listed its own, and for that the server wants the credential.
 async fn log_in(proxy: &Proxy, repository: &Repository, details: Details) -> Result<(), Refusal> {
-    if lock(&proxy.git.approved).logins.contains(repository) {
+    if proxy.git.approved.lock().logins.contains(repository) {
         return Ok(());
     }
     let prompt = Prompt {
@@ -109,7 +109,7 @@ async fn log_in(proxy: &Proxy, repository: &Repository, details: Details) -> Res
         always: None,
     };
     proxy.ask(prompt).await.map_err(|declined| foreign(repository, &format!(", and {declined}")))?;
-    lock(&proxy.git.approved).logins.insert(repository.clone());
+    proxy.git.approved.lock().logins.insert(repository.clone());
     Ok(())
 }
 
@@ -131,11 +131,11 @@ async fn push(
     }
     let this = (repository.clone(), push.commands.updates.clone());
     let is_anonymous = !head.headers.contains_key(AUTHORIZATION);
-    let earlier = lock(&proxy.git.approved).anonymous.take_if(|earlier| !is_anonymous && *earlier == this);
+    let earlier = proxy.git.approved.lock().anonymous.take_if(|earlier| !is_anonymous && *earlier == this);
     let asking = Asking { kind: Kind::Http, details, is_approved: earlier.is_some() };
     let passed = gate::judge(proxy, repository, push, asking).await?;
     if is_anonymous {
-        lock(&proxy.git.approved).anonymous = Some(this);
+        proxy.git.approved.lock().anonymous = Some(this);
     }
     let framing = [CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING, TRAILER, EXPECT];
     remove_headers(&mut head.headers, |name| framing.contains(name));

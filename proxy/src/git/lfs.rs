@@ -8,7 +8,7 @@ use super::commands::is_ref_name;
 use super::limits::MAX_APPROVED_UPLOADS;
 use crate::refusal::{Reason, Refusal};
 use crate::request_body::RequestBody;
-use crate::{Details, Kind, Prompt, Proxy, lock};
+use crate::{Details, Kind, Prompt, Proxy};
 
 /// The hex digits of a SHA-256.
 const ID_BYTES: usize = 64;
@@ -41,7 +41,7 @@ pub async fn batch(
         let details = Details { refs: Vec::from_iter(name.map(Into::into)), ..details };
         let what = name.map_or("upload files".into(), |name| format!("upload files for {name}"));
         ask(proxy, repository, details, &what).await?;
-        let uploads = &mut lock(&proxy.git.approved).uploads;
+        let uploads = &mut proxy.git.approved.lock().uploads;
         let room = MAX_APPROVED_UPLOADS.saturating_sub(uploads.len());
         let ids = batch.ids().filter(|id| id.len() == ID_BYTES).take(room);
         uploads.extend(ids.map(|id| (repository.clone(), id.to_owned())));
@@ -58,7 +58,7 @@ pub async fn write(
 ) -> Result<Option<Origin>, Refusal> {
     let policy = proxy.policy();
     let rule = policy.allows_upload(repository, None);
-    let is_approved = |id: &str| lock(&proxy.git.approved).uploads.contains(&(repository.clone(), id.into()));
+    let is_approved = |id: &str| proxy.git.approved.lock().uploads.contains(&(repository.clone(), id.into()));
     if rule.is_none() && !head.uri.path().split('/').any(is_approved) {
         let what = if head.method == Method::PUT { "upload files" } else { "change locks or files" };
         ask(proxy, repository, details, what).await?;

@@ -13,7 +13,7 @@ use super::limits::MAX_LFS_LOGINS;
 use crate::connection::Connection;
 use crate::refusal::{Reason, Refusal};
 use crate::request::judged;
-use crate::{Proxy, Value, lock};
+use crate::{Proxy, Value};
 
 /// How the log names such a token.
 pub const NAME: &str = "git-lfs-authenticate";
@@ -46,7 +46,7 @@ pub fn hold(proxy: &Proxy, repository: &Repository, uploads: bool, reply: &[u8])
 
     // The placeholder follows from the name, so it outlives the token that it was given for.
     let name = format!("{NAME} {repository} {}", if uploads { "upload" } else { "download" });
-    let logins = &mut lock(&proxy.git.approved).lfs_logins;
+    let logins = &mut proxy.git.approved.lock().lfs_logins;
     if logins.len() >= MAX_LFS_LOGINS && !logins.contains_key(&name) {
         return Err(unfit(&format!(
             "is one more than the {MAX_LFS_LOGINS} that a run holds; start a new run"
@@ -70,7 +70,7 @@ pub fn presented(connection: &Connection, head: &Parts, has_body: bool) -> Optio
     let Connection { proxy, host, port, tls, .. } = connection;
     let line = head.headers.get(AUTHORIZATION).filter(|_| *tls)?.to_str().ok()?;
     let is_it = |login: &&Arc<Login>| line.strip_prefix(&login.scheme) == Some(login.token.shown());
-    let login = lock(&proxy.git.approved).lfs_logins.values().find(is_it)?.clone();
+    let login = proxy.git.approved.lock().lfs_logins.values().find(is_it)?.clone();
     let request = judged(head, has_body);
     let is_push = matches!(
         request.git(host, *port),

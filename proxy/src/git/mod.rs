@@ -32,8 +32,9 @@ pub(crate) mod tree;
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use policy::{Origin, Repository};
 use tokio::sync::Semaphore;
 

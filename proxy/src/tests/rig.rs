@@ -1,8 +1,9 @@
 //! A proxy, an upstream that sends what a test tells it to, and a record of both.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use certs::{Authority, UpstreamVerifier};
+use parking_lot::Mutex;
 use policy::Host;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
@@ -12,7 +13,7 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 
 use super::{KEY, policy, secret};
 use crate::tls::{Tls, connector};
-use crate::{Config, Event, Log, Proxy, connection, lock};
+use crate::{Config, Event, Log, Proxy, connection};
 
 /// Allows `localhost` and the addresses behind it, and binds the key. `PORT` is the upstream's.
 pub const BOUND: &str = "network.allow = ['localhost:PORT', '127.0.0.1:PORT', '[::1]:PORT']
@@ -23,7 +24,7 @@ pub struct Lines(Mutex<Vec<String>>);
 
 impl Lines {
     pub fn all(&self) -> Vec<String> {
-        lock(&self.0).clone()
+        self.0.lock().clone()
     }
 }
 
@@ -31,7 +32,7 @@ impl Log for Lines {
     fn record(&self, event: &Event) {
         let status = event.status.map(|status| status.to_string());
         let fields = [event.reason, event.path, status.as_deref(), event.secret];
-        lock(&self.0).push(format!(
+        self.0.lock().push(format!(
             "{:?} {}",
             event.verdict,
             Vec::from_iter(fields.into_iter().flatten()).join(" ")
@@ -91,7 +92,7 @@ impl Rig {
         let (tls, record) = (Arc::new(Tls::new(issuer)), seen.clone());
         tokio::spawn(async move {
             while let Ok((client, _)) = server.accept().await {
-                lock(&record.0).push("connect".into());
+                record.0.lock().push("connect".into());
                 let (tls, record) = (tls.clone(), record.clone());
                 tokio::spawn(async move {
                     if is_plain(&client).await {
@@ -134,7 +135,7 @@ async fn play(stream: impl AsyncRead + AsyncWrite + Unpin, script: Script, seen:
     for earlier in 0.. {
         let mut head = String::new();
         while !head.ends_with("\r\n\r\n") && stream.read_line(&mut head).await.ok()? > 0 {}
-        lock(&seen.0).push(Some(head.clone()).filter(|head| !head.is_empty())?);
+        seen.0.lock().push(Some(head.clone()).filter(|head| !head.is_empty())?);
         let reply = script(&head, earlier);
         stream.write_all(&reply).await.ok()?;
         stream.flush().await.ok()?;
