@@ -76,7 +76,11 @@ fn main() -> ExitCode {
     };
     exit(match cli.subcommand.unwrap_or(Subcommand::Run(Box::new(cli.run))) {
         // Freeing memory and running exit handlers would only keep the user waiting.
-        Subcommand::Run(options) if !options.dry_run => jail::exit(status_of_run(&options).into()),
+        Subcommand::Run(options) if !options.dry_run => {
+            let status = status_of_run(&options);
+            let _ = jail::leave_memory_to_heir();
+            jail::exit(status.into())
+        }
         Subcommand::Run(options) => run::run(&options),
         Subcommand::Explain(options) => inspect::explain::command(&options),
         Subcommand::Check(options) => checks::command::command(&options),

@@ -31,7 +31,7 @@ pub fn reporting_to(channel: &Channel, work: impl FnOnce() -> Result<(), Error> 
 fn run(channel: &Channel, identity: Identity) -> Result<(), Error> {
     // When init ends the kernel kills the jail. A supervisor that died before this call closed the channel.
     nix::sys::prctl::set_pdeathsig(Signal::SIGKILL).during(|| Step::Init)?;
-    sys::close_all_but(channel.as_fd()).during(|| Step::Streams)?;
+    sys::close_all_but(3, channel.as_fd()).during(|| Step::Streams)?;
     namespaces::enter(identity)?;
     let (network, _nftables) = Network::build()?;
     namespaces::bound_privileges().during(|| Step::Privileges)?;

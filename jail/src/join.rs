@@ -21,7 +21,7 @@ pub fn admit(visitor: &Channel, first: &Command) {
 }
 
 fn host(visitor: &Channel, first: &Command) -> Result<(), Error> {
-    sys::close_all_but(visitor.as_fd()).during(|| Step::Streams)?;
+    sys::close_all_but(3, visitor.as_fd()).during(|| Step::Streams)?;
     let (Order::Join(mut command), given) = visitor.receive().during(|| Step::Init)? else {
         return Err(io::Error::other("the first order was no command")).during(|| Step::Init);
     };

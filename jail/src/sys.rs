@@ -2,7 +2,8 @@
 
 use std::ffi::CString;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicI32, Ordering};
 
 use nix::errno::Errno;
@@ -78,13 +79,13 @@ pub fn has_writer(file: &std::fs::File) -> bool {
     lease == Err(Errno::EAGAIN)
 }
 
-/// Closes every descriptor above 2 but `keep`. Only for a forked child that never returns to its caller.
-pub fn close_all_but(keep: BorrowedFd) -> io::Result<()> {
+/// Closes every descriptor from `lowest` up, but `keep`. Only for a child that never returns to its caller.
+pub fn close_all_but(lowest: u32, keep: BorrowedFd) -> io::Result<()> {
     let keep = keep.as_raw_fd().unsigned_abs();
-    for (first, last) in [(3, keep.saturating_sub(1)), (keep + 1, u32::MAX)] {
-        if first <= last {
+    for (first, end) in [(lowest, keep), (keep + 1, u32::MAX)] {
+        if first < end {
             // SAFETY: the owners of these descriptors are in stack frames that the child never returns to.
-            checked(unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) })?;
+            checked(unsafe { libc::syscall(libc::SYS_close_range, first, end - 1, 0) })?;
         }
     }
     Ok(())
@@ -94,6 +95,32 @@ pub fn close_all_but(keep: BorrowedFd) -> io::Result<()> {
 pub fn exit(status: i32) -> ! {
     // SAFETY: `_exit` has no preconditions.
     unsafe { libc::_exit(status) }
+}
+
+/// Starts a process that shares this one's memory, keeps none of its descriptors, and ends when it has. Unmapping that
+/// memory takes a millisecond, which then delays no one who waits for this process. Call it just before [`exit`].
+pub fn leave_memory_to_heir() -> io::Result<()> {
+    const STACK_WORDS: usize = 4 << 10;
+    extern "C" fn heir(end: *mut libc::c_void) -> libc::c_int {
+        // SAFETY: the heir has its own copy of this descriptor, and never closes it.
+        let end = unsafe { BorrowedFd::borrow_raw(end.addr() as RawFd) };
+        if close_all_but(0, end).is_ok() && rustix::io::write(end, &[0]).is_ok() {
+            let _ = rustix::io::read(end, &mut [0]);
+        }
+        0
+    }
+    let ((ours, theirs), stack) = (UnixStream::pair()?, vec![0u128; STACK_WORDS].leak());
+    let (top, end) =
+        (stack.as_mut_ptr_range().end, std::ptr::without_provenance_mut(theirs.as_raw_fd() as usize));
+    SigSet::all().thread_block()?;
+    // SAFETY: the heir runs on a stack that is never freed, takes no signal, and only makes system calls. All that it
+    // could write beside that stack is this thread's `errno`, while this thread waits in a call that does not use it.
+    Errno::result(unsafe { libc::clone(heir, top.cast(), libc::CLONE_VM, end) })?;
+    drop(theirs);
+    // Until the heir has closed its copies, it would hold this process's locks and pipes.
+    rustix::io::read(&ours, &mut [0])?;
+    std::mem::forget(ours);
+    Ok(())
 }
 
 /// Adds `MOUNT_ATTR_*` flags to a mount, and to those below it if `recursive`.

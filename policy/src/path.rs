@@ -40,7 +40,12 @@ impl Route {
 /// Drops what some servers ignore: case, and the dots and spaces that end a segment.
 fn fold(path: &str) -> String {
     let trimmed: Vec<_> = path.split('/').map(|segment| segment.trim_end_matches(['.', ' '])).collect();
-    trimmed.join("/").chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect()
+    let mut path = trimmed.join("/");
+    if !path.is_ascii() {
+        return path.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect();
+    }
+    path.make_ascii_lowercase();
+    path
 }
 
 pub(crate) fn decode(path: &str) -> Option<Vec<u8>> {

@@ -196,7 +196,9 @@ impl Policy {
         let serves = |api: &Api| api.hosts.is_empty() || api.hosts.find(host, port, Portless::Web).is_some();
         let is_model = |api: &Api| api.is_trusted && (is_profiles || is_bound && serves(api));
         // Doubt about a path brings more checks, never milder ones.
-        (is_profiles || is_bound) && path::normalise(path).is_some() && self.described_at(path).any(is_model)
+        self.provider_fetch.apis.iter().any(is_model)
+            && path::normalise(path).is_some()
+            && self.described_at(path).any(is_model)
     }
 
     fn described_at(&self, path: &str) -> impl Iterator<Item = &Api> {

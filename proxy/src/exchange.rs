@@ -112,7 +112,9 @@ async fn forward<'a>(
         request::narrow_encodings(&mut head.headers);
     }
 
-    let check = (exposure == Exposure::Sent).then(|| Check::at(proxy, head.uri.path())).flatten();
+    let has_content = body.is_some() || offer != upgrade::Offer::None;
+    let check =
+        (exposure == Exposure::Sent && has_content).then(|| Check::at(proxy, head.uri.path())).flatten();
     if let Some((check, body)) = check.as_ref().zip(body.as_mut()) {
         alarm.during(Box::pin(check.body(&head.headers, body))).await?;
     }

@@ -130,10 +130,9 @@ impl ReplyBody {
         let clean = match &self.scrubber {
             Some(scrubber) => {
                 let ends_message = self.messages.as_mut().is_some_and(|messages| messages.end_with(&plain));
-                let clean = scrubber.piece(&mut self.held, plain);
-                match ends_message && !self.held.is_empty() {
-                    true => [&clean[..], &scrubber.rest(&mut self.held)].concat().into(),
-                    false => clean,
+                match ends_message || self.coded.is_none() && self.source.is_end_stream() {
+                    true => scrubber.last_piece(&mut self.held, plain),
+                    false => scrubber.piece(&mut self.held, plain),
                 }
             }
             None => plain,

@@ -163,6 +163,15 @@ impl Scrubber {
         piece
     }
 
+    /// Scrubs a piece from which no value can run on into the next.
+    pub fn last_piece(&self, held: &mut Vec<u8>, piece: Bytes) -> Bytes {
+        if held.is_empty() {
+            return self.replace(&piece).map_or(piece, Bytes::from);
+        }
+        held.extend_from_slice(&piece);
+        self.rest(held).into()
+    }
+
     /// What was held back, now that nothing can follow it.
     pub fn rest(&self, held: &mut Vec<u8>) -> Vec<u8> {
         let rest = std::mem::take(held);

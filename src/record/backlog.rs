@@ -85,8 +85,11 @@ impl Backlog {
         true
     }
 
+    /// Leaves room for as many again, so that the proxy seldom has to make any.
     pub fn take(&mut self) -> Lines {
-        std::mem::take(&mut self.lines)
+        let (passed, text) = (self.lines.passed.len(), self.lines.text.len());
+        let next = Lines { passed: Vec::with_capacity(passed), text: String::with_capacity(text) };
+        std::mem::replace(&mut self.lines, next)
     }
 }
 

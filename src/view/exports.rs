@@ -16,17 +16,17 @@ const MAX_LEAD_BYTES: usize = 1024;
 /// Gives held secrets their placeholders, however they were set, and empties other secrets that are written out.
 pub fn redact(script: &[u8], secrets: &Secrets, environment: &Environment) -> Vec<u8> {
     let (mut edited, mut done, mut start) = (Vec::with_capacity(script.len()), 0, 0);
+    let set = memchr::memmem::Finder::new("set");
     for line in script.split_inclusive(|byte| *byte == b'\n') {
         let universal = line.starts_with(UNIVERSAL.as_bytes());
-        let sets = line.windows(3).any(|letters| letters == b"set");
-        let separators: &[u8] = if universal {
-            b":"
-        } else if sets {
-            b"= \t"
+        let [one, two, three] = if universal {
+            *b":::"
+        } else if set.find(line).is_some() {
+            *b"= \t"
         } else {
-            b"="
+            *b"==="
         };
-        for at in (start..start + line.len()).filter(|at| separators.contains(&script[*at])) {
+        for at in memchr::memchr3_iter(one, two, three, line).map(|at| start + at) {
             let before = String::from_utf8_lossy(&script[start.max(at.saturating_sub(MAX_LEAD_BYTES))..at]);
             if at >= done
                 && let Some((name, value)) = assignment(&before, script, at)

@@ -188,6 +188,19 @@ fn daemons_end_with_the_command() {
 }
 
 #[test]
+fn nothing_of_the_supervisor_outlives_a_run() {
+    world(|w| {
+        let line = "egressjail -- head -n 1";
+        let run = w.shell(line).start();
+        wait_until("the supervisor runs", || !w.processes(line).is_empty());
+        run.finish();
+        wait_until("its memory is gone", || w.processes(line).is_empty());
+        // A lock that it inherited is free as soon as it has been waited for.
+        w.outside("for _ in 1 2 3 4 5; do flock -n /tmp/lock egressjail -- true || exit; done");
+    });
+}
+
+#[test]
 fn orphans_are_reaped() {
     // A zombie keeps its entry in /proc, so this loop ends only if init waits for it.
     let script = "orphan=$(sleep 0.1 >/dev/null & echo $!); while [ -e /proc/$orphan ]; do sleep 0.02; done";
