@@ -164,7 +164,16 @@ impl Stream {
     /// For decompressed data, in which a secret cannot be overwritten.
     pub(crate) fn inspect(&mut self, now: bool, budget: &mut Budget) -> Result<(), Stop> {
         if now || self.held() >= WINDOW_BYTES {
-            self.release_within(Keep::Nothing, budget)?;
+            match self.release_within(Keep::Nothing, budget) {
+                // Encoded data that is only too much to open may go out, so a secret beside it must still count.
+                Err(Stop::Bomb) => {
+                    return Err(self
+                        .search(budget)
+                        .pop()
+                        .map_or(Stop::Bomb, |hit| Stop::Packed(hit.finding)));
+                }
+                released => drop(released?),
+            }
         }
         self.report.findings.pop().map_or(Ok(()), |finding| Err(Stop::Packed(finding)))
     }
