@@ -104,6 +104,13 @@ impl Scanner {
         containers::is_bare(text) && search::is_plain(self, text)
     }
 
+    /// Whether a short text passes, and always will. One with a piece of a value stops passing when more has left.
+    pub fn always_passes(self: &Arc<Self>, text: &[u8]) -> bool {
+        text.len() <= search::MAX_PIECE_TEXT_BYTES
+            && containers::is_bare(text)
+            && search::pieces_in_plain(self, text) == Some(false)
+    }
+
     /// Overwrites each secret in a whole text with the marker. Its length stays the same.
     pub fn clean(self: &Arc<Self>, text: &mut [u8]) -> Result<Report, Stop> {
         if text.len() <= search::MAX_PIECE_TEXT_BYTES && self.passes(text) {

@@ -38,11 +38,16 @@ pub fn place(marks: &[(usize, usize)], at: usize) -> usize {
 /// Whether a text has no secret in it, and little to decode. It opens nothing, so its time is bounded by the text's
 /// length. Pieces are looked for, and counted, only in a short one. `false` only means that it needs the full search.
 pub fn is_plain(scanner: &Arc<Scanner>, text: &[u8]) -> bool {
+    pieces_in_plain(scanner, text).is_some()
+}
+
+/// `None` unless the text [`is_plain`]. Otherwise, whether a piece of a value was counted in it.
+pub fn pieces_in_plain(scanner: &Arc<Scanner>, text: &[u8]) -> Option<bool> {
     let mut budget = Budget::new();
     let mut search = Search::new(scanner, &mut budget);
     search.pieces = text.len() <= MAX_PIECE_TEXT_BYTES;
     search.allowance = Some(FREE_PLAIN_BYTES + text.len() / PLAIN_SHARE);
-    search.hits(text, 0).is_empty() && !search.gave_up
+    (search.hits(text, 0).is_empty() && !search.gave_up).then_some(search.unrepeatable > 0)
 }
 
 pub struct Search<'a> {

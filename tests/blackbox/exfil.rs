@@ -56,6 +56,17 @@ fn a_connection_whose_requests_were_clean_is_searched_as_before() {
 }
 
 #[test]
+fn a_piece_in_a_repeated_header_is_stripped_once_more_has_left() {
+    world(|world| {
+        let script =
+            format!("curl --http1.1 -s -H \"x-note: ${{S:0:8}}\" {URL} {URL} {URL}/${{S:14:10}} {URL}");
+        assert_eq!(send(world, &script), "hello".repeat(4));
+        let is_whole = Vec::from_iter(world.requests().iter().map(|it| it.header("x-note") == &SECRET[..8]));
+        assert_eq!((is_whole[0], is_whole[1], is_whole[3]), (true, true, false));
+    });
+}
+
+#[test]
 fn a_name_that_holds_a_secret_is_never_looked_up() {
     world(|world| {
         let script = status("https://${S:0:14}.${S:14}.example.com") + &status("https://plain.example.com");

@@ -45,12 +45,12 @@ impl LastHeaders {
         if are_known && scanner.passes(&text[..fields]) {
             return Ok(Report::default());
         }
-        let report = scanner.clean(text).map_err(|stop| refusal(&stop, PLACE))?;
-        if report == Report::default() && text.len() - fields <= MAX_REMEMBERED_HEADER_BYTES {
+        if text.len() - fields <= MAX_REMEMBERED_HEADER_BYTES && scanner.always_passes(text) {
             *searcher = Arc::downgrade(scanner);
             text[fields..].clone_into(known);
+            return Ok(Report::default());
         }
-        Ok(report)
+        scanner.clean(text).map_err(|stop| refusal(&stop, PLACE))
     }
 }
 
