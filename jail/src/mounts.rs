@@ -21,8 +21,8 @@ const STAGE: &str = "/proc/fs";
 pub const INERT: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
 
 pub fn build(mut stage: Stage, mounts: &[Mount], memory: Option<u64>) -> Result<Grants, Error> {
-    // Planned modes are exact, and each mount holds a descriptor. The command gets the user's settings back.
-    let (mask, limit) = (umask(Mode::empty()), getrlimit(Resource::Nofile));
+    // Each mount holds a descriptor. The command gets the user's limit back.
+    let limit = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).during(|| Step::Root)?;
 
     // Children first: the kernel objects to an upper folder that lies inside one already in use.
@@ -59,7 +59,7 @@ pub fn build(mut stage: Stage, mounts: &[Mount], memory: Option<u64>) -> Result<
         sys::restrict_mount(mount.as_fd(), MOUNT_ATTR_RDONLY, false).during(|| Step::Root)?;
     }
     enter(&root).during(|| Step::Root)?;
-    umask(mask);
+    umask(stage.users_umask);
     setrlimit(Resource::Nofile, limit).during(|| Step::Root)?;
     Ok(grants)
 }
@@ -80,6 +80,8 @@ fn step_of(mount: &Mount) -> Step {
 /// A tmpfs for masks and generated files.
 pub struct Stage {
     tmpfs: OwnedFd,
+    /// Planned modes are exact, so it is lifted until the tree is built.
+    users_umask: Mode,
     /// Each with the limit on memory that it was made under.
     ahead: Vec<(Mount, Option<u64>, OwnedFd)>,
 }
@@ -90,7 +92,7 @@ impl Stage {
         mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
         let stage = new_file_system("tmpfs", &[], INERT)?;
         attach(&stage, beneath::open_on_host(Path::new(STAGE), OFlags::PATH)?)?;
-        Ok(Self { tmpfs: stage, ahead: Vec::new() })
+        Ok(Self { tmpfs: stage, users_umask: umask(Mode::empty()), ahead: Vec::new() })
     }
 
     /// Their numbers count down, away from the plan's. What fails here is tried again, and reported, if the plan has it.

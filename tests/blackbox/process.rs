@@ -201,6 +201,12 @@ fn nothing_of_the_supervisor_outlives_a_run() {
 }
 
 #[test]
+fn the_users_umask_does_not_touch_what_the_jail_is_given() {
+    let script = "umask 077; egressjail -- sh -c 'umask; stat -c %a /etc/resolv.conf /etc/hosts /tmp'";
+    world(|w| assert_eq!(w.outside(script), "0077\n644\n644\n1777\n"));
+}
+
+#[test]
 fn orphans_are_reaped() {
     // A zombie keeps its entry in /proc, so this loop ends only if init waits for it.
     let script = "orphan=$(sleep 0.1 >/dev/null & echo $!); while [ -e /proc/$orphan ]; do sleep 0.02; done";
