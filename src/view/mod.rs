@@ -184,6 +184,15 @@ impl<'a> View<'a> {
                 }
                 continue;
             }
+            if self.tree.is_replaced(&path) {
+                let why = format!(
+                    "{}: the jail has a {path:?} of its own, which cannot be shown read-only; name a path in it",
+                    entry.origin
+                );
+                ensure!(!layers::is_flag(&entry.origin), why);
+                say(why);
+                continue;
+            }
             // Naming a path also shows it, which a repository's own file must not be able to do.
             if trust::is_trusted(&entry.origin)
                 && policy.locks().lets_show(entry)

@@ -26,6 +26,18 @@ fn what_the_user_names_in_a_hidden_folder_is_shown() {
 }
 
 #[test]
+fn a_private_folder_is_not_taken_as_read_only_in_silence() {
+    world(|w| {
+        w.write("/tmp/shown", "shown\n");
+        w.jailed(&["--ro", "/tmp"], "true").run().assert_refused(&["of its own", "name a path in it"]);
+        w.policy("[files]\nread_only = ['/tmp', '/tmp/shown']\n");
+        let out = w.jail(&[], "cat /tmp/shown");
+        assert_eq!(out.stdout, "shown\n");
+        assert_has(&out.stderr, "name a path in it");
+    });
+}
+
+#[test]
 fn a_project_in_a_hidden_folder_keeps_its_read_only_paths() {
     world(|w| {
         w.outside("mkdir ~/work; git clone -q . ~/work/app; touch ~/work/other");

@@ -139,6 +139,11 @@ impl Tree {
         matches!(self.region_of(path).1, Region::Host { .. })
     }
 
+    /// Whether the jail has an empty folder in place of exactly this one.
+    pub fn is_replaced(&self, path: &Path) -> bool {
+        matches!(self.regions.get(path), Some(Region::Private(_)))
+    }
+
     pub fn is_private(&self, path: &Path) -> bool {
         matches!(self.region_of(path).1, Region::Private(_) | Region::Bare(_))
     }
