@@ -7,6 +7,11 @@ pub fn advice(message: &str) -> Option<&'static str> {
     let names = |errno: Errno| message.contains(&format!("(os error {})", errno.raw_os_error()));
     if names(Errno::MFILE) {
         Some("Raise the limit on open files, as with `ulimit -n 1024`.")
+    } else if names(Errno::AGAIN) {
+        Some(
+            "You may be out of processes: raise `ulimit -u`. A container needs a PID 1 that reaps, as from \
+             `docker run --init`, or each run leaves two zombies.",
+        )
     // The kernel also says ENOSPC when it has no namespace to give, and that error has its own advice.
     } else if names(Errno::DQUOT) || names(Errno::NOSPC) && !message.contains("_namespaces") {
         Some(

@@ -37,6 +37,11 @@ fn forks_fail_at_the_limit_and_the_host_and_other_jails_go_on() {
 }
 
 #[test]
+fn a_user_who_is_out_of_processes_is_told_the_fix() {
+    world(|w| w.shell("ulimit -u 1; exec egressjail true").run().assert_refused(&["ulimit -u", "--init"]));
+}
+
+#[test]
 fn root_is_held_to_it_too() {
     world(|w| {
         w.write("/root/policy.toml", "limits.processes = 20");
