@@ -16,6 +16,13 @@ def figures(lab: Lab) -> str:
     return f"start-up {start:.1f} ms, {load.cpu_microseconds:.1f} µs of CPU a request"
 
 
+def base(lab: Lab) -> list[str]:
+    """What a profile adds to the start, and what the supervisor holds with next to nothing to do."""
+    plain, profiled = lab.medians([[*lab.jail, "true"], [lab.jail[0], "--profile=claude", "true"]], runs=100)
+    idle = measures.memory(lab, lab.ours, 1)
+    return [f"start-up {plain * 1e3:.1f} ms, {profiled * 1e3:.1f} ms with claude's profile; one stream: {idle:.0f} MiB"]
+
+
 def streams(lab: Lab) -> list[str]:
     """Each takes two of the proxy's descriptors, so a low limit on those means fewer."""
     most = min(10_000, resource.getrlimit(resource.RLIMIT_NOFILE)[1] // 2 - 200)

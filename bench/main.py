@@ -41,6 +41,7 @@ FIGURES = {
     "install": Figure(measures.install, "s", "no jail"),
 }
 GROWTH: dict[str, Callable[[Lab], list[str]]] = {
+    "base": growth.base,
     "streams": growth.streams,
     "rules": growth.rules,
     "secrets": growth.keys,
