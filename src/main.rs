@@ -5,6 +5,7 @@ mod batch;
 mod checks;
 mod cli;
 mod control;
+mod cpus;
 mod defaults;
 mod doctor;
 mod environment;

@@ -5,10 +5,9 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::thread;
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use certs::Authority;
 use jail::{Building, Command, Forecast, Init, Mount, Plan, Signals, Sockets};
 use policy::{Policy, ShellMode};
@@ -22,6 +21,7 @@ use crate::checks::service::Commands;
 use crate::checks::{Gate, watch_execs};
 use crate::cli::RunOptions;
 use crate::control::Server;
+use crate::cpus::{send_elsewhere, side_by_side};
 use crate::defaults::Defaults;
 use crate::defaults::remotes;
 use crate::environment::Environment;
@@ -51,6 +51,7 @@ use crate::{layers, review, terminal};
 pub fn run(options: &RunOptions) -> Result<u8> {
     // First of all, so that init is a copy of a process that has read nothing.
     let mut init = (!options.dry_run).then(Init::fork).transpose()?;
+    init.iter().filter_map(Init::id).for_each(send_elsewhere);
     if init.is_none() {
         // A dry run reads the secrets too.
         set_dumpable_behavior(DumpableBehavior::NotDumpable)
@@ -422,18 +423,6 @@ impl Entrance {
             forwards: self.published.forwards(&logins.local, sockets.host_ports, &maker),
         });
     }
-}
-
-/// Runs `aside` on a thread of its own. Both run to their ends, even if one fails.
-fn side_by_side<A: Send, B>(
-    aside: impl FnOnce() -> Result<A> + Send,
-    here: impl FnOnce() -> Result<B>,
-) -> Result<(A, B)> {
-    thread::scope(|scope| {
-        let aside = thread::Builder::new().spawn_scoped(scope, aside).context("cannot start a thread")?;
-        let (here, aside) = (here(), aside.join().map_err(|_| anyhow!("a part of the planning crashed")));
-        here.and_then(|here| Ok((aside??, here)))
-    })
 }
 
 pub fn or_shell(command: &[OsString]) -> Vec<OsString> {

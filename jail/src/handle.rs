@@ -66,6 +66,10 @@ impl Init {
         Ok(init)
     }
 
+    pub fn id(&self) -> Option<rustix::process::Pid> {
+        rustix::process::Pid::from_raw(self.process.0.as_raw())
+    }
+
     /// Makes each `execve` in the jail wait for an answer; see [`Building::execs`].
     pub fn report_execs(&mut self) -> Result<(), Error> {
         self.reports_execs = true;

@@ -131,6 +131,18 @@ fn redirected_files_work_by_their_dev_names() {
 }
 
 #[test]
+fn the_command_may_use_the_callers_cpus_and_no_others() {
+    world(|w| {
+        let report = "grep Cpus_allowed_list /proc/self/status";
+        let all = w.outside(report);
+        let first = all.split(|c: char| !c.is_ascii_digit()).find(|number| !number.is_empty()).unwrap();
+        assert_eq!(w.outside(&format!("egressjail {report}")), all);
+        let pinned = w.outside(&format!("taskset -c {first} egressjail {report}"));
+        assert_eq!(pinned, format!("Cpus_allowed_list:\t{first}\n"));
+    });
+}
+
+#[test]
 fn the_folder_umask_signal_dispositions_and_huge_pages_are_the_callers() {
     world(|w| {
         w.mkdir("sub");
