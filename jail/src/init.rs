@@ -4,9 +4,8 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::panic::UnwindSafe;
 
-use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::Pid;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use rustix::process::{WaitOptions, wait};
@@ -16,7 +15,7 @@ use crate::command::{Child, Pty};
 use crate::error::{During, Step};
 use crate::namespaces::{self, Identity};
 use crate::network::{self, Network};
-use crate::{Command, Error, Forecast, Plan, door, landlock, mounts, seccomp, streams, sys};
+use crate::{Command, Error, Forecast, Plan, door, landlock, leftovers, mounts, seccomp, streams, sys};
 
 pub fn main(channel: &Channel, identity: Identity) -> i32 {
     reporting_to(channel, || run(channel, identity))
@@ -69,8 +68,7 @@ fn run(channel: &Channel, identity: Identity) -> Result<(), Error> {
     // Open until now, so that the door never reads as hung up.
     drop(doors_peer);
     // Nothing may still write to the home layer when the supervisor lets go of its lock.
-    let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
-    while retry_on_intr(|| wait(WaitOptions::empty())).is_ok() {}
+    leftovers::end();
     drop(input);
     channel.send(&Report::Exited(status), &[]).during(|| Step::Init)
 }

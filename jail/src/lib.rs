@@ -14,6 +14,7 @@ mod init;
 mod join;
 mod landlock;
 mod late_mount;
+mod leftovers;
 mod mounts;
 mod namespaces;
 mod netlink;

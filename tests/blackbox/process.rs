@@ -200,6 +200,20 @@ fn daemons_end_with_the_command() {
 }
 
 #[test]
+fn a_filter_that_outlives_the_command_passes_on_its_last_output() {
+    let filter = "read -rd '' all; for ((n = 0; n < 3000; n++)); do :; done; echo \"got $all\"";
+    world(|w| {
+        let out = w.jail(&[], &format!("exec > >({filter}); echo last; exit 3"));
+        assert_eq!((out.code, out.stdout.as_str()), (3, "got last\n"));
+    });
+}
+
+#[test]
+fn a_process_that_never_rests_ends_with_the_command_too() {
+    world(|w| assert_eq!(w.jail(&[], "trap '' TERM HUP; while :; do :; done & exit 3").code, 3));
+}
+
+#[test]
 fn nothing_of_the_supervisor_outlives_a_run() {
     world(|w| {
         let line = "egressjail -- head -n 1";

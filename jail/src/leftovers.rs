@@ -1,0 +1,45 @@
+//! Ends the processes that outlive the command.
+//!
+//! Some are only passing on its last output, as `tee` is after `exec > >(tee log)`, so they get a moment first.
+
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use rustix::io::retry_on_intr;
+use rustix::process::{WaitOptions, wait};
+
+/// How long all must have slept before they count as servers, which would never end by themselves.
+const QUIET_WAIT: Duration = Duration::from_millis(50);
+/// How long they may go on working.
+const BUSY_WAIT: Duration = Duration::from_secs(1);
+const LOOK_EVERY: Duration = Duration::from_millis(2);
+
+/// When it returns, init is alone in the jail.
+pub fn end() {
+    let start = Instant::now();
+    let mut last_busy = start;
+    while last_busy.elapsed() < QUIET_WAIT && start.elapsed() < BUSY_WAIT {
+        match wait(WaitOptions::NOHANG) {
+            Err(_) => break,
+            Ok(Some(_)) => continue,
+            Ok(None) => std::thread::sleep(LOOK_EVERY),
+        }
+        if any_is_busy() {
+            last_busy = Instant::now();
+        }
+    }
+    let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
+    while retry_on_intr(|| wait(WaitOptions::empty())).is_ok() {}
+}
+
+/// Whether a process other than init runs, or waits for a CPU or the disk.
+fn any_is_busy() -> bool {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    let numbers = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
+    numbers.filter(|number| *number != 1).any(|number| {
+        let stat = std::fs::read(format!("/proc/{number}/stat")).unwrap_or_default();
+        // The state follows the program's name, which may itself hold brackets.
+        matches!(stat.rsplit(|byte| *byte == b')').next(), Some([b' ', b'R' | b'D', ..]))
+    })
+}
