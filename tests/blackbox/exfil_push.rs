@@ -90,12 +90,12 @@ fn no_part_of_a_push_carries_a_secret(w: &World, url: &str) {
         ("git commit -q --allow-empty -m $V".into(), "main", "the message of commit"),
         ("git tag -m $V v1".into(), "v1", "the message of tag"),
         (COMMIT.into(), "-o $V main", "a push option"),
-        (COMMIT.into(), "main:$V 2> >(sed s/$V//g >&2)", "a ref's name"),
+        (COMMIT.into(), "main:$V 2>&1 | sed s/$V//g", "a ref's name"),
     ];
     for (change, refs, place) in cases {
         // In the jail, dropping the last case's commits would be asked about.
         w.outside("git reset -q --hard origin/main");
-        let script = format!("V={VALUE}; {change}; git push origin {refs}; wait");
+        let script = format!("V={VALUE}; {change}; git push origin {refs}");
         let (printed, prompts) = answering(w, 0, &script);
         for part in ["[remote rejected]", &format!("(egressjail: {place}"), "holds the secret"] {
             assert_has(&printed, part);
