@@ -112,7 +112,8 @@ impl<'a> Search<'a> {
             run.read(text, &radix::BASE64, range);
             run.texts(shortest, &mut |text, source| self.below(text, source, encodings, &mut hits));
             self.binaries(text, &run, encodings, &mut hits);
-            if remembers && before == (hits.len(), self.unrepeatable) {
+            // Once the allowance has run out, finding nothing says nothing.
+            if remembers && !self.gave_up && before == (hits.len(), self.unrepeatable) {
                 scanner.harmless.insert(symbols);
             }
         }

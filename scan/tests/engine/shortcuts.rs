@@ -57,6 +57,22 @@ fn a_piece_that_passed_once_is_stripped_when_too_much_is_out() {
 }
 
 #[test]
+fn a_secret_at_which_the_quick_search_gives_up_is_still_stripped() {
+    let rng = &mut Rng::with_seed(6);
+    let value = random(rng, BASE62, 40);
+    for (name, encode) in ENCODINGS {
+        let secret = encode(value.as_bytes());
+        for length in (4500..6500).step_by(25) {
+            // Digests that are too long to be remembered, and cost as much as they are long.
+            let digests = Vec::from_iter((0..length / 300).map(|_| random(rng, BASE62, 300))).join(" ");
+            let last = random(rng, BASE62, length % 300);
+            let text = [digests.as_bytes(), b" ", last.as_bytes(), b" ", &secret].concat();
+            assert_eq!(clean(&watching(&[&value]), text).1.len(), 1, "{name} {length}");
+        }
+    }
+}
+
+#[test]
 fn each_of_a_thousand_values_is_found() {
     let rng = &mut Rng::with_seed(5);
     let mut all = values(rng);
