@@ -154,10 +154,12 @@ impl ReplyBody {
             rest = scrubber.rest(&mut self.held);
             self.trailers.iter_mut().for_each(|trailers| scrubber.headers(trailers));
         }
-        match &mut self.coded {
-            Some(coded) => coded.0.finish().map(|()| coded.1.wrap(&rest, true)),
-            None => Ok(rest.into()),
-        }
+        let out = match &mut self.coded {
+            Some(coded) => coded.0.finish().map(|()| coded.1.wrap(&rest, true))?,
+            None => rest.into(),
+        };
+        self.notes.iter_mut().for_each(|notes| notes.read(&out, true));
+        Ok(out)
     }
 }
 

@@ -99,6 +99,24 @@ fn a_token_may_go_back_to_the_host_that_gave_it_and_to_no_other() {
 }
 
 #[test]
+fn a_token_may_go_back_though_its_end_was_held_as_the_start_of_a_key() {
+    world(|world| {
+        let token = ["glpat", "Zk3Qw8Rt1Yp6Lm9Xc4Vb"].join("-");
+        let reply = token.clone();
+        world.route("/login", move |_| {
+            let reply = reply.clone();
+            crate::world::Reply::stream(move |send| send(reply.as_bytes()))
+                .header("content-type", "text/plain")
+        });
+        world.set_env("HELD_KEY", "4Vb7nq2Lx9Tk5Rw8Hd3Zf6Jm1Cy0Ps");
+        let script = format!("T=$(curl -s {URL}/login); curl -s {URL}/$T https://other.example.com/$T");
+        send_under(world, "[secret.HELD_KEY]\nhosts = ['www.example.com']", &script);
+        assert_has(&world.targets()[1], &token);
+        assert_has(&world.targets()[2], "REDACTED");
+    });
+}
+
+#[test]
 fn a_header_name_and_a_trailer_are_searched_too() {
     world(|world| {
         assert_eq!(send(world, &status(&format!("--http1.1 -H \"x-$S: 1\" -H 'x-kept: 1' {URL}"))), "200 ");
