@@ -21,6 +21,10 @@ const STAGE: &str = "/proc/fs";
 pub const INERT: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
 
 pub fn build(mut stage: Stage, mounts: &[Mount], memory: Option<u64>) -> Result<Grants, Error> {
+    // Otherwise what the host mounts later would appear in the jail, writable. Not earlier, since planning may set off
+    // an automount. Nothing flows the other way: the kernel made these mounts slaves, for a new user namespace.
+    mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+        .during(|| Step::Root)?;
     // Each mount holds a descriptor. The command gets the user's limit back.
     let limit = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).during(|| Step::Root)?;
@@ -88,8 +92,6 @@ pub struct Stage {
 
 impl Stage {
     pub fn new() -> io::Result<Self> {
-        // Otherwise what the host mounts later would appear in the jail, writable.
-        mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
         let stage = new_file_system("tmpfs", &[], INERT)?;
         attach(&stage, beneath::open_on_host(Path::new(STAGE), OFlags::PATH)?)?;
         Ok(Self { tmpfs: stage, users_umask: umask(Mode::empty()), ahead: Vec::new() })

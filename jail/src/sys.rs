@@ -123,9 +123,10 @@ pub fn leave_memory_to_heir() -> io::Result<()> {
     Ok(())
 }
 
-/// Adds `MOUNT_ATTR_*` flags to a mount, and to those below it if `recursive`.
+/// Adds `MOUNT_ATTR_*` flags to a mount, and to those below it if `recursive`. The host's later mounts do not reach them.
 pub fn restrict_mount(mount: BorrowedFd, flags: u64, recursive: bool) -> io::Result<()> {
-    let change = libc::mount_attr { attr_set: flags, attr_clr: 0, propagation: 0, userns_fd: 0 };
+    let change =
+        libc::mount_attr { attr_set: flags, attr_clr: 0, propagation: libc::MS_PRIVATE, userns_fd: 0 };
     let how = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
     // SAFETY: the kernel only reads the string and the struct, whose size is passed and which outlive the call.
     checked(unsafe {

@@ -44,6 +44,28 @@ fn a_mount_below_the_root_is_read_only_too() {
 }
 
 #[test]
+fn a_disk_that_is_mounted_while_a_run_is_planned_is_in_the_jail_and_a_later_one_is_not() {
+    world(|w| {
+        w.root("mount --make-rshared /; mkdir -m 777 /opt/early /opt/late");
+        w.jail(&[], "true").success();
+        // Planning waits for this lock, while init goes on to make its staging folder.
+        let lock = w.shell("flock ~/.local/state/egressjail/protected/* sh -c 'echo held; cat'").start();
+        lock.wait_for("held");
+        let script = "touch /opt/early/written; echo ready; read; ls /opt/late; ! touch /opt/late/written";
+        let run = w.jailed(&["--rw", "/opt/early"], script).start();
+        wait_until("init has its mounts", || {
+            w.root("cat /proc/[0-9]*/mountinfo || true").contains(" /proc/fs ")
+        });
+        w.root("mount -t tmpfs -o mode=777 early /opt/early");
+        lock.finish();
+        run.wait_for("ready");
+        w.root("mount -t tmpfs -o mode=777 late /opt/late; touch /opt/late/there");
+        assert_eq!(run.finish().success(), "ready\n");
+        assert_eq!(w.outside("ls /opt/early; ls /opt/late"), "written\nthere\n");
+    });
+}
+
+#[test]
 fn temporary_folders_are_private() {
     world(|w| {
         let folders = "/tmp /var/tmp /dev/shm /run/user/4242";
