@@ -117,7 +117,11 @@ fn exit(status: anyhow::Result<u8>) -> ExitCode {
 
 fn status_of_run(options: &cli::RunOptions) -> u8 {
     let outcome = run::run(options);
-    let advice = outcome.as_ref().err().and_then(|error| mistyped::advice(&options.command, error));
+    let advice = match &outcome {
+        Ok(0) => None,
+        Ok(_) => mistyped::closed_descriptor(&options.command),
+        Err(error) => mistyped::advice(&options.command, error),
+    };
     let status = status_of(outcome);
     advice.into_iter().for_each(notices::say);
     status

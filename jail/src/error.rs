@@ -72,6 +72,7 @@ impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
 /// What is known to stand in a jail's way.
 #[derive(Default)]
 struct Machine {
+    in_jail: bool,
     apparmor: bool,
     container: bool,
     user_namespaces_off: bool,
@@ -82,6 +83,8 @@ impl Machine {
     fn probe() -> Self {
         let setting = |name| fs::read_to_string(Path::new("/proc/sys/kernel").join(name)).unwrap_or_default();
         Self {
+            in_jail: fs::read("/proc/1/comm")
+                .is_ok_and(|name| name.trim_ascii() == crate::init::NAME.to_bytes()),
             apparmor: setting("apparmor_restrict_unprivileged_userns").trim() == "1",
             container: ["/.dockerenv", "/run/.containerenv"].iter().any(|mark| Path::new(mark).exists()),
             user_namespaces_off: setting("unprivileged_userns_clone").trim() == "0",
@@ -116,6 +119,9 @@ fn advice(step: &Step, errno: i32, machine: &Machine) -> String {
         }
         // No step is to blame for these, and the caller advises on them.
         _ if matches!(errno, libc::EMFILE | libc::ENOSPC | libc::EDQUOT) => String::new(),
+        _ if needs_capabilities && refused && machine.in_jail => {
+            "This is a jail already: run the command without `egressjail`.".into()
+        }
         _ if needs_capabilities && refused && machine.apparmor => apparmor_advice(),
         Step::Namespace(_) if refused && machine.user_namespaces_off => {
             "User namespaces are switched off. Set the sysctl kernel.unprivileged_userns_clone to 1.".into()

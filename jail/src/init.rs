@@ -17,6 +17,8 @@ use crate::namespaces::{self, Identity};
 use crate::network::{self, Network};
 use crate::{Command, Error, Forecast, Plan, door, landlock, leftovers, mounts, seccomp, streams, sys};
 
+pub const NAME: &std::ffi::CStr = c"egressjail-init";
+
 pub fn main(channel: &Channel, identity: Identity) -> i32 {
     reporting_to(channel, || run(channel, identity))
 }
@@ -49,7 +51,7 @@ fn run(channel: &Channel, identity: Identity) -> Result<(), Error> {
     landlock::restrict(grants, &plan).during(|| Step::Landlock)?;
     // The allocator switches huge pages off, and the command would inherit that.
     nix::sys::prctl::set_thp_disable(false).during(|| Step::Init)?;
-    nix::sys::prctl::set_name(c"egressjail-init").during(|| Step::Init)?;
+    nix::sys::prctl::set_name(NAME).during(|| Step::Init)?;
     let children = watch_children().during(|| Step::Init)?;
     let (Order::Proceed, _) = channel.receive().during(|| Step::Init)? else {
         return Err(io::Error::other("the supervisor is not ready")).during(|| Step::Init);

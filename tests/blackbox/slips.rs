@@ -17,7 +17,7 @@ fn help_is_a_word_too_and_runs_nothing() {
 #[test]
 fn a_command_that_is_not_found_gets_the_likely_cause() {
     world(|w| {
-        w.outside("mkdir /tmp/bin; cp /bin/true /tmp/bin/tool");
+        w.outside("mkdir /tmp/bin; cp /bin/true /tmp/bin/tool; printf '#!/bin/sh\\r\\n' > dos; chmod +x dos");
         for (line, code, advice) in [
             ("egressjail aply", 127, "`egressjail apply`"),
             ("egressjail version", 127, "`egressjail --version`"),
@@ -26,6 +26,11 @@ fn a_command_that_is_not_found_gets_the_likely_cause() {
             ("egressjail 'ls -l'", 127, "sh -c"),
             ("egressjail aider", 127, "install it"),
             ("egressjail /tmp/bin/tool", 127, "--ro"),
+            ("egressjail ./dos", 127, r#"names "/bin/sh\r""#),
+            ("egressjail A=1 env", 127, "--env"),
+            ("egressjail cd src", 127, "bash -c"),
+            ("egressjail cat <(echo a)", 1, "no descriptor above 2"),
+            ("egressjail egressjail true", 125, "a jail already"),
         ] {
             let out = w.shell(line).run();
             assert_eq!(out.code, code, "{line}");
