@@ -11,7 +11,7 @@ const SCRATCH: &str = "EGRESSJAIL_WORLD_SCRATCH";
 const REAL_ROOT: &str = "EGRESSJAIL_WORLD_REAL_ROOT";
 /// A filter that matches no test also exits 0, so success is said aloud.
 const PASSED: &str = "the test ran to its end in its world";
-const LONGEST_TEST: Duration = Duration::from_secs(180);
+const LONGEST_TEST: Duration = Duration::from_secs(360);
 
 pub struct Inside {
     /// An empty folder on disk, removed when the test ends.

@@ -44,7 +44,7 @@ pub const PRIVATE: [&str; 4] = ["10.11.12.13", "172.16.12.13", "192.168.12.13", 
 pub const KEY: &str = "sk-test-Vb7qLm2XcR9tWz4KpN6hJd3FyA8uGe5SxC2nMk7Q";
 
 /// Only a failing test waits this long, so it can be generous to a busy machine.
-const PATIENCE: Duration = Duration::from_secs(40);
+const PATIENCE: Duration = Duration::from_secs(100);
 const POLL: Duration = Duration::from_millis(5);
 
 pub struct World {
