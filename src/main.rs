@@ -43,6 +43,7 @@ mod store;
 mod terminal;
 mod view;
 mod walk;
+mod work_trees;
 
 use std::process::ExitCode;
 

@@ -77,7 +77,7 @@ pub fn own_folders<'a>(start: &'a Path, home: &'a Path) -> impl Iterator<Item = 
 }
 
 /// The paths that follow `key` on the lines of `file`, resolved from its folder.
-fn pointers<'a>(file: &'a Path, key: &'a [u8]) -> impl Iterator<Item = PathBuf> + 'a {
+pub fn pointers<'a>(file: &'a Path, key: &'a [u8]) -> impl Iterator<Item = PathBuf> + 'a {
     let text = store::read_no_follow(file, MAX_GIT_FILE_BYTES).ok().flatten().unwrap_or_default();
     // A pointer file holds one path, which may have a newline in it; a config has one on each line.
     let candidates = std::iter::once(&text[..]).chain(text.split(|byte| *byte == b'\n'));

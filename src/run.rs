@@ -46,6 +46,7 @@ use crate::secrets::{Secrets, SourceFile, Watch};
 use crate::signing::Signer;
 use crate::ssh::UserSsh;
 use crate::view::{HomeLayer, View, jdks};
+use crate::work_trees::WorkTrees;
 use crate::{layers, review, terminal};
 
 pub fn run(options: &RunOptions) -> Result<u8> {
@@ -120,6 +121,7 @@ struct Run<'a> {
     left_policy: Option<LeftPolicy>,
     notices: Arc<Notices>,
     review: Option<review::Layer>,
+    work_trees: WorkTrees,
     home_layer: HomeLayer,
     /// Last, since it removes the folder that the layers are in.
     _throwaway: Option<Throwaway>,
@@ -188,6 +190,7 @@ impl<'a> Run<'a> {
             review: options.review.then(|| review::before_run(&places, &policy)).transpose()?,
             reloader: Some(Reloader::new(&places, &options.policy, &argv[0], &policy, loaded.files)).into(),
             notices: Arc::new(Notices::new()?),
+            work_trees: WorkTrees::of(&places.project),
             included: [loaded.included, loaded.vetted].concat(),
             _throwaway: throwaway,
             left_policy,
@@ -313,6 +316,7 @@ impl<'a> Run<'a> {
         secrets: &Secrets,
         logins: &Logins,
     ) -> Result<Plan> {
+        view.mark_work_trees(&self.work_trees);
         match &self.review {
             Some(layer) => view.review(layer)?,
             None => review::mention_pending(&self.places, &self.home_layer),
@@ -386,6 +390,7 @@ impl<'a> Run<'a> {
     fn sum_up(&self, stale: Option<Search>, report: Option<Report>, log: &Record, started: SystemTime) {
         self.notices.take().iter().for_each(say);
         self.review.iter().for_each(review::after_run);
+        self.work_trees.mention_stranded(&self.places.project);
         if let Some(stale) = stale {
             stale.report(&self.home_layer, &self.places);
         }

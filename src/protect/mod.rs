@@ -136,7 +136,7 @@ impl Guard {
         let Some(Keeper { survey, .. }) = &self.keeper else { return Vec::new() };
         let held = survey.held.iter().map(|(path, held)| match held.role {
             _ if held.is_link => (&**path, Hold::PinLink),
-            Role::Config if path.ends_with("config") => (&**path, Hold::GitConfig),
+            Role::Config => (&**path, Hold::GitConfig),
             _ => (&**path, Hold::Seal),
         });
         let elsewhere = survey.named.paths().filter(|path| !survey.scope.contains(path) && path.exists());

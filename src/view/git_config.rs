@@ -1,4 +1,4 @@
-//! Shows the jail its private copies of git's config files.
+//! What the jail's git finds in place of the host's files: private copies of its configs, above all.
 
 use std::path::Path;
 
@@ -9,6 +9,7 @@ use super::View;
 use super::tree::Region;
 use crate::environment::Environment;
 use crate::protect::git_config::{COPIES, GitConfigs, LINKS};
+use crate::work_trees::WorkTrees;
 
 impl View<'_> {
     /// Comes after all that hides or seals a path. Covers the project's own config, and makes room for more.
@@ -19,6 +20,16 @@ impl View<'_> {
         match self.places.project.git_folder() {
             Ok(Some(git)) => self.keep_git_config_private(configs, &git.join("config")),
             _ => Ok(()),
+        }
+    }
+
+    /// Comes after all that hides a path. git deletes the index of a work tree whose `.git` it cannot see.
+    pub fn mark_work_trees(&mut self, work_trees: &WorkTrees) {
+        for dot_git in work_trees.dot_gits() {
+            if !self.tree.shows_unchanged(&dot_git) {
+                let text = b"egressjail does not show this work tree. --ro or --rw does.\n";
+                self.tree.set(&dot_git, Region::Fixed(Source::File(text.into())));
+            }
         }
     }
 

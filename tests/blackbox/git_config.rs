@@ -49,6 +49,30 @@ fn the_real_config_cannot_be_replaced_removed_or_wiped() {
 }
 
 #[test]
+fn a_remote_that_goes_is_named_even_if_a_copy_of_the_project_removed_it() {
+    world(|w| {
+        w.outside("git remote add origin https://git.example.com/a.git");
+        let passing = "git remote add own /tmp/own; sleep 0.2; git remote remove own";
+        assert_lacks(&w.jail(&[], passing).stderr, "removed");
+        let out = w.jail(&[], "cp -r . /tmp/copy; git -C /tmp/copy remote remove origin");
+        assert_has(&out.stderr, "removed these from \"/home/dev/project/.git/config\": remote.origin.url");
+    });
+}
+
+#[test]
+fn a_work_trees_own_config_is_private_and_merged_too() {
+    world(|w| {
+        w.outside("git sparse-checkout set src");
+        let out =
+            w.jail(&[], "git sparse-checkout disable && git config --worktree core.fsmonitor 'touch ran'");
+        assert_has(&out.stderr, "core.fsmonitor");
+        out.success();
+        assert_eq!(w.outside("git config core.sparseCheckout"), "false\n");
+        assert_lacks(&w.read(".git/config.worktree"), "touch");
+    });
+}
+
+#[test]
 fn everyday_git_is_kept_from_a_linked_work_tree() {
     world(|w| {
         w.need("git-lfs");

@@ -108,6 +108,37 @@ fn the_project_is_a_linked_work_tree() {
 }
 
 #[test]
+fn a_work_tree_that_the_jail_cannot_see_is_not_pruned() {
+    world(|w| {
+        w.outside("for tree in ~/side /tmp/far; do git worktree add -q $tree; echo secret > $tree/new; git -C $tree add new; done");
+        let script = "set -e; git worktree prune -v; git -c gc.worktreePruneExpire=now gc -q; ls ~/side /tmp/far | grep -c new || true";
+        for (options, seen) in
+            [(&[][..], "1\n"), (&["--home", "empty"], "0\n"), (&["--hide", "~/side"], "0\n")]
+        {
+            let out = w.jail(options, script);
+            assert_eq!((out.stderr.as_str(), out.stdout.as_str()), ("", seen), "{options:?}");
+        }
+        assert_eq!(
+            w.outside("git worktree prune; git -C ~/side status -s; git -C /tmp/far status -s"),
+            "A  new\nA  new\n"
+        );
+    });
+}
+
+#[test]
+fn a_work_tree_that_only_the_jail_has_is_told_of_once() {
+    world(|w| {
+        assert_eq!(w.jail(&[], "git worktree add -q inside").stderr, "");
+        assert_has(
+            &w.jail(&[], "git worktree add -q ../beside").stderr,
+            "\"beside\" was made outside the project",
+        );
+        assert_eq!(w.jail(&[], "git -C ../beside status -s").stderr, "");
+        w.outside("git worktree prune; git checkout -q beside");
+    });
+}
+
+#[test]
 fn the_project_is_a_submodule() {
     world(|w| {
         w.outside(

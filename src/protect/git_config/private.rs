@@ -42,6 +42,7 @@ pub struct Private {
     dropped: BTreeSet<Name>,
     overruled: BTreeSet<Name>,
     redirections: Settings,
+    removed_remotes: BTreeSet<Name>,
     failure: Option<io::Error>,
     undone_at: Option<Instant>,
     kept_at: Option<PathBuf>,
@@ -85,6 +86,7 @@ impl Private {
             dropped: BTreeSet::new(),
             overruled: BTreeSet::new(),
             redirections: Settings::new(),
+            removed_remotes: BTreeSet::new(),
             failure: None,
             undone_at: None,
             kept_at: None,
@@ -219,6 +221,10 @@ impl Private {
     fn note_redirections(&mut self, merged: &Settings, all: &Settings) {
         for (name, values) in merged {
             self.redirections.remove(name);
+            self.removed_remotes.remove(name);
+            if values.is_empty() && name.is("remote", "url") && self.addresses.contains_key(name) {
+                self.removed_remotes.insert(name.clone());
+            }
             if is_redirection(name, values, all) {
                 self.redirections.insert(name.clone(), values.clone());
             }
@@ -301,6 +307,10 @@ impl Private {
                 "the jail gave git new places to fetch from or push to, in {path:?}: {}",
                 list(shown)
             ));
+        }
+        let removed = list(self.removed_remotes.iter().map(Name::shown));
+        if !removed.is_empty() {
+            tell(format!("the jail removed these from {path:?}: {removed}"));
         }
         let dropped = list(self.dropped.union(&self.overruled).map(Name::shown));
         if !dropped.is_empty() {
