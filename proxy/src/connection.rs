@@ -9,7 +9,6 @@ use policy::Host;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tokio_rustls::server::TlsStream;
 
 use crate::bound::Bound;
 use crate::limits::{CLIENT_IDLE, FIRST_BYTES_WAIT, SSH_GREETING_WAIT};
@@ -50,10 +49,9 @@ impl Client for TcpStream {
     }
 }
 
-/// Boxed, since each future that it is passed through keeps room for it.
-impl Client for Box<TlsStream<crate::wire::Wire>> {
+impl Client for crate::tls::FromJail {
     fn socket(&self) -> &TcpStream {
-        &self.get_ref().0.socket
+        self.as_ref().socket()
     }
 }
 

@@ -72,7 +72,6 @@ mod upload;
 mod upstream;
 mod vault;
 mod websocket;
-mod wire;
 
 use std::sync::Arc;
 

@@ -1,10 +1,10 @@
 //! TLS that is relayed without being decrypted. Only its opening is read, for the server's name.
 
 use policy::{Host, Permit};
+use rustls::server::Acceptor;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tokio_rustls::rustls::server::Acceptor;
 
 use crate::limits::{CLIENT_IDLE, MAX_HEAD_BYTES};
 use crate::log::Record;

@@ -9,7 +9,7 @@ use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Response, StatusCode};
 use policy::{Blocked, Cause, Denial, Host, Origin, Permit, Policy, Question, Verdict};
-use tokio_rustls::rustls::{self, AlertDescription as Alert};
+use rustls::AlertDescription as Alert;
 
 use crate::connection::Connection;
 use crate::consent::Caller;

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use certs::{Authority, UpstreamVerifier};
 use parking_lot::Mutex;
 use policy::Host;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::process::Command;
-use tokio_rustls::rustls::pki_types::CertificateDer;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
 
 use super::{KEY, policy, secret};
-use crate::tls::{Tls, connector};
+use crate::tls::{Tls, client_config};
 use crate::{Config, Event, Log, Proxy, connection};
 
 /// Allows `localhost` and the addresses behind it, and binds the key. `PORT` is the upstream's.
@@ -82,7 +82,7 @@ impl Rig {
         });
         let root =
             CertificateDer::from_pem_slice(if trusted { &issuer } else { &authority }.pem().as_bytes());
-        proxy.tls.client.get_or_init(|| connector(UpstreamVerifier::new(vec![root.unwrap()])?));
+        proxy.tls.client.get_or_init(|| client_config(UpstreamVerifier::new(vec![root.unwrap()])?));
         let host = || Host::parse("localhost").unwrap();
         tokio::spawn(async move {
             while let Ok((client, _)) = front.accept().await {

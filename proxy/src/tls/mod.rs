@@ -1,21 +1,31 @@
 //! TLS with the jail, under the run's authority, and with upstreams, under the host's roots.
 
+mod stream;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+use std::future::poll_fn;
 use std::io;
 use std::sync::{Arc, OnceLock};
 
 use certs::{Authority, UpstreamVerifier};
 use policy::Host;
+use rustls::client::UnbufferedClientConnection;
+use rustls::pki_types::ServerName;
+use rustls::server::{Accepted, Acceptor, ResolvesServerCert, UnbufferedServerConnection};
+use rustls::sign::SingleCertAndKey;
+use rustls::{AlertDescription, ClientConfig, ServerConfig};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tokio_rustls::rustls::pki_types::ServerName;
-use tokio_rustls::rustls::server::{Acceptor, ResolvesServerCert};
-use tokio_rustls::rustls::sign::SingleCertAndKey;
-use tokio_rustls::rustls::{self, AlertDescription, ClientConfig, ServerConfig};
-use tokio_rustls::{LazyConfigAcceptor, TlsConnector, client, server};
 
 use crate::limits::{CLIENT_IDLE, DIAL_WAIT};
 use crate::refusal::{Reason, Refusal};
-use crate::wire::Wire;
+use stream::{TlsStream, invalid};
+use wire::Wire;
+
+pub type FromJail = Box<TlsStream<UnbufferedServerConnection>>;
+pub type ToUpstream = Box<TlsStream<UnbufferedClientConnection>>;
 
 pub const H2: &[u8] = b"h2";
 pub const HTTP1: &[u8] = b"http/1.1";
@@ -25,7 +35,7 @@ const PROTOCOLS: [&[u8]; 3] = [H2, HTTP1, b"http/1.0"];
 pub struct Tls {
     authority: Arc<Authority>,
     server: OnceLock<Result<ServerConfig, rustls::Error>>,
-    pub client: OnceLock<Result<TlsConnector, certs::Error>>,
+    pub client: OnceLock<Result<Arc<ClientConfig>, certs::Error>>,
 }
 
 impl Tls {
@@ -35,13 +45,10 @@ impl Tls {
 
     /// Completes the handshake for whatever name the client asks for, so that a refusal can be read.
     /// Returns that name, which the caller must compare with `dialled`.
-    pub async fn accept(
-        &self,
-        client: TcpStream,
-        dialled: &Host,
-    ) -> io::Result<(Box<server::TlsStream<Wire>>, Option<Host>)> {
+    pub async fn accept(&self, client: TcpStream, dialled: &Host) -> io::Result<(FromJail, Option<Host>)> {
         let handshake = async {
-            let start = LazyConfigAcceptor::new(Acceptor::default(), Wire::from(client)).await?;
+            let mut wire = Wire::from(client);
+            let start = peek_hello(&mut wire).await?;
             let sni =
                 start.client_hello().server_name().map(Host::parse).transpose().map_err(io::Error::other)?;
             let mut config = self.server_config(sni.as_ref().unwrap_or(dialled))?;
@@ -53,7 +60,9 @@ impl Tls {
             {
                 config.alpn_protocols = PROTOCOLS.map(Vec::from).into();
             }
-            Ok((Box::new(start.into_stream(Arc::new(config)).await?), sni))
+            drop(start);
+            let server = UnbufferedServerConnection::new(Arc::new(config)).map_err(invalid)?;
+            Ok((TlsStream::handshake(wire, server).await?, sni))
         };
         timeout(CLIENT_IDLE, handshake).await?
     }
@@ -78,13 +87,15 @@ impl Tls {
         stream: TcpStream,
         host: &Host,
         protocols: &[&[u8]],
-    ) -> Result<Option<Box<client::TlsStream<Wire>>>, Refusal> {
-        let connector = self.client.get_or_init(|| connector(UpstreamVerifier::from_system()?)).as_ref();
-        let connector = connector.map_err(|error| Refusal::upstream("cannot verify it", error))?;
-        let connector = connector.with_alpn(protocols.iter().map(|protocol| protocol.to_vec()).collect());
-        let handshake =
-            async { timeout(DIAL_WAIT, connector.connect(server_name(host)?, Wire::from(stream))).await? };
-        handshake.await.map(|stream| Some(Box::new(stream))).or_else(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+    ) -> Result<Option<ToUpstream>, Refusal> {
+        let config = self.client.get_or_init(|| client_config(UpstreamVerifier::from_system()?)).as_ref();
+        let config = config.map_err(|error| Refusal::upstream("cannot verify it", error))?.clone();
+        let protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
+        let handshake = async {
+            let client = UnbufferedClientConnection::new_with_alpn(config, server_name(host)?, protocols);
+            timeout(DIAL_WAIT, TlsStream::handshake(stream.into(), client.map_err(invalid)?)).await?
+        };
+        handshake.await.map(Some).or_else(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
             Some(rustls::Error::AlertReceived(AlertDescription::NoApplicationProtocol)) => Ok(None),
             Some(rustls::Error::General(verdict)) => Err(Refusal::new(
                 Reason::Upstream,
@@ -97,13 +108,36 @@ impl Tls {
     }
 }
 
-pub fn connector(verifier: UpstreamVerifier) -> Result<TlsConnector, certs::Error> {
+/// Reads until the ClientHello is whole, and leaves it in the wire's buffer for the handshake.
+async fn peek_hello(wire: &mut Wire) -> io::Result<Accepted> {
+    let (mut acceptor, mut fed) = (Acceptor::default(), 0);
+    loop {
+        if fed == wire.incoming.held().len() && poll_fn(|context| wire.poll_receive(context)).await? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        match acceptor.read_tls(&mut &wire.incoming.held()[fed..])? {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            taken => fed += taken,
+        }
+        match acceptor.accept() {
+            Ok(None) => {}
+            Ok(Some(accepted)) => return Ok(accepted),
+            Err((error, mut alert)) => {
+                let _ = wire.outgoing.fill(|mut room| alert.write(&mut room));
+                wire.send_what_fits();
+                return Err(invalid(error));
+            }
+        }
+    }
+}
+
+pub fn client_config(verifier: UpstreamVerifier) -> Result<Arc<ClientConfig>, certs::Error> {
     let config = ClientConfig::builder_with_provider(certs::provider())
         .with_safe_default_protocol_versions()?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier))
         .with_no_client_auth();
-    Ok(Arc::new(config).into())
+    Ok(Arc::new(config))
 }
 
 fn server_name(host: &Host) -> io::Result<ServerName<'static>> {
