@@ -15,7 +15,7 @@ use rustls::client::UnbufferedClientConnection;
 use rustls::pki_types::ServerName;
 use rustls::server::{Accepted, Acceptor, ResolvesServerCert, UnbufferedServerConnection};
 use rustls::sign::SingleCertAndKey;
-use rustls::{AlertDescription, ClientConfig, ServerConfig};
+use rustls::{AlertDescription, ClientConfig, NamedGroup, ServerConfig};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
@@ -32,15 +32,19 @@ pub const HTTP1: &[u8] = b"http/1.1";
 /// Best first.
 const PROTOCOLS: [&[u8]; 3] = [H2, HTTP1, b"http/1.0"];
 
+/// A server takes the client's favourite group. Some clients put P-384 first, whose handshake costs six times as much.
+const QUICK_GROUPS: [NamedGroup; 2] = [NamedGroup::X25519, NamedGroup::secp256r1];
+
 pub struct Tls {
     authority: Arc<Authority>,
-    server: OnceLock<Result<ServerConfig, rustls::Error>>,
+    /// With all groups, and with only the quick ones.
+    server: [OnceLock<Result<ServerConfig, rustls::Error>>; 2],
     pub client: OnceLock<Result<Arc<ClientConfig>, certs::Error>>,
 }
 
 impl Tls {
     pub fn new(authority: Arc<Authority>) -> Self {
-        Self { authority, server: OnceLock::new(), client: OnceLock::new() }
+        Self { authority, server: Default::default(), client: OnceLock::new() }
     }
 
     /// Completes the handshake for whatever name the client asks for, so that a refusal can be read.
@@ -51,7 +55,9 @@ impl Tls {
             let start = peek_hello(&mut wire).await?;
             let sni =
                 start.client_hello().server_name().map(Host::parse).transpose().map_err(io::Error::other)?;
-            let mut config = self.server_config(sni.as_ref().unwrap_or(dialled))?;
+            let groups = start.client_hello().named_groups().unwrap_or_default();
+            let is_quick = groups.iter().any(|group| QUICK_GROUPS.contains(group));
+            let mut config = self.server_config(sni.as_ref().unwrap_or(dialled), is_quick)?;
             // To a client that offers none of these, no protocol is named: it may still speak HTTP.
             if start
                 .client_hello()
@@ -67,12 +73,14 @@ impl Tls {
         timeout(CLIENT_IDLE, handshake).await?
     }
 
-    fn server_config(&self, host: &Host) -> io::Result<ServerConfig> {
+    fn server_config(&self, host: &Host, is_quick: bool) -> io::Result<ServerConfig> {
         let leaf = self.authority.leaf(&server_name(host)?.to_str()).map_err(io::Error::other)?;
         let leaf: Arc<dyn ResolvesServerCert> = Arc::new(SingleCertAndKey::from(leaf));
         // Clones share one session cache, so clients can resume.
-        let shared = self.server.get_or_init(|| {
-            let builder = ServerConfig::builder_with_provider(certs::provider());
+        let shared = self.server[usize::from(is_quick)].get_or_init(|| {
+            let mut provider = Arc::unwrap_or_clone(certs::provider());
+            provider.kx_groups.retain(|group| !is_quick || QUICK_GROUPS.contains(&group.name()));
+            let builder = ServerConfig::builder_with_provider(provider.into());
             let builder = builder.with_safe_default_protocol_versions()?;
             Ok(builder.with_no_client_auth().with_cert_resolver(leaf.clone()))
         });

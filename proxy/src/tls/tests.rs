@@ -5,6 +5,9 @@ use std::sync::Arc;
 
 use certs::{Authority, UpstreamVerifier};
 use policy::Host;
+use rustls::crypto::ring::DEFAULT_KX_GROUPS;
+use rustls::crypto::ring::kx_group::{SECP384R1, X25519};
+use rustls::crypto::{CryptoProvider, SupportedKxGroup};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::version::{TLS12, TLS13};
@@ -26,12 +29,14 @@ struct Case {
     version: &'static SupportedProtocolVersion,
     /// Of the peer's records, and of the pieces in which they arrive.
     sizes: (Option<usize>, usize),
+    /// The peer's, best first.
+    groups: &'static [&'static dyn SupportedKxGroup],
 }
 
 fn cases(sizes: (Option<usize>, usize)) -> impl Iterator<Item = Case> {
-    [true, false]
-        .into_iter()
-        .flat_map(move |we_serve| [&TLS12, &TLS13].map(|version| Case { we_serve, version, sizes }))
+    [true, false].into_iter().flat_map(move |we_serve| {
+        [&TLS12, &TLS13].map(|version| Case { we_serve, version, sizes, groups: DEFAULT_KX_GROUPS })
+    })
 }
 
 async fn sockets() -> (TcpStream, TcpStream) {
@@ -58,14 +63,17 @@ async fn relayed(piece: usize) -> (TcpStream, TcpStream) {
     (ours, theirs)
 }
 
-async fn connected(Case { we_serve, version, sizes: (record, piece) }: Case) -> (Box<dyn Stream>, Peer) {
+async fn connected(
+    Case { we_serve, version, sizes: (record, piece), groups }: Case,
+) -> (Box<dyn Stream>, Peer) {
     let (authority, host) = (Arc::new(Authority::new().unwrap()), Host::parse("localhost").unwrap());
     let root = CertificateDer::from_pem_slice(authority.pem().as_bytes()).unwrap();
     let verifier = || UpstreamVerifier::new(vec![root.clone()]).unwrap();
     let (tls, (ours, theirs)) = (Tls::new(authority), relayed(piece).await);
+    let provider =
+        Arc::new(CryptoProvider { kx_groups: groups.into(), ..Arc::unwrap_or_clone(certs::provider()) });
     if we_serve {
-        let builder =
-            ClientConfig::builder_with_provider(certs::provider()).with_protocol_versions(&[version]);
+        let builder = ClientConfig::builder_with_provider(provider).with_protocol_versions(&[version]);
         let builder = builder.unwrap().dangerous().with_custom_certificate_verifier(Arc::new(verifier()));
         let mut config = builder.with_no_client_auth();
         config.max_fragment_size = record;
@@ -74,8 +82,8 @@ async fn connected(Case { we_serve, version, sizes: (record, piece) }: Case) -> 
         assert_eq!(ours.1.as_ref(), Some(&host));
         return (Box::new(ours.0), peer.into());
     }
-    let builder = ServerConfig::builder_with_provider(certs::provider()).with_protocol_versions(&[version]);
-    let leaf = tls.server_config(&host).unwrap().cert_resolver;
+    let builder = ServerConfig::builder_with_provider(provider).with_protocol_versions(&[version]);
+    let leaf = tls.server_config(&host, false).unwrap().cert_resolver;
     let mut config = builder.unwrap().with_no_client_auth().with_cert_resolver(leaf);
     config.max_fragment_size = record;
     tls.client.get_or_init(|| client_config(verifier()));
@@ -122,6 +130,20 @@ async fn bytes_arrive_whole_both_ways_at_once_however_they_are_split() {
             let (we_read, they_read) =
                 tokio::join!(exchange(ours, text.clone()), exchange(peer, text.clone()));
             assert!(we_read == text && they_read == text, "{case:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_slow_group_is_used_only_with_a_client_that_has_no_other() {
+    static SLOW_FIRST: [&dyn SupportedKxGroup; 2] = [SECP384R1, X25519];
+    for (groups, agreed) in [(&SLOW_FIRST[..], X25519), (&SLOW_FIRST[..1], SECP384R1)] {
+        for case in cases((Some(32), 3)).map(|case| Case { groups, ..case }) {
+            let (ours, peer) = connected(case).await;
+            let group = peer.get_ref().1.negotiated_key_exchange_group().map(|group| group.name());
+            // An upstream chooses for itself.
+            assert!(!case.we_serve || group == Some(agreed.name()), "{case:?}");
+            assert_eq!(tokio::join!(exchange(ours, text(9)), exchange(peer, text(5))), (text(5), text(9)));
         }
     }
 }
