@@ -30,6 +30,7 @@ use std::sync::Arc;
 use ring::digest::{SHA256, digest};
 
 pub use coding::{Coding, Decoder, Wrapper};
+pub use containers::is_compressed;
 pub use marker::MARKER;
 pub use stream::{Keep, Report, Stream};
 pub use tokens::services;

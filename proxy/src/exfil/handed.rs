@@ -81,6 +81,11 @@ impl Notes {
         while self.left > 0
             && let Some(plain) = next.take().or_else(|| self.decoder.as_mut()?.step().ok()?)
         {
+            // A package with no declared type. Nothing in an archive is noted, so opening it would be a waste.
+            if self.left == MAX_NOTED_REPLY_BYTES && plain.first_chunk().is_some_and(scan::is_compressed) {
+                self.left = 0;
+                break;
+            }
             let plain = &plain[..plain.len().min(self.left)];
             self.left -= plain.len();
             self.search(plain, self.left == 0 || is_last && self.decoder.is_none());
