@@ -1,5 +1,6 @@
 //! Scans a stream in overlapping windows. No byte comes out before it has been searched.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::containers::{Budget, Containers, Window};
@@ -48,6 +49,8 @@ pub struct Stream {
     containers: Containers,
     /// Encoded data that the last window ended in.
     encoded: Option<Encoded>,
+    /// The place in the stream of a secret whose end is still held. The next search may not see its start.
+    begun: Option<Range<u64>>,
     budget: Budget,
     report: Report,
 }
@@ -69,6 +72,7 @@ impl Stream {
             offset: 0,
             containers,
             encoded: None,
+            begun: None,
             budget,
             report,
         }
@@ -103,7 +107,7 @@ impl Stream {
     pub fn pass_plain(&mut self, bytes: &[u8], keep: Keep) -> Option<Vec<u8>> {
         let before = self.buffer.len();
         let fits = (MAX_PIECE_TEXT_BYTES + 1..=2 * WINDOW_BYTES).contains(&(before + bytes.len()));
-        if !fits || !self.seems_plain || self.encoded.is_some() {
+        if !fits || !self.seems_plain || self.encoded.is_some() || self.begun.is_some() {
             return None;
         }
         self.append(bytes);
@@ -213,6 +217,14 @@ impl Stream {
         {
             return Err(Stop::Packed(hit.finding.clone()));
         }
+        let (offset, end) = (self.offset, self.offset + cut as u64);
+        if let Some(Range { start, end }) = self.begun {
+            let range = start.saturating_sub(offset) as usize..(end - offset) as usize;
+            marker::overwrite(&self.buffer, range, &mut out, self.released);
+        }
+        let found = hits.iter().map(|hit| offset + hit.range.start as u64..offset + hit.range.end as u64);
+        let crossing = found.chain(self.begun.take()).filter(|range| range.start < end && range.end > end);
+        self.begun = crossing.reduce(|one, other| one.start.min(other.start)..one.end.max(other.end));
         // The longest last, so that a secret which is found in several ways gets one marker.
         hits.sort_by_key(|hit| hit.range.len());
         for hit in hits.into_iter().filter(|hit| hit.range.start < cut && hit.range.end > self.released) {
@@ -222,7 +234,7 @@ impl Stream {
             }
         }
         // Encoded data that ended in what is held must still be overwritten next time.
-        self.encoded.take_if(|encoded| encoded.end < self.offset + cut as u64);
+        self.encoded.take_if(|encoded| encoded.end < end);
         self.forget(cut);
         Ok(out)
     }

@@ -75,3 +75,22 @@ fn a_long_encoded_archive_is_followed_across_windows() {
     let harmless = json(&ENCODINGS[3].1(&gzip(noise.as_bytes())));
     assert!(stream(&scanner, &harmless, 16_000, None) == (harmless, Ok(vec![])));
 }
+
+#[test]
+fn an_encoded_archive_is_overwritten_to_its_end_wherever_a_window_ends() {
+    let rng = &mut Rng::with_seed(7);
+    let value = random(rng, BASE62, 32);
+    let scanner = watching(&[&value]);
+    let packed = gzip(format!("{} {value}", random(rng, BASE62, 30_000)).as_bytes());
+    for (name, encode) in [ENCODINGS[1], ENCODINGS[4], ENCODINGS[6], ENCODINGS[10]] {
+        let archive = encode(&packed);
+        for gap in [1, 100, 3000, 8000, 9000] {
+            let end = (256 << 10) - gap;
+            let text = [&prose(end - archive.len() - 1), &b" "[..], &archive, b";", &prose(40_000)].concat();
+            let (out, found) = clean(&scanner, &text);
+            assert_eq!(found.len(), 1, "{name} {gap}");
+            assert!(!holds(&out, &archive[archive.len() - 90..][..30]), "{name} {gap}");
+            assert!(out[end..] == text[end..], "{name} {gap}");
+        }
+    }
+}
