@@ -69,6 +69,13 @@ fn a_work_trees_own_config_is_private_and_merged_too() {
         out.success();
         assert_eq!(w.outside("git config core.sparseCheckout"), "false\n");
         assert_lacks(&w.read(".git/config.worktree"), "touch");
+
+        w.outside("git remote add origin https://git.example.com/a.git");
+        for (start, notice) in [("true", "not kept"), ("rm .git/config.worktree", "quarantined")] {
+            w.outside(start);
+            assert_has(&w.jail(&[], "git config --worktree remote.origin.url /tmp/other").stderr, notice);
+            assert_lacks(&w.outside("git remote -v"), "other");
+        }
     });
 }
 

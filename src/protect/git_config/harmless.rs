@@ -96,7 +96,8 @@ fn allows(name: &Name, values: &[Value], path: &Path) -> bool {
     }
     match (&*section, &*name.key) {
         _ if values.is_empty() => true,
-        _ if names_place(name) => each(&is_plain_address),
+        // There it could move a remote of the main config, which is judged apart.
+        _ if names_place(name) => !path.ends_with("config.worktree") && each(&is_plain_address),
         ("core", "worktree") => each(&|value| leads_back(value, path)),
         ("branch.*", "merge") | ("remote.*", "fetch") | ("submodule.*", "branch") => each(&is_plain),
         ("filter.*", key) => {
