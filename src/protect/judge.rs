@@ -8,7 +8,7 @@ use std::path::{Component, Path};
 
 use rustix::fs::{AtFlags, unlinkat};
 
-use super::ledger::{changed_at, now};
+use super::ledger::{changed_at, identify, now};
 use super::role::Role;
 use super::survey::{Folder, Phase, Survey};
 use super::{Finding, MAX_JUDGED_BYTES, git_config};
@@ -27,7 +27,11 @@ impl Survey {
                 && changed_at(about) < self.past.ended
                 && !path.ancestors().any(|above| self.past.knows(above) || self.late.contains(above))
         };
-        !folder.fresh && !self.is_changed(about) && !is_smuggled() && !self.made.contains(path)
+        // git's everyday writes make its folder look as if it had just been moved here.
+        let was_judged = || self.past.judged.contains(&identify(path, about));
+        (!folder.fresh && !is_smuggled() || was_judged())
+            && !self.is_changed(about)
+            && !self.made.contains(path)
     }
 
     /// For all but folders. Returns whether it has to be looked at again at the end.
@@ -115,7 +119,9 @@ impl Survey {
     /// The jail may have opened it before the cover, so it is still judged by its age.
     fn cover_late(&mut self, path: &Path, about: &Metadata, role: Role) {
         let is_covered = path.ancestors().skip(1).any(|above| self.late.contains(above));
-
+        if !self.is_changed(about) && self.judged.insert(identify(path, about)) {
+            self.findings.push(Finding::Held);
+        }
         if !is_covered && self.late.insert(path.to_owned()) {
             self.findings.push(Finding::Cover(path.to_owned()));
         }

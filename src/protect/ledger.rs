@@ -22,6 +22,13 @@ const SECOND: Time = 1_000_000_000;
 /// Nanoseconds since 1970.
 pub type Time = i64;
 
+/// A path, with the inode and the time of change of what is there.
+pub type Identity = (OsString, u64, Time);
+
+pub fn identify(path: &Path, about: &Metadata) -> Identity {
+    (path.into(), about.ino(), changed_at(about))
+}
+
 pub fn changed_at(about: &Metadata) -> Time {
     // Where only seconds are kept, the change may have come at the end of one.
     let part = if about.ctime_nsec() == 0 { SECOND - 1 } else { about.ctime_nsec() };
@@ -45,6 +52,12 @@ pub struct Ledger {
     /// See `made.rs`.
     #[serde(default)]
     pub made: Vec<(OsString, Time)>,
+    /// What the user made writable for that run. It may be protected in the next.
+    #[serde(default)]
+    pub opened: BTreeSet<OsString>,
+    /// What was covered late, and all in it, as it was when it was judged.
+    #[serde(default)]
+    pub judged: BTreeSet<Identity>,
     /// Whether the run that wrote `held` has yet to be cleared up after.
     #[serde(skip)]
     pub in_force: bool,
@@ -68,7 +81,8 @@ impl Ledger {
     }
 
     pub fn places(&self) -> impl Iterator<Item = PathBuf> {
-        self.held.iter().chain(&self.late).chain(self.made.iter().map(|(path, _)| path)).map(PathBuf::from)
+        let made = self.made.iter().map(|(path, _)| path);
+        self.held.iter().chain(&self.late).chain(&self.opened).chain(made).map(PathBuf::from)
     }
 
     pub fn knows(&self, path: &Path) -> bool {

@@ -226,7 +226,7 @@ impl Keeper {
         self.report.finish(&self.survey.scope.roots[0])?;
         let mut ledger = self.ledger();
         let list = self.survey.scope.policy.protected().to_string();
-        if !is_small || ledger.list != list {
+        if !is_small || ledger.list != list || ledger.walked == 0 {
             (ledger.list, ledger.walked, ledger.ended) = (list, self.survey.since, ledger::now());
         }
         // Without it the next start is slower, and no less safe.
@@ -239,6 +239,13 @@ impl Keeper {
         ledger.held = self.survey.held.keys().map(Into::into).collect();
         ledger.late = self.survey.late.iter().map(Into::into).collect();
         ledger.made = made::stamped(&self.survey.made);
+        let scope = &self.survey.scope;
+        ledger.opened = scope.opened.iter().filter(|path| scope.contains(path)).map(Into::into).collect();
+        ledger.judged.clone_from(&self.survey.judged);
+        // `held` now goes by another list than the last walk did.
+        if self.survey.past.walked == 0 {
+            ledger.walked = 0;
+        }
         ledger
     }
 

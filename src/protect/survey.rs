@@ -15,7 +15,7 @@ use rustix::fs::{Dir, FileType, OFlags};
 use rustix::io::Errno;
 
 use super::held::Held;
-use super::ledger::{Ledger, Time, changed_at};
+use super::ledger::{Identity, Ledger, Time, changed_at};
 use super::named::Named;
 use super::role::{Role, Scope, is_git_folder};
 use super::unlock::Unlocked;
@@ -95,6 +95,8 @@ pub struct Survey {
     pub held: BTreeMap<PathBuf, Held>,
     /// What was found and covered while the jail ran.
     pub late: BTreeSet<PathBuf>,
+    /// The same, with all in it, for a run that starts before this one has been cleared up after.
+    pub judged: BTreeSet<Identity>,
     /// What a jail made and may keep.
     pub made: BTreeSet<PathBuf>,
     /// The named pipes among protected paths, with their inodes.
@@ -134,6 +136,7 @@ impl Survey {
             named: Named::default(),
             held: BTreeMap::new(),
             late: BTreeSet::new(),
+            judged: BTreeSet::new(),
             accepted: Default::default(),
             linked: HashSet::new(),
             unsettled: Vec::new(),
@@ -257,8 +260,11 @@ impl Survey {
         // Any folder can be made a bare repository, by adding to it.
         let was_one = path.ends_with(".git") || self.scope.is_root(path) || !self.is_changed(&about);
         folder.repository = is_git_folder(path, &entries).then(|| folder.repository.unwrap_or(was_one));
+        let is_work_tree = entries.iter().any(|entry| entry.name == ".git");
+        // Among dependencies, a new repository makes protected what the last walk passed over.
+        folder.stirred |= is_work_tree && !self.scope.is_root(path) && changed_at(&about) >= self.past.walked;
         self.folders.insert(path.to_owned(), Folder { progress: Progress::Read, ..folder });
-        if entries.iter().any(|entry| entry.name == ".git") {
+        if is_work_tree {
             self.follow_work_tree(path);
         }
         let mut doubtful = false;

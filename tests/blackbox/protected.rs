@@ -214,6 +214,55 @@ fn a_large_or_deep_tree_hides_nothing() {
 }
 
 #[test]
+fn a_folder_that_the_last_search_passed_is_not_left_open() {
+    world(|w| {
+        w.outside(
+            "mkdir -p pkg make vendor/lib/sub; echo old | tee pkg/.envrc make/a.mk vendor/lib/sub/.envrc",
+        );
+        let writes = |options: &[&str], path: &str| w.jail(options, &format!(": >> {path}")).code == 0;
+        assert!(writes(&["--rw", "pkg/.envrc"], "pkg/.envrc"));
+        assert!(!writes(&[], "pkg/.envrc"));
+
+        assert!(writes(&[], "vendor/lib/sub/.envrc"));
+        w.outside("git init -q vendor/lib");
+        assert!(!writes(&[], "vendor/lib/sub/.envrc"));
+
+        w.write("~/more.toml", "files.protected = ['*.mk']");
+        assert!(!writes(&["--policy", "/home/dev/more.toml"], "make/a.mk"));
+        assert!(writes(&["--review"], "make/a.mk"));
+        assert!(!writes(&["--policy", "/home/dev/more.toml"], "make/a.mk"));
+    });
+}
+
+#[test]
+fn hooks_that_were_found_late_survive_a_second_run_and_a_crash() {
+    world(|w| {
+        w.outside("mkdir -p src/{1..200}/x; egressjail true");
+        for (name, crashes) in [("one", false), ("two", true)] {
+            let (tree, hook) =
+                (format!("src/9/x/y/{name}"), format!("src/9/x/y/{name}/.git/hooks/pre-commit"));
+            w.outside(&format!(
+                "git init -q {tree}; echo mine > {hook}; git -C {tree} config alias.st status"
+            ));
+            let wait = format!("while [ -w {hook} -o -w {tree}/.git/config ]; do sleep 0.02; done");
+            let jail =
+                w.jailed(&[], &format!("{wait}; cd {tree}; touch f; git add f; echo added; read")).start();
+            jail.wait_for("added");
+            // The ledger spells a path as a list of bytes.
+            let spelled = Vec::from_iter(hook.bytes().map(|byte| byte.to_string())).join(",");
+            let ledger = || w.outside("cat ~/.local/state/egressjail/protected/*/places.json");
+            wait_until("the hook is in the ledger", || ledger().contains(&spelled));
+            if crashes {
+                jail.signal(Signal::KILL);
+            }
+            assert_eq!(w.jail(&[], "true").stderr, "", "{name}");
+            jail.finish();
+            assert_eq!(w.outside(&format!("cat {hook}; git -C {tree} config alias.st")), "mine\nstatus\n");
+        }
+    });
+}
+
+#[test]
 fn the_list_is_policy_and_only_taking_from_it_needs_trust() {
     world(|w| {
         w.write(
