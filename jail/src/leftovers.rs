@@ -2,6 +2,7 @@
 //!
 //! Some are only passing on its last output, as `tee` is after `exec > >(tee log)`, so they get a moment first.
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
@@ -12,7 +13,7 @@ use rustix::process::{WaitOptions, wait};
 /// How long all must have slept before they count as servers, which would never end by themselves.
 const QUIET_WAIT: Duration = Duration::from_millis(50);
 /// How long they may go on working.
-const BUSY_WAIT: Duration = Duration::from_secs(1);
+const BUSY_WAIT: Duration = Duration::from_secs(2);
 const LOOK_EVERY: Duration = Duration::from_millis(2);
 
 /// When it returns, init is alone in the jail.
@@ -33,13 +34,19 @@ pub fn end() {
     while retry_on_intr(|| wait(WaitOptions::empty())).is_ok() {}
 }
 
-/// Whether a process other than init runs, or waits for a CPU or the disk.
+/// Whether a thread other than init's runs, or waits for a CPU, the disk or the reader of a full pipe.
 fn any_is_busy() -> bool {
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    let numbers = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
-    numbers.filter(|number| *number != 1).any(|number| {
-        let stat = std::fs::read(format!("/proc/{number}/stat")).unwrap_or_default();
+    let numbered = |folder: PathBuf| {
+        let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+        let is_other = |name: &str| name.parse::<u32>().is_ok_and(|number| number != 1);
+        entries
+            .filter(move |entry| entry.file_name().to_str().is_some_and(is_other))
+            .map(|entry| entry.path())
+    };
+    numbered("/proc".into()).flat_map(|process| numbered(process.join("task"))).any(|thread| {
+        let read = |name| std::fs::read(thread.join(name)).unwrap_or_default();
         // The state follows the program's name, which may itself hold brackets.
-        matches!(stat.rsplit(|byte| *byte == b')').next(), Some([b' ', b'R' | b'D', ..]))
+        matches!(read("stat").rsplit(|byte| *byte == b')').next(), Some([b' ', b'R' | b'D', ..]))
+            || read("wchan").ends_with(b"pipe_write")
     })
 }

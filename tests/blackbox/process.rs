@@ -209,6 +209,24 @@ fn a_filter_that_outlives_the_command_passes_on_its_last_output() {
 }
 
 #[test]
+fn so_does_one_that_works_on_a_thread_or_waits_for_a_slow_reader() {
+    world(|w| {
+        let threaded = "import os, threading, time
+def work():
+    while time.thread_time() < 0.1: sum(range(999))
+    os.write(1, b'finished')
+open('up', 'w'); os.read(0, 1); threading.Thread(target=work).start()";
+        w.write("filter.py", threaded);
+        let script = "exec > >(python3 filter.py); until [ -e up ]; do sleep 0.02; done";
+        assert_eq!(w.jail(&[], script).success(), "finished");
+
+        let writer = "egressjail bash -c 'exec > >(cat); head -c 100000 /dev/zero; : > written'";
+        let reader = "until [ -e written ]; do sleep 0.02; done; sleep 0.15; wc -c";
+        assert_eq!(w.outside(&format!("{writer} | {{ {reader}; }}")), "100000\n");
+    });
+}
+
+#[test]
 fn a_process_that_never_rests_ends_with_the_command_too() {
     world(|w| assert_eq!(w.jail(&[], "trap '' TERM HUP; while :; do :; done & exit 3").code, 3));
 }
