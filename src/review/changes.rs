@@ -246,6 +246,15 @@ impl Layer {
         self.unsaved.set(true);
     }
 
+    /// Whether the jail has changed `path`, and the host has not since. Call [`Self::changes`] first.
+    pub(super) fn has_current_base(&self, path: &Path) -> bool {
+        let bases = self.bases.borrow();
+        let Some(Base { state: Some(base), saved, .. }) = bases.by_path.get(path) else { return false };
+        let is_same = || bases.open(&self.host, path).and_then(|old| same_bytes(old, self.host.file(path)?));
+        self.host.state(path).is_ok_and(|now| now.unwrap_or(State::Absent) == *base)
+            && (!saved || is_same().unwrap_or(false))
+    }
+
     fn is_no_change(&self, change: &Change) -> bool {
         let on_host = || self.host.state(&change.path).ok().map(|state| state.unwrap_or(State::Absent));
         match (change.base.clone().or_else(on_host), &change.new) {
@@ -273,7 +282,7 @@ fn class(base: &Base, new: &State) -> Class {
     }
 }
 
-fn same_bytes(one: impl Read, other: impl Read) -> io::Result<bool> {
+pub(super) fn same_bytes(one: impl Read, other: impl Read) -> io::Result<bool> {
     let (mut one, mut other) = (BufReader::new(one), BufReader::new(other));
     loop {
         let (left, right) = (one.fill_buf()?, other.fill_buf()?);

@@ -36,17 +36,21 @@ pub fn before_run(places: &Places, policy: &std::sync::Arc<policy::Policy>) -> R
     Ok(layer)
 }
 
-/// Even `git status` rewrites the index. Unless the jail has moved its `HEAD`, the host's newer index is the one
-/// that fits the commit which it sees.
+/// Even `git status` rewrites the index. Unless the jail is at a commit of its own, the host's newer index is the
+/// one that fits the commit which it sees.
 fn drop_stale_index(places: &Places, layer: &Layer) -> Option<()> {
     let own = tracked::own_git_folder(layer.root())?;
     let common = places.project.git_folder().ok()??;
-    let inside = own.strip_prefix(common).ok()?;
+    let inside = own.strip_prefix(&common).ok()?;
     let upper = folder::Folder::open(layer.git_upper()).ok()?;
     let (_, copy) = upper.look(&inside.join("index")).ok()??;
     let moved = ["HEAD", "logs/HEAD", "COMMIT_EDITMSG"].map(|name| upper.state(&inside.join(name)));
     let is_stale = bases::changed_at(&own.join("index").symlink_metadata().ok()?) > bases::changed_at(&copy);
-    (is_stale && moved.iter().all(|state| matches!(state, Ok(None)))).then_some(())?;
+    let follows_host = || {
+        moved.iter().all(|state| matches!(state, Ok(None)))
+            || commits::is_at_hosts_commit(&common, &upper.path, inside)
+    };
+    (is_stale && follows_host()).then_some(())?;
     fs::remove_file(upper.path.join(inside).join("index")).ok()
 }
 

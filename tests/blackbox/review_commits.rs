@@ -47,6 +47,46 @@ fn commits_branches_and_tags_come_across_and_undo_takes_them_back() {
 }
 
 #[test]
+fn an_index_that_an_earlier_run_left_does_not_undo_the_users_commit() {
+    world(|w| {
+        agent(w, "echo more >> file.txt; git stash -q; git stash pop -q");
+        user(w, "add mine");
+        agent(w, "add a");
+        assert_lacks(&apply(w), "may undo");
+        assert_eq!(w.outside("git status -s; git show --format= --name-only"), " M file.txt\na\n");
+    });
+}
+
+#[test]
+fn a_commit_that_may_undo_the_users_is_named() {
+    world(|w| {
+        user(w, "mkdir docs; add docs/old; seq 20 | tee both > agents; git add .; git commit -qm lines");
+        agent(w, "sed -i 1s/1/one/ both agents; rm -r docs; mkdir docs");
+        user(w, "sed -i 20s/20/twenty/ both; git add both; add docs/mine; echo pending >> file.txt");
+        agent(w, "echo new > added; git add -A; git commit -qm all");
+        let named = |printed: String| {
+            let paths = printed
+                .lines()
+                .filter_map(|line| line.split_once("may undo your change to ")?.1.split(';').next());
+            Vec::from_iter(paths).join(" ")
+        };
+        assert_eq!(named(w.outside("egressjail diff 2>&1")), "both docs/mine");
+        assert_eq!(named(apply(w)), "both docs/mine");
+    });
+}
+
+#[test]
+fn an_untracked_file_that_moved_to_an_ignored_folder_is_named() {
+    world(|w| {
+        w.outside("echo build > .gitignore; echo draft > notes; echo other > gone");
+        agent(w, "mkdir build; mv notes file.txt build; rm gone");
+        let printed = apply(w);
+        assert_has(&printed, "notes was moved to build/notes");
+        assert_eq!(printed.matches("was moved").count(), 1);
+    });
+}
+
+#[test]
 fn the_users_staged_work_survives() {
     world(|w| {
         user(w, "add shared; git update-index --split-index");

@@ -6,6 +6,7 @@ mod contents;
 mod flush;
 mod journal;
 mod merge;
+mod moved;
 mod node;
 mod pending;
 mod plan;
@@ -116,6 +117,7 @@ pub fn command(options: &Options) -> Result<u8> {
             commits = commits::Plan::default();
         }
     }
+    let moves = moved::warnings(&site.layer, &chosen, &left_out);
     let outcomes = apply(&site, last.continued(), &chosen, &commits, options.on_conflict())
         .context("the apply stopped, with nothing lost; mend the cause and run it again")?;
     commits.lines().iter().for_each(say);
@@ -126,6 +128,7 @@ pub fn command(options: &Options) -> Result<u8> {
     // The plan of the commits has said what became of each git folder.
     left_out.retain(|change| !commits.covers(&site.layer.root().join(&change.path)));
     summary::left_out(&left_out);
+    moves.iter().for_each(say);
     let conflicts =
         outcomes.values().any(|outcome| matches!(outcome, Outcome::Conflict(_) | Outcome::Marked));
     Ok(if conflicts || !commits.is_complete() { CONFLICT } else { 0 })

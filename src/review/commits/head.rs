@@ -1,4 +1,4 @@
-//! Says whether the host's HEAD may follow the agent's.
+//! Compares the host's HEAD with the agent's, and says whether it may follow.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -13,6 +13,20 @@ const UNFINISHED: [&str; 5] =
 /// Whether a merge, a rebase or their like is under way in a folder that holds a HEAD.
 pub fn is_busy(own: &Path) -> bool {
     UNFINISHED.iter().any(|name| own.join(name).metadata().is_ok_and(|it| it.is_dir() || it.is_file()))
+}
+
+/// Whether the jail's HEAD leads where the host's does, with no merge under way. `own` is as in [`Repository`].
+pub fn is_at_hosts_commit(host: &Path, upper: &Path, own: &Path) -> bool {
+    let (host, upper, own) = (host.into(), upper.into(), own.into());
+    let repository = Repository { host, upper, own, work_tree: "".into(), replaced: false, submodule: false };
+    let (Ok(theirs), Ok(agents)) = (refs::on_host(&repository.host), refs::in_jail(&repository)) else {
+        return false;
+    };
+    let their_head = refs::value(&repository.on_host("HEAD"));
+    let agent_head =
+        Some(repository.in_layer("HEAD")).filter(|path| exists(path)).map(|path| refs::value(&path));
+    refs::resolve(agent_head.as_ref().unwrap_or(&their_head), &agents) == refs::resolve(&their_head, &theirs)
+        && !is_busy(&repository.in_layer(""))
 }
 
 /// The branches that cannot move without upsetting a work tree whose index we do not move.

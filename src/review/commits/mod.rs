@@ -19,6 +19,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use crate::helper::Helpers;
+pub use head::is_at_hosts_commit;
 pub use record::Record;
 pub use site::Commits;
 use transfer::Transfer;
@@ -36,6 +37,8 @@ struct Source<'a> {
     /// A folder for temporary repositories.
     pub scratch: &'a Path,
     pub helpers: &'a Helpers,
+    /// Whether the jail has changed a path in the project, starting from the version that the host has now.
+    pub has_changed: Box<dyn Fn(&Path) -> bool + 'a>,
 }
 
 /// Whether a path in the project, which may be a folder, is protected or ignored.

@@ -52,6 +52,7 @@ impl<'a> Commits<'a> {
             outside: self.git_folder.as_deref().map(|host| (host, self.git_upper.as_path())),
             scratch: &self.scratch,
             helpers: &self.helpers,
+            has_changed: Box::new(|path| self.layer.has_current_base(path)),
         }
     }
 }

@@ -214,9 +214,20 @@ impl Transfer {
             report.lines.push("your HEAD lacks the agent's commits, so their files show as changes".into());
         }
         if new != old {
+            let own = repository.host.join(&repository.own);
+            let index = Index::read(&git, &own)?;
             let kept;
-            (change.index, kept) =
-                Index::read(&git, &repository.host.join(&repository.own))?.edits(old, new)?;
+            (change.index, kept) = index.edits(old, new)?;
+            if old.zip(new).is_some_and(|(old, new)| git.contains(new, old)) {
+                // The jail saw the user's new commit, but through an older index or its own older copy of a file.
+                let paths = index.untouched(&change.index, &source.root.join(&repository.work_tree));
+                let unseen =
+                    paths.iter().filter(|path| !(source.has_changed)(&repository.work_tree.join(path)));
+                report.lines.extend(unseen.map(|path| {
+                    let path = path.display();
+                    format!("the agent's commits may undo your change to {path}; look with `git log -p` before you push")
+                }));
+            }
             let kept = kept.iter().map(|path| String::from_utf8_lossy(path));
             report.lines.extend(kept.map(|path| format!("what you staged for {path} stays staged")));
         }
