@@ -17,6 +17,8 @@ use crate::view::resolve::resolve_from;
 
 /// For this many nanoseconds, a new empty file is taken to be waiting for its contents.
 const BEING_WRITTEN: i64 = 500_000_000;
+/// Of the paths that were covered late, since the ledger is read at each start.
+const MAX_REMEMBERED: usize = 1000;
 
 impl Survey {
     /// Whether it was at this place, as it is now, before any jail could write.
@@ -119,7 +121,10 @@ impl Survey {
     /// The jail may have opened it before the cover, so it is still judged by its age.
     fn cover_late(&mut self, path: &Path, about: &Metadata, role: Role) {
         let is_covered = path.ancestors().skip(1).any(|above| self.late.contains(above));
-        if !self.is_changed(about) && self.judged.insert(identify(path, about)) {
+        if self.judged.len() < MAX_REMEMBERED
+            && !self.is_changed(about)
+            && self.judged.insert(identify(path, about))
+        {
             self.findings.push(Finding::Held);
         }
         if !is_covered && self.late.insert(path.to_owned()) {

@@ -77,6 +77,8 @@ struct Keeper {
     /// The project's folder in the state folder.
     folder: PathBuf,
     saved: Ledger,
+    /// It began beside another jail, which may still be able to write what only this one holds.
+    has_company: bool,
 }
 
 /// Dropping it finishes the search, so a run that fails to start does not look like a crash.
@@ -114,7 +116,8 @@ impl Guard {
             }
             let since = marks.iter().map(|mark| mark.made).min().unwrap_or(Time::MAX);
             let survey = Survey::new(scope.clone(), quarantine.clone(), past, since, phase);
-            Keeper { survey, report: Report::new(log.clone()), folder: folder.to_owned(), saved }
+            let (report, has_company) = (Report::new(log.clone()), !marks.is_empty());
+            Keeper { survey, report, folder: folder.to_owned(), saved, has_company }
         };
         if !crashed.is_empty() {
             begin(&crashed, Phase::After).finish(false)?;
@@ -236,8 +239,10 @@ impl Keeper {
 
     fn ledger(&self) -> Ledger {
         let mut ledger = self.saved.clone();
-        ledger.held = self.survey.held.keys().map(Into::into).collect();
-        ledger.late = self.survey.late.iter().map(Into::into).collect();
+        let held = self.survey.held.keys().map(Into::into);
+        (ledger.held, ledger.late) =
+            held.partition(|path| !self.has_company || self.survey.past.held.contains(path));
+        ledger.late.extend(self.survey.late.iter().map(Into::into));
         ledger.made = made::stamped(&self.survey.made);
         let scope = &self.survey.scope;
         ledger.opened = scope.opened.iter().filter(|path| scope.contains(path)).map(Into::into).collect();

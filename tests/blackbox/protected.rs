@@ -234,6 +234,12 @@ fn a_folder_that_the_last_search_passed_is_not_left_open() {
     });
 }
 
+fn wait_until_in_ledger(w: &World, path: &str) {
+    let spelled = Vec::from_iter(path.bytes().map(|byte| byte.to_string())).join(",");
+    let ledger = || w.outside("cat ~/.local/state/egressjail/protected/*/places.json");
+    wait_until("the ledger has it", || ledger().contains(&spelled));
+}
+
 #[test]
 fn hooks_that_were_found_late_survive_a_second_run_and_a_crash() {
     world(|w| {
@@ -248,10 +254,7 @@ fn hooks_that_were_found_late_survive_a_second_run_and_a_crash() {
             let jail =
                 w.jailed(&[], &format!("{wait}; cd {tree}; touch f; git add f; echo added; read")).start();
             jail.wait_for("added");
-            // The ledger spells a path as a list of bytes.
-            let spelled = Vec::from_iter(hook.bytes().map(|byte| byte.to_string())).join(",");
-            let ledger = || w.outside("cat ~/.local/state/egressjail/protected/*/places.json");
-            wait_until("the hook is in the ledger", || ledger().contains(&spelled));
+            wait_until_in_ledger(w, &hook);
             if crashes {
                 jail.signal(Signal::KILL);
             }
@@ -259,6 +262,26 @@ fn hooks_that_were_found_late_survive_a_second_run_and_a_crash() {
             jail.finish();
             assert_eq!(w.outside(&format!("cat {hook}; git -C {tree} config alias.st")), "mine\nstatus\n");
         }
+    });
+}
+
+#[test]
+fn a_second_run_does_not_vouch_for_a_hook_that_the_first_could_write() {
+    world(|w| {
+        let (tree, hook) = ("src/9/x/y/lib", "src/9/x/y/lib/.git/hooks/pre-commit");
+        w.outside(&format!(
+            "mkdir -p src/{{1..200}}/x; egressjail true; git init -q {tree}; echo mine > {hook}"
+        ));
+        let jail =
+            w.jailed(&[], &format!("while [ -w {hook} ]; do sleep 0.02; done; echo covered; read")).start();
+        jail.wait_for("covered");
+        wait_until_in_ledger(w, hook);
+        // The write stands for one through a descriptor that the jail opened before the cover.
+        w.outside(&format!("egressjail true; echo jail >> {hook}"));
+        jail.signal(Signal::KILL);
+        jail.finish();
+        assert_has(&w.jail(&[], "true").stderr, "quarantined");
+        assert!(!w.exists(hook));
     });
 }
 
