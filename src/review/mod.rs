@@ -45,12 +45,14 @@ fn drop_stale_index(places: &Places, layer: &Layer) -> Option<()> {
     let upper = folder::Folder::open(layer.git_upper()).ok()?;
     let (_, copy) = upper.look(&inside.join("index")).ok()??;
     let moved = ["HEAD", "logs/HEAD", "COMMIT_EDITMSG"].map(|name| upper.state(&inside.join(name)));
-    let is_stale = bases::changed_at(&own.join("index").symlink_metadata().ok()?) > bases::changed_at(&copy);
+    let is_newer = |name| {
+        own.join(name).symlink_metadata().is_ok_and(|it| bases::changed_at(&it) > bases::changed_at(&copy))
+    };
     let follows_host = || {
         moved.iter().all(|state| matches!(state, Ok(None)))
-            || commits::is_at_hosts_commit(&common, &upper.path, inside)
+            || is_newer("logs/HEAD") && commits::is_at_hosts_commit(&common, &upper.path, inside)
     };
-    (is_stale && follows_host()).then_some(())?;
+    (is_newer("index") && follows_host()).then_some(())?;
     fs::remove_file(upper.path.join(inside).join("index")).ok()
 }
 

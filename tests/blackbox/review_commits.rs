@@ -50,6 +50,9 @@ fn commits_branches_and_tags_come_across_and_undo_takes_them_back() {
 fn an_index_that_an_earlier_run_left_does_not_undo_the_users_commit() {
     world(|w| {
         agent(w, "echo more >> file.txt; git stash -q; git stash pop -q");
+        agent(w, "git switch -qc side; git switch -q main; git add file.txt");
+        user(w, "touch file.txt; git status");
+        assert_eq!(agent(w, "git status -s"), "M  file.txt\n");
         user(w, "add mine");
         agent(w, "add a");
         assert_lacks(&apply(w), "may undo");
@@ -83,6 +86,9 @@ fn an_untracked_file_that_moved_to_an_ignored_folder_is_named() {
         let printed = apply(w);
         assert_has(&printed, "notes was moved to build/notes");
         assert_eq!(printed.matches("was moved").count(), 1);
+        w.outside("echo draft > second");
+        agent(w, "mv second renamed");
+        assert_has(&w.outside("egressjail apply second 2>&1"), "second was moved to renamed");
     });
 }
 

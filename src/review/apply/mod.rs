@@ -103,7 +103,8 @@ pub fn command(options: &Options) -> Result<u8> {
         return Ok(0);
     }
     let (site, last) = Site::open(places)?;
-    let (mut chosen, mut left_out) = choose::by_name(places, &site.layer, site.layer.changes()?, options)?;
+    let all = site.layer.changes()?;
+    let (mut chosen, mut left_out) = choose::by_name(places, &site.layer, all.clone(), options)?;
     if options.interactive {
         chosen = choose::by_asking(&site.layer, chosen)?;
     }
@@ -117,7 +118,7 @@ pub fn command(options: &Options) -> Result<u8> {
             commits = commits::Plan::default();
         }
     }
-    let moves = moved::warnings(&site.layer, &chosen, &left_out);
+    let moves = moved::warnings(&site.layer, &chosen, &all);
     let outcomes = apply(&site, last.continued(), &chosen, &commits, options.on_conflict())
         .context("the apply stopped, with nothing lost; mend the cause and run it again")?;
     commits.lines().iter().for_each(say);
@@ -128,7 +129,10 @@ pub fn command(options: &Options) -> Result<u8> {
     // The plan of the commits has said what became of each git folder.
     left_out.retain(|change| !commits.covers(&site.layer.root().join(&change.path)));
     summary::left_out(&left_out);
-    moves.iter().for_each(say);
+    moves
+        .iter()
+        .filter(|(gone, _)| outcomes.get(*gone) == Some(&Outcome::Taken))
+        .for_each(|(_, line)| say(line));
     let conflicts =
         outcomes.values().any(|outcome| matches!(outcome, Outcome::Conflict(_) | Outcome::Marked));
     Ok(if conflicts || !commits.is_complete() { CONFLICT } else { 0 })

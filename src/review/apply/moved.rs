@@ -1,17 +1,19 @@
 //! A move is a deletion and an addition, of which `apply` may take only the first.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use crate::review::changes::same_bytes;
 use crate::review::{Change, Layer, State, quoted, tracked};
 
 const MAX_COMPARISONS: usize = 1000;
 
-/// A line for each untracked file that is deleted while its copy is left out. `discard` would drop the last one.
-pub fn warnings(layer: &Layer, chosen: &[Change], left_out: &[Change]) -> Vec<String> {
+/// Each untracked file that is to be deleted while its copy stays pending, with a warning.
+pub fn warnings<'a>(layer: &Layer, chosen: &'a [Change], all: &[Change]) -> Vec<(&'a Path, String)> {
+    let taken = HashSet::<_>::from_iter(chosen.iter().map(|change| &change.path));
     let mut copies = HashMap::<u64, Vec<&Change>>::new();
-    for change in left_out {
+    for change in all.iter().filter(|change| !taken.contains(&change.path)) {
         if let State::File { size: size @ 1.., .. } = change.new {
             copies.entry(size).or_default().push(change);
         }
@@ -28,11 +30,9 @@ pub fn warnings(layer: &Layer, chosen: &[Change], left_out: &[Change]) -> Vec<St
     let is_move = |(gone, copy): &(&Change, &Change)| {
         layer.open_base(gone).and_then(|old| same_bytes(old, layer.open_new(copy)?)).unwrap_or(false)
     };
-    let warn = |(gone, copy): (&Change, &Change)| {
-        let (gone, copy) = (quoted(&gone.path), quoted(&copy.path));
-        format!(
-            "{gone} was moved to {copy}, which is left out. git has no copy, so apply that too before you discard"
-        )
+    let warn = |(gone, copy): (&'a Change, &Change)| {
+        let (from, to) = (quoted(&gone.path), quoted(&copy.path));
+        (&*gone.path, format!("{from} was moved to {to}, which is still pending; `discard` would drop it"))
     };
     pairs.take(MAX_COMPARISONS).filter(is_move).map(warn).collect()
 }
