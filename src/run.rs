@@ -363,7 +363,7 @@ impl<'a> Run<'a> {
             policy: policy.clone(),
             authority: given.authority,
             secrets: given.secrets,
-            vault: given.vault,
+            vault: given.vault.clone(),
             company: Company::from_environment(),
             log: learn::log(learner.as_ref(), log.clone()),
         });
@@ -380,7 +380,7 @@ impl<'a> Run<'a> {
         if let Some(execs) = building.execs()? {
             watch_execs(gate.clone(), proxy.runtime.clone(), execs, |it| self.home_layer.is_news(it))?;
         }
-        control.serve(desk.clone(), Arc::new(building.door()))?;
+        control.serve(desk.clone(), Arc::new(building.door()), given.vault)?;
         let signer = Signer::new(places.clone(), policy.clone(), desk.clone(), log.clone());
         let entrance = Entrance { listeners, published: given.published, gate, signer };
         Ok(Services { proxy, entrance, desk, signals, learning, _control: control })

@@ -22,10 +22,13 @@ pub fn command(words: &[OsString]) -> Result<u8> {
         Some(id) => (id, &words[1..]),
         None => (only_jail(&jails, &places)?, words),
     };
+    // The user's shell may have expanded $KEY in the command line.
+    let words = crate::run::or_shell(argv.strip_prefix(&["--".into()]).unwrap_or(argv));
+    let (argv, _) = jails.ask(id, &Request::Conceal(words)).with_context(|| no_such_jail(id))?;
     let (_, connection) = jails.ask::<bool>(id, &Request::Join).with_context(|| no_such_jail(id))?;
     let place = terminal::starting_place();
     let command = Command {
-        argv: crate::run::or_shell(argv.strip_prefix(&["--".into()]).unwrap_or(argv)),
+        argv,
         env: OWN_VARIABLES.iter().filter_map(|name| Some((name.into(), std::env::var_os(name)?))).collect(),
         folder: places.current,
         terminal: place,

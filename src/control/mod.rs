@@ -33,6 +33,8 @@ enum Request {
     Status,
     /// Gets whether the answer was taken.
     Answer { prompt: u64, answer: Answer },
+    /// Gets the same words, with a placeholder for each held secret.
+    Conceal(Vec<std::ffi::OsString>),
     /// Gets `true`, and the connection then leads to the jail's init.
     Join,
 }

@@ -1,13 +1,15 @@
 //! Answers on the control socket.
 
+use std::ffi::OsString;
 use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 use std::time::SystemTime;
 use std::{fs, io, process, thread};
 
 use jail::{Command, Door};
-use proxy::Prompt;
+use proxy::{Prompt, Vault};
 use rustix::net::sockopt::socket_peercred;
 
 use super::{MAX_LINE_BYTES, Request, Running, Status, VERSION, WAIT, receive, send};
@@ -50,13 +52,13 @@ impl Server {
         Ok(Self { running, listener, status })
     }
 
-    pub fn serve(&self, desk: Arc<Desk>, door: Arc<Door>) -> io::Result<()> {
+    pub fn serve(&self, desk: Arc<Desk>, door: Arc<Door>, vault: Arc<Vault>) -> io::Result<()> {
         let (listener, status) = (self.listener.try_clone()?, self.status.clone());
         let serve = move || {
             for peer in listener.incoming() {
                 match peer {
                     // The peer learns of a failure by the closed connection.
-                    Ok(peer) => drop(answer(&peer, &status, &desk, &door)),
+                    Ok(peer) => drop(answer(&peer, &status, &desk, &door, &vault)),
                     Err(_) => thread::sleep(WAIT),
                 }
             }
@@ -71,7 +73,7 @@ impl Drop for Server {
     }
 }
 
-fn answer(peer: &UnixStream, status: &Status, desk: &Desk, door: &Door) -> io::Result<()> {
+fn answer(peer: &UnixStream, status: &Status, desk: &Desk, door: &Door, vault: &Vault) -> io::Result<()> {
     check_is_outside(peer)?;
     let approvable = desk.settings().second_terminal;
     match receive(peer)? {
@@ -79,6 +81,15 @@ fn answer(peer: &UnixStream, status: &Status, desk: &Desk, door: &Door) -> io::R
             send(peer, &fitted(Status { approvable, waiting: desk.shown(), ..status.clone() }))
         }
         Request::Answer { prompt, answer } => send(peer, &(approvable && desk.answer(prompt, answer))),
+        Request::Conceal(words) => {
+            let values = vault.values();
+            let conceal = |word: OsString| {
+                OsString::from_vec(values.iter().fold(word.into_vec(), |text, value| {
+                    crate::sensitive::replace(text, value.expose().as_bytes(), value.shown().as_bytes())
+                }))
+            };
+            send(peer, &Vec::from_iter(words.into_iter().map(conceal)))
+        }
         Request::Join => send(peer, &true).and_then(|()| door.admit(peer.as_fd())),
     }
 }

@@ -43,6 +43,7 @@ fn exec_runs_behind_the_same_walls() {
         assert_lacks(&out.stdout, KEY);
         assert_lacks(&out.stdout, "fd/4");
         assert_eq!((out.code, w.exists(format!("{DATA}/x"))), (7, false));
+        w.outside("egressjail exec sh -c 'test \"$0\" = \"key=$EXAMPLE_KEY\"' \"key=$EXAMPLE_KEY\"");
         assert_eq!(w.egressjail(&["exec", "no-such-program"]).run().code, 127);
 
         let visitor = w.egressjail(&["exec", "sh", "-c", "echo in; sleep 104"]).start();
