@@ -88,7 +88,7 @@ fn replace_etc(ca_pem: &str) -> io::Result<()> {
         "root:x:0:0::/root:/bin/bash\ndev:x:{UID}:{UID}::{HOME}:/bin/bash\n\
          nobody:x:65534:65534::/nonexistent:/bin/false\n"
     );
-    for folder in ["etc/ssl/certs", "etc/egressjail", "etc/ssh", "etc-work"] {
+    for folder in ["etc/apt/apt.conf.d", "etc/ssl/certs", "etc/egressjail", "etc/ssh", "etc-work"] {
         fs::create_dir_all(folder)?;
     }
     for (name, text) in [
