@@ -51,6 +51,8 @@ pub use trust_stores::trust_variables;
 
 /// The largest file that is read in order to be redacted or seeded. `~/.claude.json` grows to tens of MiB.
 const MAX_EDITED_BYTES: usize = 128 << 20;
+/// The largest that is copied at each start though it has nothing to redact.
+const MAX_FROZEN_BYTES: usize = 256 << 10;
 
 const NO_LANDLOCK: &str = "this kernel has no Landlock that can be used, so overlays stand in for it. What you install \
     or change outside the project during a run may not show until the next one. `egressjail doctor` has more.";
@@ -317,11 +319,15 @@ impl<'a> View<'a> {
 
     /// Shows the jail an edited version of a host file, if `edit` changes it. A file that cannot be read to be
     /// edited is hidden. One that an empty home lacks is only read, for the files that it names.
+    /// A small file in home is shown as it is now in any case, since a login on the host may add a secret to it.
     fn show_edited(&mut self, path: &Path, edit: impl FnOnce(&[u8]) -> Vec<u8>) {
         match store::read_no_follow(path, MAX_EDITED_BYTES) {
             Ok(Some(real)) => {
-                let contents = edit(&real);
-                if contents != real && !self.tree.is_bare(path) {
+                let shown = self.tree.put_at(path).filter(|_| self.tree.shows_a_version(path));
+                let contents = edit(shown.unwrap_or(&real));
+                let is_layered = path.starts_with(&self.places.home) && !self.tree.is_bound(path);
+                let freezes = is_layered && real.len() <= MAX_FROZEN_BYTES && self.tree.shows_unchanged(path);
+                if (contents != real || freezes) && !self.tree.is_bare(path) {
                     let mode = path.metadata().map_or(0o600, |about| about.mode());
                     self.tree.put(path, Node::File { mode, contents });
                 }

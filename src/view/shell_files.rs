@@ -48,10 +48,10 @@ impl View<'_> {
         let mut variables =
             Variables(known.map(|(name, path)| (name.into(), path.display().to_string())).into());
         let mut seen = BTreeSet::new();
-        for _ in 0..MAX_DEPTH {
+        for depth in 0..MAX_DEPTH {
             for path in std::mem::take(&mut waiting) {
                 // A file that an empty home lacks may name one that the jail does see.
-                let matters = self.tree.shows_unchanged(&path) || self.tree.is_bare(&path);
+                let matters = self.tree.shows_a_version(&path) || self.tree.is_bare(&path);
                 if seen.len() >= MAX_FILES || !seen.insert(path.clone()) || !matters {
                     continue;
                 }
@@ -66,6 +66,9 @@ impl View<'_> {
                     self.show_edited(&path, edit);
                     // An installer in an earlier jail may have appended to it, which copied it.
                     self.home_layer.edit_copy(&path, edit)?;
+                } else if depth == 0 && path.starts_with(&self.places.home) {
+                    self.show_edited(&path, edit);
+                    self.home_layer.edit_copy(&path, |copy| secrets.conceal(copy.to_vec()))?;
                 }
             }
         }

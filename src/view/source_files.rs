@@ -37,6 +37,7 @@ impl View<'_> {
             } else if let Some(contents) =
                 shown_profiles(&uses, secrets).or_else(|| self.shown_dotenv(path, &uses, secrets))
             {
+                self.home_layer.edit_copy(path, |copy| secrets.conceal(copy.to_vec()))?;
                 self.tree.put(path, Node::File { mode: 0o600, contents });
             } else {
                 self.tree.hide(path);
@@ -69,7 +70,12 @@ impl View<'_> {
     /// Such a file often holds other credentials, so the jail gets a new one that has the placeholders only.
     /// A known settings file has lost its credentials already, and keeps the rest.
     fn show_json(&mut self, path: &Path, uses: &[&SourceFile], secrets: &Secrets) -> Result<()> {
-        if self.tree.shows_unchanged(path) && !is_redacted(path, self.places) {
+        // Outside the project, an earlier edit was made for another reason, and may have left those.
+        let is_shown = match path.starts_with(&self.places.project.root) {
+            true => self.tree.shows_unchanged(path),
+            false => self.tree.shows_a_version(path),
+        };
+        if is_shown && !is_redacted(path, self.places) {
             self.tree.mask(path);
         }
         for file in uses {
@@ -80,7 +86,7 @@ impl View<'_> {
                 continue;
             };
             let edit = |text: &[u8]| merged(text, &part, false, true);
-            self.home_layer.edit_copy(path, edit)?;
+            self.home_layer.edit_copy(path, |copy| secrets.conceal(edit(copy)))?;
             let unchanged = file.contents.as_deref().filter(|_| self.tree.shows_unchanged(path));
             let contents = secrets.conceal(edit(self.tree.put_at(path).or(unchanged).unwrap_or_default()));
             self.tree.put(path, Node::File { mode: 0o600, contents });

@@ -59,6 +59,58 @@ fn a_credential_saved_on_the_host_during_a_run_is_hidden() {
 }
 
 #[test]
+fn so_is_one_that_is_added_to_a_settings_file_that_had_none() {
+    world(|w| {
+        w.write("~/.npmrc", "fund=false\n");
+        w.write("~/.bashrc", "alias l=ls\n");
+        let mut run =
+            w.jailed(&[], "echo ready; read -r; cat ~/.npmrc ~/.bashrc ~/note; touch ~/.npmrc").start();
+        run.wait_for("ready");
+        w.outside(&format!(
+            "echo _authToken={KEY} >> ~/.npmrc; echo export A_TOKEN={KEY} >> ~/.bashrc; echo visible > ~/note"
+        ));
+        run.send("go\n");
+        assert_eq!(run.finish().stdout, "ready\nfund=false\nalias l=ls\nvisible\n");
+        assert_lacks(&w.jail(&[], "cat ~/.npmrc ~/.bashrc").success(), KEY);
+    });
+}
+
+#[test]
+fn a_file_that_is_reached_in_two_ways_loses_the_secrets_of_both() {
+    world(|w| {
+        let json = format!(r#"{{"key": "{KEY}", "refresh_token": "other-real-value"}}"#);
+        w.write("~/.tool/auth.json", json);
+        w.write(
+            "~/.bashrc",
+            format!("export A={KEY}\nexport B_TOKEN=other-real-value\nexport GREETING=hi\n"),
+        );
+        w.write("~/.profile", "export A=$(jq -r .key < ~/.tool/auth.json)\n");
+        w.policy(
+            "[secret.A]\nfrom = { file = '~/.tool/auth.json', json = '/key' }\nhosts = ['api.example.com']",
+        );
+        w.jail(&[], "ln -s ~/.bashrc .env.local; ln -s ~/.tool/auth.json .env").success();
+        let seen = w.jail(&[], "cat ~/.bashrc ~/.tool/auth.json").success();
+        [KEY, "other-real-value"].iter().for_each(|secret| assert_lacks(&seen, secret));
+        ["GREETING=hi", "\"key\""].iter().for_each(|rest| assert_has(&seen, rest));
+    });
+}
+
+#[test]
+fn a_key_that_is_bound_later_leaves_the_jails_copy_of_an_rc_file() {
+    world(|w| {
+        w.write("~/.bashrc", format!("export GREETING={KEY}\n"));
+        w.set_env("GREETING", KEY);
+        let script = "echo export OWN_TOKEN=made-in-the-jail >> ~/.bashrc; cat ~/.bashrc";
+        assert_has(&w.jail(&["--env", "GREETING"], script).success(), KEY);
+        w.write("~/.bashrc", "");
+        w.hold_key();
+        let seen = w.jail(&[], "cat ~/.bashrc").success();
+        assert_lacks(&seen, KEY);
+        assert_has(&seen, "made-in-the-jail");
+    });
+}
+
+#[test]
 fn a_credential_that_is_a_symlink_is_hidden_at_its_target_too() {
     world(|w| {
         let files = "/opt/data/aws/credentials /home/dev/dotfiles/netrc /home/dev/vault/key";

@@ -79,6 +79,11 @@ impl Tree {
         }
     }
 
+    /// Whether the jail would see the host's file at `path`, as it is or with an edit that another may follow.
+    pub fn shows_a_version(&self, path: &Path) -> bool {
+        self.shows_unchanged(path) || matches!(self.nodes.get(path), Some(Node::File { .. }))
+    }
+
     /// Hides what the host has at `path`. The jail may keep its own there.
     pub fn mask(&mut self, path: &Path) {
         self.nodes.insert(path, Node::Whiteout);
