@@ -48,7 +48,7 @@ pub fn build(mut stage: Stage, mounts: &[Mount], memory: Option<u64>) -> Result<
             continue;
         };
         match mount.source {
-            Source::Private { writable: false, .. } => to_seal.push(placed),
+            Source::Private { writable: false, .. } | Source::ReadOnly => to_seal.push(placed),
             Source::Private { .. }
             | Source::Host { writable: true }
             | Source::Elsewhere { writable: true, .. }
@@ -243,13 +243,14 @@ pub fn attach(mount: impl AsFd, place: OwnedFd) -> io::Result<()> {
     Ok(mount::move_mount(mount, "", place, "", flags)?)
 }
 
-/// Attaches `made` at `at`. With nothing made, makes what is there read-only, if anything is.
+/// Attaches `made` at `at`. With nothing made, gives what is there a mount of its own, if anything is.
 fn place(root: &OwnedFd, at: &Path, made: Option<OwnedFd>) -> io::Result<Option<OwnedFd>> {
     let mount = match made {
         Some(made) => made,
         None => match beneath::open(root, at) {
             Err(missing) if missing.kind() == io::ErrorKind::NotFound => return Ok(None),
-            found => copy_tree(found?, MOUNT_ATTR_RDONLY)?,
+            // It is a part of an overlay, on which nothing is mounted yet.
+            found => copy_tree(found?, INERT)?,
         },
     };
     attach(&mount, beneath::open_or_create(root, at, beneath::is_folder(&mount)?)?)?;

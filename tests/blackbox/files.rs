@@ -66,6 +66,14 @@ fn a_disk_that_is_mounted_while_a_run_is_planned_is_in_the_jail_and_a_later_one_
 }
 
 #[test]
+fn all_of_home_can_be_read_only() {
+    world(|w| {
+        assert_eq!(w.jail(&["--ro", "/home/dev"], "touch ~/new || echo refused").success(), "refused\n");
+        assert_eq!(w.jail(&[], "touch ~/new || echo refused").success(), "");
+    });
+}
+
+#[test]
 fn temporary_folders_are_private() {
     world(|w| {
         let folders = "/tmp /var/tmp /dev/shm /run/user/4242";
