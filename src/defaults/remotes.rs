@@ -1,7 +1,9 @@
 //! The git remotes that a project had at its first run. The jail can edit git's config, so they are read from it
 //! once, without running git, and kept where the jail cannot see.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use policy::{Access, Grant, Origin, Repository};
@@ -31,6 +33,16 @@ struct Record {
     /// For the reader; the record's file name is what ties it to the project.
     project: String,
     remotes: Vec<Remote>,
+    #[serde(default)]
+    git_folder: Option<Identity>,
+}
+
+/// An inode and its time of birth, which a move keeps and all work trees share.
+type Identity = (u64, Option<SystemTime>);
+
+fn identity(places: &Places) -> Option<Identity> {
+    let about = places.project.git_folder().ok()??.metadata().ok()?;
+    Some((about.ino(), about.created().ok()))
 }
 
 impl Remote {
@@ -77,7 +89,12 @@ pub fn pin(places: &Places, helpers: impl FnOnce() -> Helpers) -> Result<Vec<Rem
         return Ok(remotes);
     }
     let remotes = configured(places, &helpers())?;
-    let record = Record { version: VERSION, project: name_of(&places.project.root), remotes };
+    let record = Record {
+        version: VERSION,
+        project: name_of(&places.project.root),
+        remotes,
+        git_folder: identity(places),
+    };
     let path = record_path(places, &places.project.root);
     let staged = store::stage(&path, &serde_json::to_vec(&record)?);
     // If another first run came first, its jail may have changed the config already.
@@ -113,17 +130,22 @@ fn configured(places: &Places, helpers: &Helpers) -> Result<Vec<Remote>> {
     all.extend(settings(store::read_no_follow(&git.join("config"), MAX_CONFIG_BYTES)));
     let mut remotes = remotes_in(&all);
 
-    // A nested repository or a new work tree has a config that an earlier jail could write.
-    for outer in git.ancestors() {
-        if let Some(known) = recorded(places, outer)? {
-            let count = remotes.len();
-            remotes.retain(|remote| known.iter().any(|known| known.url == remote.url));
-            if remotes.len() < count {
-                say(format_args!(
-                    "a jail in {outer:?} could have added this project's git remotes, so they are not opened; \
-                     check `git remote -v`, and give each a [[git]] rule in the policy"
-                ));
-            }
+    // An earlier jail could write this config: from a project around it, another work tree, or before a move.
+    let around =
+        git.ancestors().map(|outer| store::read_record::<Record>(&record_path(places, outer), VERSION));
+    let mut earlier = Vec::from_iter(around.collect::<Result<Vec<_>>>()?.into_iter().flatten());
+    let (own, files) =
+        (identity(places), places.state.join("remotes").read_dir().into_iter().flatten().flatten());
+    let all = files.filter_map(|file| store::read_record::<Record>(&file.path(), VERSION).ok()?);
+    earlier.extend(all.filter(|record| own.is_some() && record.git_folder == own));
+    for Record { project, remotes: known, .. } in earlier {
+        let count = remotes.len();
+        remotes.retain(|remote| known.iter().any(|known| known.url == remote.url));
+        if remotes.len() < count {
+            say(format_args!(
+                "a jail in {project:?} could have added this project's git remotes, so they are not opened; \
+                 check `git remote -v`, and give each a [[git]] rule in the policy"
+            ));
         }
     }
     Ok(remotes)

@@ -74,6 +74,24 @@ fn the_first_runs_remotes_can_be_fetched_and_nothing_else() {
 }
 
 #[test]
+fn a_remote_that_a_jail_added_stays_shut_in_the_main_work_tree_and_after_a_move() {
+    world(|w| {
+        serve_git(w);
+        w.outside("git remote add origin https://git.example.com/team/app.git; git worktree add -q ../side");
+        w.cd("~/side");
+        w.jail(&[], "git remote add later https://later.example.com/team/app.git").success();
+        for (change, folder) in [("true", "~/project"), ("mv ~/project ~/moved", "~/moved")] {
+            w.outside(change);
+            w.cd(folder);
+            assert_has(&w.jail(&[], "git fetch later").stderr, "403");
+            w.jail(&[], "git fetch origin").success();
+        }
+        w.outside("rm ~/.local/state/egressjail/remotes/*");
+        w.jail(&[], "git fetch later").success();
+    });
+}
+
+#[test]
 fn a_forges_preset_reads_once_it_is_trusted() {
     world(|w| {
         serve_git(w);
