@@ -1,8 +1,9 @@
 //! `egressjail exec`: runs a command in a jail that is already running.
 
 use std::ffi::OsString;
+use std::io::ErrorKind;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use jail::{Command, Jail, Signals};
 
 use super::Request;
@@ -24,7 +25,12 @@ pub fn command(words: &[OsString]) -> Result<u8> {
     };
     // The user's shell may have expanded $KEY in the command line.
     let words = crate::run::or_shell(argv.strip_prefix(&["--".into()]).unwrap_or(argv));
-    let (argv, _) = jails.ask(id, &Request::Conceal(words)).with_context(|| no_such_jail(id))?;
+    let (argv, _) = jails.ask(id, &Request::Conceal(words)).map_err(|cause| match cause.kind() {
+        ErrorKind::NotFound | ErrorKind::ConnectionRefused => anyhow!(no_such_jail(id)),
+        _ => {
+            anyhow!("jail {id} did not take the command: it is suspended, or an older egressjail started it")
+        }
+    })?;
     let (_, connection) = jails.ask::<bool>(id, &Request::Join).with_context(|| no_such_jail(id))?;
     let place = terminal::starting_place();
     let command = Command {
