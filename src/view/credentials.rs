@@ -114,9 +114,8 @@ impl View<'_> {
             let mut found = Vec::new();
             for name in list {
                 found.extend(homes.iter().map(|home| listings.resolve(home, name).path));
-                let item = Path::new(name);
                 for (value, rest) in
-                    moved.iter().filter_map(|(value, part)| Some((value, item.strip_prefix(part).ok()?)))
+                    moved.iter().filter_map(|(value, part)| Some((value, within(name, part)?)))
                 {
                     let paths = std::env::split_paths(value).filter(|path| path.is_absolute());
                     found.extend(paths.map(|path| resolve(&path.join(rest)).path));
@@ -142,7 +141,9 @@ impl View<'_> {
             self.show_named_in(path);
         }
         let in_etc = REDACTED_IN_ETC.iter().flat_map(|name| matching(Path::new("/etc"), name));
-        self.redact_configuration(locate(REDACTED).into_iter().chain(in_etc).collect(), secrets, environment);
+        self.settings_files = locate(REDACTED);
+        let files = self.settings_files.iter().cloned().chain(in_etc).collect();
+        self.redact_configuration(files, secrets, environment);
         for path in PROJECT_ENVIRONMENTS.map(|name| resolve_from(root, Path::new(name)).path) {
             if path.is_file() && self.tree.shows_unchanged(&path) && !secrets.0.is_empty() {
                 self.show_edited(&path, |real| secrets.conceal(real.to_vec()));
@@ -195,24 +196,24 @@ impl View<'_> {
 /// Where a path below `~` is, given the variables that move parts of home.
 pub fn moved(path: &str, places: &crate::places::Places) -> PathBuf {
     let elsewhere = MOVED.iter().find_map(|(name, part)| {
-        let rest = path.strip_prefix("~/")?.strip_prefix(part)?;
-        match rest.strip_prefix('/') {
-            Some(below) => Some(absolute_variable(name)?.join(below)),
-            // The settings file beside such a folder moves into it.
-            None => Some(absolute_variable(name).filter(|_| rest == ".json")?.join(&path[2..])),
-        }
+        let rest = within(path.strip_prefix("~/")?, part).filter(|rest| !rest.is_empty())?;
+        Some(absolute_variable(name)?.join(rest))
     });
     elsewhere.unwrap_or_else(|| places.expand(path, &places.home))
+}
+
+/// Where `name` lies in `part` of home once that is moved. The settings file beside such a folder moves into it.
+fn within<'a>(name: &'a str, part: &str) -> Option<&'a str> {
+    match name.strip_prefix(part)? {
+        "" => Some(""),
+        rest if rest.starts_with(".json") => Some(name),
+        rest => rest.strip_prefix('/'),
+    }
 }
 
 /// Whether a path, relative to home, is hidden by default.
 pub fn is_credential(path: &Path) -> bool {
     HIDDEN.iter().any(|hidden| path.starts_with(hidden))
-}
-
-pub(super) fn is_redacted(path: &Path, places: &crate::places::Places) -> bool {
-    let mut named_so = REDACTED.iter().filter(|name| Path::new(name).file_name() == path.file_name());
-    named_so.any(|name| resolve_from(&places.home, Path::new(name)).path == path)
 }
 
 fn git_includes(config: &[u8]) -> Vec<Setting> {

@@ -65,6 +65,8 @@ pub struct View<'a> {
     writable: Vec<PathBuf>,
     /// Paths that the user named as writable or read-only, which are therefore not hidden by default.
     shown: BTreeSet<PathBuf>,
+    /// The settings files that are known to hold credentials beside other things.
+    settings_files: Vec<PathBuf>,
 }
 
 impl<'a> View<'a> {
@@ -72,7 +74,14 @@ impl<'a> View<'a> {
         let tree = Tree::new(
             HostMounts::read().context("cannot read this machine's mounts; /proc must be mounted")?,
         );
-        let mut view = Self { places, home_layer, tree, writable: Vec::new(), shown: BTreeSet::new() };
+        let mut view = Self {
+            places,
+            home_layer,
+            tree,
+            writable: Vec::new(),
+            shown: BTreeSet::new(),
+            settings_files: Vec::new(),
+        };
         view.tree.lacks_landlock = jail::needs_overlays(policy.nesting());
         if view.tree.lacks_landlock && home_layer.is_news(NO_LANDLOCK) {
             say(NO_LANDLOCK);
@@ -141,7 +150,7 @@ impl<'a> View<'a> {
 
     /// Whether the jail sees the host's file as it is.
     pub fn shows(&self, path: &Path) -> bool {
-        self.tree.shows_unchanged(path)
+        self.tree.shows_same(path)
     }
 
     /// Whether the jail can read a value in a file of the project, be it in the copy that it gets in the file's
@@ -329,7 +338,8 @@ impl<'a> View<'a> {
                 let freezes = is_layered && real.len() <= MAX_FROZEN_BYTES && self.tree.shows_unchanged(path);
                 if (contents != real || freezes) && !self.tree.is_bare(path) {
                     let mode = path.metadata().map_or(0o600, |about| about.mode());
-                    self.tree.put(path, Node::File { mode, contents });
+                    let is_same = contents == real;
+                    self.tree.put_edit(path, Node::File { mode, contents }, is_same);
                 }
             }
             _ if self.tree.is_bare(path) => {}

@@ -9,7 +9,7 @@ use policy::Part;
 use serde_json::Value;
 
 use super::View;
-use super::credentials::{PROJECT_ENVIRONMENTS, is_redacted};
+use super::credentials::PROJECT_ENVIRONMENTS;
 use super::resolve::resolve_from;
 use super::seed::merged;
 use crate::secrets::{Secrets, SourceFile, dotenv};
@@ -75,7 +75,7 @@ impl View<'_> {
             true => self.tree.shows_unchanged(path),
             false => self.tree.shows_a_version(path),
         };
-        if is_shown && !is_redacted(path, self.places) {
+        if is_shown && !self.settings_files.iter().any(|known| known == path) {
             self.tree.mask(path);
         }
         for file in uses {

@@ -96,6 +96,45 @@ fn a_file_that_is_reached_in_two_ways_loses_the_secrets_of_both() {
 }
 
 #[test]
+fn a_link_that_a_jail_left_opens_no_folder_that_is_masked_later() {
+    world(|w| {
+        w.hold_key();
+        w.write("~/.ssh/id", "private\n");
+        w.write("~/.claude/projects/-other/talk", format!("elsewhere {KEY}\n"));
+        w.write("~/plain", format!("visible {KEY}\n"));
+        w.mkdir("~/keys");
+        w.root("mount --bind /home/dev/.ssh /home/dev/keys");
+        for (target, is_shown) in
+            [("keys/id", false), (".claude/projects/-other/talk", false), ("plain", true)]
+        {
+            w.jail(&[], &format!("ln -sf ~/{target} .env.local")).success();
+            let seen = w.jail(&["--profile", "claude"], "cat .env.local").stdout;
+            assert_eq!(!seen.is_empty(), is_shown, "{target}: {seen}");
+            assert_lacks(&seen, KEY);
+        }
+    });
+}
+
+#[test]
+fn claudes_settings_lose_only_their_key_wherever_they_are() {
+    world(|w| {
+        let settings = format!(r#"{{"primaryApiKey": "{KEY}", "theme": "kept"}}"#);
+        for file in ["moved/.claude.json", "moved/.claude.json.backup", "dotfiles/dot-claude.json"] {
+            w.write(format!("~/{file}"), &settings);
+        }
+        w.outside("ln -s dotfiles/dot-claude.json ~/.claude.json");
+        let linked = w.jail(&["--profile", "claude"], "cat ~/.claude.json").stdout;
+        w.set_env("CLAUDE_CONFIG_DIR", "/home/dev/moved");
+        let moved = [&[][..], &["--profile", "claude"]]
+            .map(|options| w.jail(options, "cat ~/moved/.claude.json*").stdout);
+        for seen in moved.iter().chain([&linked]) {
+            assert_lacks(seen, KEY);
+            assert_has(seen, "kept");
+        }
+    });
+}
+
+#[test]
 fn a_key_that_is_bound_later_leaves_the_jails_copy_of_an_rc_file() {
     world(|w| {
         w.write("~/.bashrc", format!("export GREETING={KEY}\n"));

@@ -32,6 +32,8 @@ pub struct Tree {
     pub lacks_landlock: bool,
     regions: PathMap<Region>,
     nodes: PathMap<Node>,
+    /// The nodes that only stand for a file which the jail would see anyway, each with whether it is the same.
+    edits: BTreeMap<PathBuf, bool>,
     /// Hidden even if an earlier run left a copy in the home layer.
     hidden: BTreeSet<PathBuf>,
     /// Made read-only at the end, when all that is hidden is known.
@@ -49,6 +51,7 @@ impl Tree {
             lacks_landlock: false,
             regions,
             nodes: PathMap::default(),
+            edits: BTreeMap::new(),
             hidden: BTreeSet::new(),
             sealed: BTreeSet::new(),
             lent: BTreeSet::new(),
@@ -56,6 +59,9 @@ impl Tree {
     }
 
     pub fn set(&mut self, path: &Path, region: Region) {
+        if matches!(region, Region::Private(_)) {
+            self.drop_edits_in(path);
+        }
         self.regions.insert(path, region);
     }
 
@@ -68,7 +74,29 @@ impl Tree {
     pub fn put(&mut self, path: &Path, node: Node) {
         if !self.within_region(path).any(|above| self.hidden.contains(above)) {
             self.nodes.insert(path, node);
+            self.edits.remove(path);
         }
+    }
+
+    /// As `put`, for a version of the host's file. If that is in view now, it does not outlast a mask on its folder.
+    pub fn put_edit(&mut self, path: &Path, node: Node, is_same: bool) {
+        let is_in_view = self.shows_unchanged(path) || self.edits.contains_key(path);
+        self.put(path, node);
+        if is_in_view {
+            self.edits.insert(path.to_owned(), is_same);
+        }
+    }
+
+    /// A jail can choose what is edited, by a symlink in the project, and a node would open the folder around it.
+    fn drop_edits_in(&mut self, folder: &Path) {
+        for (path, _) in self.edits.extract_if(.., |path, _| path.starts_with(folder)) {
+            self.nodes.remove(&path);
+        }
+    }
+
+    /// Whether the jail would read at `path` what the host has there now.
+    pub fn shows_same(&self, path: &Path) -> bool {
+        self.shows_unchanged(path) || self.edits.get(path) == Some(&true)
     }
 
     /// The contents that were put at `path`.
@@ -86,6 +114,7 @@ impl Tree {
 
     /// Hides what the host has at `path`. The jail may keep its own there.
     pub fn mask(&mut self, path: &Path) {
+        self.drop_edits_in(path);
         self.nodes.insert(path, Node::Whiteout);
     }
 
