@@ -70,8 +70,9 @@ impl View<'_> {
     /// Such a file often holds other credentials, so the jail gets a new one that has the placeholders only.
     /// A known settings file has lost its credentials already, and keeps the rest.
     fn show_json(&mut self, path: &Path, uses: &[&SourceFile], secrets: &Secrets) -> Result<()> {
-        // Outside the project, an earlier edit was made for another reason, and may have left those.
-        let is_shown = match path.starts_with(&self.places.project.root) {
+        // Any other earlier edit was made for another reason, and may have left those.
+        let is_usual = PROJECT_ENVIRONMENTS.iter().any(|name| self.places.project.root.join(name) == path);
+        let is_shown = match is_usual {
             true => self.tree.shows_unchanged(path),
             false => self.tree.shows_a_version(path),
         };

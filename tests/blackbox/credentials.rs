@@ -116,6 +116,36 @@ fn a_link_that_a_jail_left_opens_no_folder_that_is_masked_later() {
 }
 
 #[test]
+fn hiding_a_folder_above_a_file_that_stays_in_view_keeps_its_redaction() {
+    world(|w| {
+        w.hold_key();
+        w.write("~/work/app/.env", format!("PORT=1\nEXAMPLE_KEY={KEY}\n"));
+        w.write("~/work/dotfiles/npmrc", "fund=false\n_authToken=other-real-value\n");
+        w.outside("ln -s work/dotfiles/npmrc ~/.npmrc");
+        w.cd("~/work/app");
+        let shown = ["--hide", "/home/dev/work", "--ro", "/home/dev/work/dotfiles"];
+        for (options, project_file) in [(&shown[..], ""), (&[], "files.hidden = ['/home']")] {
+            w.write("~/work/app/.egressjail.toml", project_file);
+            let seen = w.jail(options, "cat .env ~/.npmrc").success();
+            [KEY, "other-real-value"].iter().for_each(|secret| assert_lacks(&seen, secret));
+            ["PORT=1", "fund=false"].iter().for_each(|rest| assert_has(&seen, rest));
+        }
+    });
+}
+
+#[test]
+fn a_link_to_a_json_source_in_the_project_shows_no_more_of_it() {
+    world(|w| {
+        w.write("key.json", format!(r#"{{"key": "{KEY}", "refresh_token": "other-real-value"}}"#));
+        w.policy("[secret.A]\nfrom = { file = 'key.json', json = '/key' }\nhosts = ['api.example.com']");
+        w.jail(&[], "ln -s key.json .env.local").success();
+        let seen = w.jail(&[], "cat key.json").success();
+        assert_has(&seen, "\"key\"");
+        assert_lacks(&seen, "other-real-value");
+    });
+}
+
+#[test]
 fn claudes_settings_lose_only_their_key_wherever_they_are() {
     world(|w| {
         let settings = format!(r#"{{"primaryApiKey": "{KEY}", "theme": "kept"}}"#);

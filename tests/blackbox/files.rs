@@ -70,6 +70,12 @@ fn all_of_home_can_be_read_only() {
     world(|w| {
         assert_eq!(w.jail(&["--ro", "/home/dev"], "touch ~/new || echo refused").success(), "refused\n");
         assert_eq!(w.jail(&[], "touch ~/new || echo refused").success(), "");
+
+        w.outside("mkdir -p ~/a/beside ~/a/disk");
+        w.root("mount -t tmpfs -o mode=777 disk /home/dev/a/disk");
+        let script = "for folder in ~/a ~/a/beside .; do touch $folder/new && echo $folder; done; true";
+        assert_eq!(w.jail(&["--ro", "/home/dev"], script).success(), ".\n");
+        assert_eq!(w.jail(&[], script).success().lines().count(), 3);
     });
 }
 

@@ -59,9 +59,6 @@ impl Tree {
     }
 
     pub fn set(&mut self, path: &Path, region: Region) {
-        if matches!(region, Region::Private(_)) {
-            self.drop_edits_in(path);
-        }
         self.regions.insert(path, region);
     }
 
@@ -87,16 +84,19 @@ impl Tree {
         }
     }
 
-    /// A jail can choose what is edited, by a symlink in the project, and a node would open the folder around it.
-    fn drop_edits_in(&mut self, folder: &Path) {
-        for (path, _) in self.edits.extract_if(.., |path, _| path.starts_with(folder)) {
-            self.nodes.remove(&path);
+    /// Drops the edits of files that went out of view later. A jail can choose what is edited, by a symlink in the
+    /// project, and a node would open the folder around it.
+    fn drop_covered_edits(&mut self) {
+        for path in std::mem::take(&mut self.edits).into_keys() {
+            if !self.shows_host(&path) || self.is_masked(&path) {
+                self.nodes.remove(&path);
+            }
         }
     }
 
     /// Whether the jail would read at `path` what the host has there now.
     pub fn shows_same(&self, path: &Path) -> bool {
-        self.shows_unchanged(path) || self.edits.get(path) == Some(&true)
+        self.shows_unchanged(path) || self.edits.get(path) == Some(&true) && !self.is_masked(path)
     }
 
     /// The contents that were put at `path`.
@@ -114,7 +114,7 @@ impl Tree {
 
     /// Hides what the host has at `path`. The jail may keep its own there.
     pub fn mask(&mut self, path: &Path) {
-        self.drop_edits_in(path);
+        self.edits.remove(path);
         self.nodes.insert(path, Node::Whiteout);
     }
 

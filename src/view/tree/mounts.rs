@@ -49,6 +49,7 @@ impl Tree {
             }
         }
         self.apply_seals();
+        self.drop_covered_edits();
         self.open_hidden_folders();
         for overlay in self.paths_where(|region| matches!(region, Region::Layered(_))) {
             self.split_around_mounts(&overlay).with_context(|| format!("cannot list {overlay:?}"))?;
@@ -166,7 +167,11 @@ impl Tree {
                 } else {
                     Region::Host { writable: false }
                 };
-                self.regions.or_insert(&path, region);
+                if matches!(self.regions.or_insert(&path, region), Region::Layered(Some(_)))
+                    && self.sealed.contains(folder)
+                {
+                    self.sealed.insert(path.clone());
+                }
                 self.split_around_mounts(&path)?;
             }
         }
