@@ -5,7 +5,7 @@ use std::thread;
 
 use anyhow::{Context, Result, anyhow};
 use rustix::process::Pid;
-use rustix::thread::{sched_getaffinity, sched_getcpu, sched_setaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 /// Moves a task that this thread has just made to another CPU, if there is one. It stays free to use them all.
 pub fn send_elsewhere(task: Pid) {
@@ -30,11 +30,39 @@ pub fn side_by_side<A: Send, B>(
     })
 }
 
-/// A thread cannot tell its id before it has run. /proc lists them oldest first.
+/// While it lasts, this thread and those that it starts keep to its CPU, and so out of init's way.
+pub struct Huddle(CpuSet);
+
+impl Huddle {
+    pub fn begin() -> Option<Self> {
+        let (all, mut here) = (sched_getaffinity(None).ok().filter(|_| has_own_proc())?, CpuSet::new());
+        here.set(sched_getcpu());
+        sched_setaffinity(None, &here).ok().map(|()| Self(all))
+    }
+}
+
+impl Drop for Huddle {
+    fn drop(&mut self) {
+        let _ = sched_setaffinity(None, &self.0);
+        for thread in threads() {
+            let _ = sched_setaffinity(Some(thread), &self.0);
+        }
+    }
+}
+
+/// A thread cannot tell its id before it has run.
 fn newest_thread() -> Option<Pid> {
-    let newest = std::fs::read_dir("/proc/self/task").ok()?.last()?.ok()?;
-    let id = Pid::from_raw(newest.file_name().to_str()?.parse().ok()?)?;
-    // The /proc of another pid namespace would give a stranger's number.
-    let own = std::fs::read_link("/proc/self").ok()?;
-    (own.to_str()? == std::process::id().to_string()).then_some(id)
+    threads().last().filter(|_| has_own_proc())
+}
+
+/// /proc lists them oldest first.
+fn threads() -> impl Iterator<Item = Pid> {
+    let entries = std::fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
+    entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
+}
+
+/// The /proc of another pid namespace would give a stranger's number.
+fn has_own_proc() -> bool {
+    std::fs::read_link("/proc/self")
+        .is_ok_and(|own| own.as_os_str() == std::process::id().to_string().as_str())
 }

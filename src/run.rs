@@ -21,7 +21,7 @@ use crate::checks::service::Commands;
 use crate::checks::{Gate, watch_execs};
 use crate::cli::RunOptions;
 use crate::control::Server;
-use crate::cpus::{send_elsewhere, side_by_side};
+use crate::cpus::{Huddle, send_elsewhere, side_by_side};
 use crate::defaults::Defaults;
 use crate::defaults::remotes;
 use crate::environment::Environment;
@@ -79,6 +79,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let command = plan.command.clone();
     let meter = Meter::new(&run.policy, &plan);
     let mut building = init.build(plan)?;
+    let huddle = Huddle::begin();
     let mut services = run.start_services(for_services, &keepers, &command, &mut building)?;
     let stale = Search::start(&run.home_layer, &run.places);
     report.iter().for_each(Report::ready);
@@ -86,6 +87,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let jail = keepers.serve(&building).and_then(|()| Ok(building.start()?));
     let (jail, mut sockets) = jail.inspect_err(|_| drop(keepers.finish()))?;
 
+    drop(huddle);
     keepers.log.on_failure(jail.ender());
     let uncovered = keepers.watch.take().map(|watch| watch.guard(&jail)).transpose()?;
     let exceeded = meter.map(|meter| meter.watch(&jail, sockets.door.clone())).transpose()?;

@@ -1,10 +1,12 @@
 //! Builds the jail's file tree and moves into it.
 
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags};
 use rustix::mount::{
     self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags,
@@ -21,6 +23,10 @@ const STAGE: &str = "/proc/fs";
 pub const INERT: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
 
 pub fn build(mut stage: Stage, mounts: &[Mount], memory: Option<u64>) -> Result<Grants, Error> {
+    // First, since the next step counts as a change too.
+    if stage.has_new_mounts() {
+        stage.ahead.clear();
+    }
     // Otherwise what the host mounts later would appear in the jail, writable. Not earlier, since planning may set off
     // an automount. Nothing flows the other way: the kernel made these mounts slaves, for a new user namespace.
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
@@ -88,13 +94,20 @@ pub struct Stage {
     users_umask: Mode,
     /// Each with the limit on memory that it was made under.
     ahead: Vec<(Mount, Option<u64>, OwnedFd)>,
+    /// The kernel marks it when a mount comes or goes, which a copy made ahead would miss.
+    table: File,
 }
 
 impl Stage {
     pub fn new() -> io::Result<Self> {
         let stage = new_file_system("tmpfs", &[], INERT)?;
         attach(&stage, beneath::open_on_host(Path::new(STAGE), OFlags::PATH)?)?;
-        Ok(Self { tmpfs: stage, users_umask: umask(Mode::empty()), ahead: Vec::new() })
+        let table = File::open("/proc/self/mountinfo")?;
+        Ok(Self { tmpfs: stage, users_umask: umask(Mode::empty()), ahead: Vec::new(), table })
+    }
+
+    fn has_new_mounts(&self) -> bool {
+        poll(&mut [PollFd::new(&self.table, PollFlags::PRI)], Some(&Timespec::default())) != Ok(0)
     }
 
     /// Their numbers count down, away from the plan's. What fails here is tried again, and reported, if the plan has it.

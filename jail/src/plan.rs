@@ -23,7 +23,7 @@ pub struct Plan {
 /// What a plan is likely to hold, so that init can do that part while the rest is decided. The plan has the last word.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Forecast {
-    /// They are made, and not attached. None may be an overlay, or a folder of the host's, whose mounts can still change.
+    /// They are made, and not attached. None may be an overlay.
     pub mounts: Vec<Mount>,
     pub nesting: bool,
     pub memory: Option<u64>,

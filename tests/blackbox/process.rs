@@ -137,6 +137,11 @@ fn the_command_may_use_the_callers_cpus_and_no_others() {
         let all = w.outside(report);
         let first = all.split(|c: char| !c.is_ascii_digit()).find(|number| !number.is_empty()).unwrap();
         assert_eq!(w.outside(&format!("egressjail {report}")), all);
+        let run = w.jailed(&[], "echo up; read").start();
+        run.wait_for("up");
+        let threads = format!("grep -h Cpus_allowed_list /proc/{}/task/*/status | sort -u", run.pid());
+        wait_until("the supervisor's threads are free too", || w.outside(&threads) == all);
+        run.finish();
         let pinned = w.outside(&format!("taskset -c {first} egressjail {report}"));
         assert_eq!(pinned, format!("Cpus_allowed_list:\t{first}\n"));
     });

@@ -24,6 +24,7 @@ impl Tree {
     pub fn forecast(&self) -> Vec<Mount> {
         let simple = |(at, region): (&Path, &Region)| {
             let source = match *region {
+                Region::Host { writable } if at.parent().is_none() => Source::Host { writable },
                 Region::Private(mode) if self.nodes.below(at).next().is_none() => private(mode, Vec::new()),
                 Region::Fixed(Source::Device) => Source::Device,
                 Region::Fixed(Source::Ptys) => Source::Ptys,
