@@ -245,6 +245,9 @@ pub struct PolicyOptions {
     /// Let the jail connect to a unix socket of this machine
     #[arg(long, value_name = "PATH")]
     pub socket: Vec<String>,
+    /// Let docker, podman and compose work in the jail, on your rootless podman
+    #[arg(long)]
+    pub containers: bool,
     /// Let a program answer prompts: one JSON request on stdin; exit 0 approves once
     #[arg(long, value_name = "PROGRAM")]
     pub approver: Option<String>,
@@ -255,8 +258,21 @@ pub struct PolicyOptions {
 
 impl PolicyOptions {
     pub fn selection(&self) -> PolicySelection {
-        let Self { allow, deny, files, profile, rw, ro, hide, publish, host_port, socket, approver, ask_via } =
-            self.clone();
+        let Self {
+            allow,
+            deny,
+            files,
+            profile,
+            rw,
+            ro,
+            hide,
+            publish,
+            host_port,
+            socket,
+            containers,
+            approver,
+            ask_via,
+        } = self.clone();
         let flags = Flags {
             allow,
             deny,
@@ -268,6 +284,7 @@ impl PolicyOptions {
             sockets: socket,
             ask_via,
             approver,
+            containers,
         };
         PolicySelection { flags, files, profile, shell: None }
     }

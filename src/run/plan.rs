@@ -121,7 +121,8 @@ impl Run<'_> {
         // The walk has taken out of git's config whatever an earlier jail left there.
         self.git_settings.pin(|folder| {
             let is_shadow = |mount: &_| matches!(mount, ProtectedMount::Shadow { is_pinned: true, .. });
-            !policy.nesting() && protected.iter().any(|(path, mount)| path == folder && is_shadow(mount))
+            !policy.has_inner_namespaces()
+                && protected.iter().any(|(path, mount)| path == folder && is_shadow(mount))
         });
         view.mount_protected(protected);
         view.conceal_git_logins();

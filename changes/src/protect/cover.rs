@@ -93,8 +93,10 @@ impl SyncRound<'_> {
         self.memory.covers.insert(path.to_owned(), real);
         // A folder stays within reach of whoever had it open, and a late mount misses a nested jail.
         let is_untouched = version::look(path)?.is_some_and(|after| Stamp::of(&after) == Stamp::of(&before));
-        let is_sealed =
-            !before.is_dir() && is_untouched && !version::has_writer(path) && !self.scope.policy.nesting();
+        let is_sealed = !before.is_dir()
+            && is_untouched
+            && !version::has_writer(path)
+            && !self.scope.policy.has_inner_namespaces();
         Ok(is_sealed && (is_planted || self.is_as_judged(path, root, shadow)?))
     }
 

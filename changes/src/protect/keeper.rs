@@ -1,6 +1,6 @@
 //! Runs the rounds: takes the lock, and has each root that is due brought into order.
 //!
-//! With `nesting` a mount proves nothing, so every change to a real protected file is judged, the user's too.
+//! With `nesting` or containers a mount proves nothing, so every change to a real protected file is judged, the user's too.
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -107,7 +107,7 @@ impl ShadowKeeper {
     }
 
     pub(crate) fn new(scope: &Arc<Scope>, run: &str, log: &Arc<audit::AuditLog>) -> Self {
-        let own = Some(RunMark::id(run, scope.policy.nesting()));
+        let own = Some(RunMark::id(run, scope.policy.has_inner_namespaces()));
         Self {
             own,
             reporter: Reporter::new(log),
@@ -130,7 +130,7 @@ impl ShadowKeeper {
                 self.events.watch(parent, Watched::Folder);
             }
             // No cover holds it in place against such a jail.
-            if self.scope.policy.nesting() && root.ends_with(PROJECT_POLICY) {
+            if self.scope.policy.has_inner_namespaces() && root.ends_with(PROJECT_POLICY) {
                 version::read(root)?
                     .map(|own| trust::keep(&self.scope.places, root, &own.bytes))
                     .transpose()?;

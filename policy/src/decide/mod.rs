@@ -79,6 +79,7 @@ pub struct Policy {
     env: Env,
     prompting: PromptSettings,
     nesting: bool,
+    containers: bool,
     home: HomeKind,
     presets: Presets,
     local: Local,
@@ -109,6 +110,7 @@ impl Policy {
             profile,
             prompt,
             nesting,
+            containers,
             home,
             local,
             exfil,
@@ -129,6 +131,7 @@ impl Policy {
             policy.limits.extend(limits);
             policy.provider_fetch.extend(provider_fetch);
             policy.nesting = nesting.unwrap_or(policy.nesting);
+            policy.containers = containers.unwrap_or(policy.containers);
             policy.home = home.unwrap_or(policy.home);
             policy.allow.extend(network.allow);
             policy.read_only.extend(network.read_only);
@@ -244,6 +247,17 @@ impl Policy {
     /// Whether sandboxes may nest, at the price of Landlock's file rules.
     pub fn nesting(&self) -> bool {
         self.nesting
+    }
+
+    /// Whether the jail has a container engine.
+    pub fn containers(&self) -> bool {
+        self.containers
+    }
+
+    /// Whether some process of the jail may have a mount namespace of its own. It is then outside Landlock's file rules,
+    /// and can replace a file that a mount covers.
+    pub fn has_inner_namespaces(&self) -> bool {
+        self.nesting || self.containers
     }
 
     /// How much of the user's home the jail sees.

@@ -31,6 +31,7 @@ impl Layer {
             profile,
             prompt,
             nesting,
+            containers,
             home,
             local,
             exfil,
@@ -65,6 +66,10 @@ impl Layer {
         lines.extend(nesting.map(|nesting| match nesting {
             true => "drop Landlock's file rules, so that sandboxes can nest".into(),
             false => "keep Landlock's file rules".into(),
+        }));
+        lines.extend(containers.map(|containers| match containers {
+            true => "run containers in the jail, with your subordinate ids".into(),
+            false => "run no containers".into(),
         }));
         lines.extend(each(allow, |host| format!("allow connections to {host}")));
         lines

@@ -49,6 +49,7 @@ pub struct Layer {
     pub(crate) profile: Profile,
     pub(crate) prompt: PromptSettings,
     pub(crate) nesting: Option<bool>,
+    pub(crate) containers: Option<bool>,
     pub(crate) home: Option<HomeKind>,
     pub(crate) local: Local,
     pub(crate) exfil: Exfil,
@@ -82,6 +83,8 @@ pub struct Flags {
     pub ask_via: Vec<String>,
     /// The program given with `--approver`.
     pub approver: Option<String>,
+    /// Whether `--containers` was given.
+    pub containers: bool,
 }
 
 impl Layer {
@@ -95,6 +98,7 @@ impl Layer {
         layer.files.hidden = flag("--hide", &flags.hidden, exact_path)?;
         layer.local = Local::from_flags(&flags.publish, &flags.host_ports, &flags.sockets)?;
         layer.prompt = PromptSettings::from_flags(&flags.ask_via, &flags.approver)?;
+        layer.containers = flags.containers.then_some(true);
         Ok(layer)
     }
 
@@ -169,6 +173,7 @@ impl Layer {
         tight.shell = self.shell.tightening();
         tight.home = self.home.filter(|home| *home == HomeKind::Empty);
         tight.nesting = self.nesting.filter(|nesting| !nesting);
+        tight.containers = self.containers.filter(|containers| !containers);
         tight
     }
 
@@ -189,6 +194,7 @@ impl Layer {
             profile,
             prompt,
             nesting,
+            containers,
             home,
             local: services,
             exfil,
@@ -213,6 +219,7 @@ impl Layer {
             || !presets.included.is_empty()
             || presets.defaults == Some(true)
             || *nesting == Some(true)
+            || *containers == Some(true)
             || home.is_some_and(|home| home != HomeKind::Empty)
             || exfil.widens()
             || shell.widens()

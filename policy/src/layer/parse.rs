@@ -126,7 +126,7 @@ fn layer(root: TomlNode) -> Result<Layer, Error> {
         "limits",
         "provider_fetch",
     ])?;
-    let [nesting, home] = jail.fields(["nesting", "home"])?;
+    let [nesting, containers, home] = jail.fields(["nesting", "containers", "home"])?;
     let home = home.optional(HomeKind::parse)?;
 
     let (network, defaults) = parse_network(net)?;
@@ -146,6 +146,7 @@ fn layer(root: TomlNode) -> Result<Layer, Error> {
         env: parse_env(variables)?,
         prompt: PromptSettings::parse(prompt)?,
         nesting: boolean(&nesting)?,
+        containers: boolean(&containers)?,
         home: home.map(|entry| entry.value),
         local: Local::parse(local)?,
         exfil: Exfil::parse(exfil)?,

@@ -81,7 +81,8 @@ fn defaults(policy: &Policy) -> Vec<Line> {
     let exfil = policy.exfil();
     let mut lines = vec![
         single("network.unlisted", "ask".into()),
-        single("jail.home", "cow".into()),
+        single("jail.home", "listed".into()),
+        single("jail.containers", policy.containers().into()),
         single("jail.nesting", policy.nesting().into()),
         single("local.gpu", false.into()),
         single("log.required", policy.log().required().into()),

@@ -69,10 +69,12 @@ impl<'a> View<'a> {
     ) -> Result<Self> {
         let mounts =
             HostMounts::read().context("cannot read this machine's mounts; /proc must be mounted")?;
+        let lacks_landlock = jail::needs_overlays(policy.nesting());
         let mut view = Self {
             places,
             home_layer,
-            machine: Machine { mounts, lacks_landlock: jail::needs_overlays(policy.nesting()) },
+            // A container engine must mount, which Landlock would forbid.
+            machine: Machine { mounts, lacks_landlock: lacks_landlock || policy.containers() },
             listings: Listings::default(),
             requests: Requests::new(),
             writable: Vec::new(),
@@ -82,7 +84,7 @@ impl<'a> View<'a> {
             revealed: Vec::new(),
             caches: Vec::new(),
         };
-        if view.machine.lacks_landlock && home_layer.mark_notice_shown(NO_LANDLOCK) {
+        if lacks_landlock && home_layer.mark_notice_shown(NO_LANDLOCK) {
             say(NO_LANDLOCK);
         }
         view.request_system_paths(policy)?;

@@ -84,7 +84,7 @@ impl View<'_> {
             }
         }
         // Where Landlock cannot refuse the others. This misses a socket that starts to listen later.
-        if !jail::guards_unix_sockets(policy.nesting()) {
+        if !jail::guards_unix_sockets(policy.has_inner_namespaces()) {
             self.cover_sockets()?;
         }
         Ok(())
