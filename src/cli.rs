@@ -102,7 +102,7 @@ pub enum Subcommand {
     Share(crate::commands::share::Options),
     /// Open a running jail's servers to this machine's browser
     Publish(crate::commands::publish::Options),
-    /// Drop a jail's changes to home, but for the agents' conversations and memory
+    /// Drop a jail's images, volumes and changes to home, but for conversations and memory
     Reset(crate::commands::reset::Options),
     /// List the saved jails with their disk use, or prune them
     Jails(crate::commands::jails::Options),

@@ -52,6 +52,9 @@ fn main() -> ExitCode {
     if let Some(program) = paste::Program::named(name.as_ref()) {
         return exit(paste::stand_in(program, &Vec::from_iter(arguments)));
     }
+    if let Some(role) = containers::role(name.as_ref()) {
+        return exit(role(&Vec::from_iter(arguments)));
+    }
     if let Err(cause) = host::detach::launch_if_asked() {
         return exit(Err(cause.into()));
     }

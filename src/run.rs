@@ -14,6 +14,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use certs::Authority;
+use containers::{EngineService, EngineSetup, Requirements, reclaim};
 use jail::Init;
 use policy::{HomeKind, Policy, ShellMode};
 use proxy::ssh::Ssh;
@@ -43,6 +44,7 @@ use credentials::local_ports::CallbackPorts;
 use credentials::logins::Logins;
 use credentials::secrets::SecretFinder;
 use credentials::secrets::finder::how_to_pass;
+use host::helper::Helpers;
 use host::notices::{Notices, say};
 use host::places::Places;
 use host::throwaway::TemporaryState;
@@ -66,7 +68,12 @@ pub fn run(options: &RunOptions) -> Result<u8> {
             .context("cannot shield the secrets in memory")?;
     }
     let run = Run::read(options)?;
+    let find_engine = || Requirements::find(&run.places, &Helpers::new(&run.places, &run.policy));
+    let engine = run.policy.containers().then(find_engine).transpose()?;
     if let Some(init) = &mut init {
+        if let Some(engine) = &engine {
+            init.map_ids_with(|pid| engine.ids.map(pid))?;
+        }
         init.expect(&run.home_layer.upper())?;
         // The guard on protected files needs to know when git starts, unless a nested sandbox needs the one listener.
         if run.policy.shell().mode != Some(ShellMode::Off) || !options.review && !run.policy.nesting() {
@@ -93,12 +100,17 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let command = plan.command.clone();
     let meter = LimitMonitor::new(&run.policy, &plan);
     let (host_sockets, covered) = (planned_sockets(&plan), std::mem::take(&mut for_services.covered));
+    let engine = engine.map(|requirements| (requirements, EngineSetup::of(&plan)));
     let mut starting = init.build(plan)?;
     let follow_edits = |layer| {
         review::LiveEdits::follow(layer, covered, starting.init_channel(), (&run.places, &run.notices))
     };
     let live_edits = run.review.as_ref().map(follow_edits).transpose()?;
     let mut services = run.start_services(for_services, host_sockets, &guards, &command, &mut starting)?;
+    if let Some((requirements, setup)) = engine {
+        let shared = (&run.places, &run.notices);
+        guards.engine = Some(EngineService::listen(requirements, setup, shared, starting.init_channel())?);
+    }
     let started = SystemTime::now();
     let prompter = FileChangePrompter {
         prompt_queue: services.prompt_queue.clone(),
@@ -209,6 +221,8 @@ struct HostFileGuards {
     /// `None` under `--review`, where the jail writes to a layer, and in a dry run.
     workspace: Option<Workspace>,
     covers: Arc<Covers>,
+    /// With containers, once init has the plan.
+    engine: Option<Arc<EngineService>>,
     /// `None` for an empty home.
     bases: Option<MergeBases>,
     finder: Arc<SecretFinder>,
@@ -221,6 +235,9 @@ impl<'a> Run<'a> {
         let mut places = options.jail.places()?;
         places.project.check(&places.home)?;
         let argv = or_shell(&options.command);
+        if !options.dry_run {
+            reclaim::finish_ended_runs(&places);
+        }
         let recovered =
             if options.dry_run { Vec::new() } else { protect::recover_policy(&Arc::new(places.clone()))? };
         let selection =
@@ -331,11 +348,13 @@ impl<'a> Run<'a> {
 impl HostFileGuards {
     /// The jail must have ended.
     fn finish(&mut self, names_generated: bool) -> (Option<Outcome>, Result<()>) {
-        // First, so that the jail's last edit of an env file is among the run's changes.
+        // Until then, the user may be unable to read or move what containers wrote.
+        let reclaimed = self.engine.take().map_or(Ok(()), |engine| engine.finish());
+        // Before the walk, so that the jail's last edit of an env file is among the run's changes.
         let covered = self.covers.finish();
         let (outcome, finished) =
             self.workspace.as_mut().map_or((None, Ok(())), |it| it.finish(names_generated));
-        (outcome, covered.and(finished))
+        (outcome, reclaimed.and(covered).and(finished))
     }
 }
 

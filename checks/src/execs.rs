@@ -35,6 +35,8 @@ const MAX_HELD: usize = 64;
 /// How soon a prompt is withdrawn when its process has died.
 const LIVENESS_PAUSE: Duration = Duration::from_millis(200);
 
+type Advise = Box<dyn Fn(&[String]) -> Option<String> + Send + Sync>;
+
 /// The parts that hear of each program that is let start.
 pub struct ExecObservers {
     /// Lifts the covers of protected files for git. There is none under `--review`.
@@ -47,6 +49,8 @@ pub struct ExecObservers {
     pub java: Arc<JavaTrust>,
     /// Is given the name of each program that starts.
     pub on_start: Box<dyn Fn(&str) + Send + Sync>,
+    /// Is given its arguments, and may have a line for its stderr.
+    pub advise: Advise,
     /// The run's own command, and its folder.
     pub command: (Vec<OsString>, PathBuf),
 }
@@ -112,7 +116,8 @@ impl ExecJudge {
                 }
                 let advice = is_first
                     .then(|| self.observers.covers.before_exec(exec.pid(), &as_text(arguments), folder))
-                    .flatten();
+                    .flatten()
+                    .or_else(|| is_first.then(|| (self.observers.advise)(&as_text(arguments))).flatten());
                 self.release(exec, advice.map(|why| Obstacle { why, is_fatal: false }));
             } else {
                 self.judge(exec);
@@ -121,13 +126,15 @@ impl ExecJudge {
     }
 
     fn allow(&self, exec: Exec, arguments: &[String], folder: &Path) {
-        let (ExecObservers { guard, covers, sharer, on_start, .. }, pid) = (&self.observers, exec.pid());
+        let (ExecObservers { guard, covers, sharer, on_start, advise, .. }, pid) =
+            (&self.observers, exec.pid());
         if let Some(program) = arguments.first() {
             on_start(program);
         }
         let obstacle = guard.as_ref().and_then(|guard| guard.before_exec(Some(pid), arguments, folder));
         let advice =
             covers.before_exec(pid, arguments, folder).or_else(|| sharer.before_exec(pid, arguments, folder));
+        let advice = advise(arguments).or(advice);
         self.release(exec, obstacle.or(advice.map(|why| Obstacle { why, is_fatal: false })));
     }
 

@@ -4,6 +4,8 @@ use std::ffi::OsString;
 
 /// Where the jail has the certificates that it trusts.
 pub const BUNDLE: &str = "/run/egressjail/ca.pem";
+/// The same as a key store for Java.
+pub const JAVA_STORE: &str = "/run/egressjail/cacerts";
 
 /// No one variable reaches every client.
 const BUNDLE_VARIABLES: [&str; 14] = [

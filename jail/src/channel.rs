@@ -24,6 +24,8 @@ const MAX_MESSAGE_BYTES: usize = 256 << 20;
 /// From the supervisor.
 #[derive(Serialize, Deserialize)]
 pub enum ToInit {
+    /// First of all, if the supervisor has mapped the jail's ids. Otherwise init maps the user's own.
+    IdsAreMapped,
     /// Before `Start`, if the supervisor is to judge each `execve`.
     ReportExecs,
     /// Before `Start`: the work folder of an overlay that the plan will have.
@@ -57,6 +59,8 @@ pub enum FromInit {
         dials: bool,
         host_ports: usize,
     },
+    /// From a container engine's first process. Comes with its pidfd.
+    EngineStarted,
     Stopped(i32),
     Exited(u8),
 }
@@ -109,6 +113,12 @@ impl Channel {
 impl From<OwnedFd> for Channel {
     fn from(socket: OwnedFd) -> Self {
         Self(socket.into())
+    }
+}
+
+impl From<Channel> for OwnedFd {
+    fn from(channel: Channel) -> Self {
+        channel.0.into()
     }
 }
 

@@ -35,6 +35,7 @@ pub(crate) enum Step {
     Streams,
     Folder(PathBuf),
     Init,
+    Engine(&'static str),
 }
 
 impl fmt::Display for Step {
@@ -53,6 +54,7 @@ impl fmt::Display for Step {
             Self::Seccomp => f.write_str("install the seccomp filter"),
             Self::Streams => f.write_str("set up the command's standard streams"),
             Self::Folder(path) => write!(f, "enter {path:?} in the jail"),
+            Self::Engine(part) => write!(f, "start the container engine ({part})"),
             Self::Init => f.write_str("talk to the jail's init"),
         }
     }

@@ -4,7 +4,6 @@ use std::io;
 use std::io::ErrorKind::{BrokenPipe, ConnectionReset};
 use std::net::{TcpListener, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -76,6 +75,13 @@ impl Init {
         Ok(init)
     }
 
+    /// Has `map` write the id maps of the process that it is given, so that the jail has more ids than the user's own.
+    /// Call it before any other method.
+    pub fn map_ids_with<E: From<Error>>(&self, map: impl FnOnce(u32) -> Result<(), E>) -> Result<(), E> {
+        map(self.process.0.as_raw().cast_unsigned())?;
+        Ok(self.order(&ToInit::IdsAreMapped, &[])?)
+    }
+
     /// Makes each `execve` in the jail wait for an answer; see [`StartingJail::execs`].
     pub fn report_execs(&mut self) -> Result<(), Error> {
         self.reports_execs = true;
@@ -91,7 +97,7 @@ impl Init {
     pub fn build(self, plan: Plan) -> Result<StartingJail, Error> {
         let (ours, theirs) = Channel::pair().during(|| Step::Init)?;
         self.order(&ToInit::Start(plan), &[theirs.as_fd(), ours.as_fd()])?;
-        Ok(StartingJail { init: self, init_channel: InitChannel(Arc::new(ours.into())) })
+        Ok(StartingJail { init: self, init_channel: InitChannel::new(ours) })
     }
 
     /// Both steps at once.
@@ -224,7 +230,7 @@ impl Jail {
             }
             FromInit::Exited(status) => Ok(Change::Exited(status)),
             FromInit::Failed(error) => Err(error),
-            FromInit::Started { .. } | FromInit::Execs(_) => {
+            FromInit::Started { .. } | FromInit::Execs(_) | FromInit::EngineStarted => {
                 Err(io::Error::other("it started twice")).during(|| Step::Init)
             }
         }

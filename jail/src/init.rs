@@ -34,13 +34,14 @@ fn run(channel: &Channel, identity: Identity) -> Result<(), Error> {
     // When init ends the kernel kills the jail. A supervisor that died before this call closed the channel.
     nix::sys::prctl::set_pdeathsig(Signal::SIGKILL).during(|| Step::Init)?;
     sys::close_all_but(3, channel.as_fd()).during(|| Step::Streams)?;
-    namespaces::enter(identity)?;
+    namespaces::enter()?;
     let (mut network, _nftables) = Network::build()?;
     namespaces::bound_privileges().during(|| Step::Privileges)?;
     let stage = mounts::Stage::new().during(|| Step::Root)?;
 
-    let (plan, [init_channel, init_channel_peer]) = await_plan(channel)?;
-    seccomp::restrict(plan.nesting).during(|| Step::Seccomp)?;
+    let (plan, [init_channel, init_channel_peer]) = await_plan(channel, identity)?;
+    // A mount that is added later would be missing from a copy of the mount namespace.
+    seccomp::restrict(if plan.nesting { 0 } else { libc::CLONE_NEWNS }).during(|| Step::Seccomp)?;
     let dials = network.dials.take();
     let sockets = network.listen(&plan.ports)?;
     let host_ports = network::listen_on_loopback(if dials.is_some() { &[] } else { &plan.host_ports })?;
@@ -88,10 +89,16 @@ fn run(channel: &Channel, identity: Identity) -> Result<(), Error> {
 }
 
 /// Also returns init's end of the door, and the supervisor's.
-fn await_plan(channel: &Channel) -> Result<(Plan, [Channel; 2]), Error> {
+fn await_plan(channel: &Channel, identity: Identity) -> Result<(Plan, [Channel; 2]), Error> {
+    let mut unmapped = Some(identity);
     loop {
         let (order, descriptors) = channel.receive().during(|| Step::Init)?;
+        // A namespace's ids are mapped once, and only the policy says whether there are more than the user's.
+        if let Some(identity) = unmapped.take().filter(|_| !matches!(order, ToInit::IdsAreMapped)) {
+            namespaces::map(identity)?;
+        }
         match (order, <[OwnedFd; 2]>::try_from(descriptors)) {
+            (ToInit::IdsAreMapped, _) => {}
             (ToInit::ReportExecs, _) => report_execs(channel)?,
             (ToInit::Clear(work), _) => mounts::clear_work(work.as_ref()),
             (ToInit::Start(plan), Ok(init_channel)) => return Ok((plan, init_channel.map(Channel::from))),

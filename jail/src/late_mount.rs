@@ -2,7 +2,6 @@
 //! the user and mount namespaces. It stays out of the pid namespace, where the jail could see it.
 
 use std::ffi::{CStr, CString};
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -19,11 +18,6 @@ use rustix::process::fchdir;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::{mounts, sys};
-
-/// Init's part: handles on its user and mount namespaces.
-pub fn namespaces() -> Vec<OwnedFd> {
-    ["/proc/self/ns/user", "/proc/self/ns/mnt"].iter().flat_map(File::open).map(OwnedFd::from).collect()
-}
 
 pub fn mount(namespaces: &[OwnedFd], source: &Path, at: &Path, is_writable: bool) -> io::Result<()> {
     let ([user, tree], source, at) = (pair(namespaces)?, c_string(source)?, c_string(at)?);
@@ -80,7 +74,7 @@ pub fn unmount(namespaces: &[OwnedFd], source: &Path, at: &Path) -> io::Result<(
 }
 
 fn pair(namespaces: &[OwnedFd]) -> io::Result<&[OwnedFd; 2]> {
-    namespaces.try_into().map_err(|_| io::Error::other("the jail's namespaces did not arrive"))
+    namespaces.first_chunk().ok_or_else(|| io::Error::other("the jail's namespaces did not arrive"))
 }
 
 fn c_string(path: &Path) -> io::Result<CString> {

@@ -10,6 +10,7 @@ mod channel;
 mod command;
 mod confine;
 mod dials;
+mod engine;
 mod error;
 mod execs;
 mod handle;
@@ -35,6 +36,7 @@ mod sys;
 
 pub use confine::{PathAccess, confine};
 pub use dials::{Dial, Dials, listen_at};
+pub use engine::{Engine, EnginePlan, launch_engine};
 pub use error::{Error, user_namespace_advice};
 pub use execs::{Exec, Execs, tell};
 pub use handle::{Change, Init, Jail, Sockets, StartingJail};

@@ -212,7 +212,7 @@ fn overlay(lower: &[&OwnedFd], upper: Option<(&OwnedFd, &OwnedFd)>) -> io::Resul
 }
 
 /// An option with an empty value is a flag.
-fn new_file_system(kind: &str, options: &[(&str, &str)], flags: u64) -> io::Result<OwnedFd> {
+pub fn new_file_system(kind: &str, options: &[(&str, &str)], flags: u64) -> io::Result<OwnedFd> {
     let context = mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
     for (key, value) in [("source", kind)].iter().chain(options) {
         match *value {

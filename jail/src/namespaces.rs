@@ -29,12 +29,16 @@ pub fn fork() -> Result<Option<Pid>, Error> {
     })
 }
 
-pub fn enter(Identity(uid, gid): Identity) -> Result<(), Error> {
+/// Maps the user's own ids and no others. Nothing can be created in the jail's file systems before ids are mapped.
+pub fn map(Identity(uid, gid): Identity) -> Result<(), Error> {
     // Without privilege on the host, a group can be mapped only once setgroups is given up.
     fs::write("/proc/self/setgroups", "deny")
         .and_then(|()| fs::write("/proc/self/uid_map", format!("{uid} {uid} 1")))
         .and_then(|()| fs::write("/proc/self/gid_map", format!("{gid} {gid} 1")))
-        .during(|| Step::Identity)?;
+        .during(|| Step::Identity)
+}
+
+pub fn enter() -> Result<(), Error> {
     for (kind, flag) in [
         ("mount", CloneFlags::CLONE_NEWNS),
         ("network", CloneFlags::CLONE_NEWNET),

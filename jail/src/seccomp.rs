@@ -43,7 +43,8 @@ const ARCHITECTURE: u32 = 4;
 const FIRST_ARGUMENT: u32 = 16;
 const SECOND_ARGUMENT: u32 = 24;
 
-pub fn restrict(nesting: bool) -> io::Result<()> {
+/// `namespaces` has the `CLONE_NEW*` flag of each kind that may not be created.
+pub fn restrict(namespaces: libc::c_int) -> io::Result<()> {
     let allow = || vec![answer(libc::SECCOMP_RET_ALLOW)];
     let fail = |errno: i32| vec![answer(libc::SECCOMP_RET_ERRNO | errno as u32)];
 
@@ -63,15 +64,11 @@ pub fn restrict(nesting: bool) -> io::Result<()> {
     native.extend(when(BPF_JEQ, libc::SYS_socket as u32, socket.clone()));
     native.extend(when(BPF_JEQ, libc::SYS_socketpair as u32, socket));
     native.extend(when(BPF_JEQ, libc::SYS_ioctl as u32, ioctl));
-    if !nesting {
-        // A mount that is added later would be missing from a copy of the mount namespace. `clone3` keeps its flags
-        // where no filter can read them.
-        let flags = [
-            vec![load(FIRST_ARGUMENT)],
-            when(BPF_JSET, libc::CLONE_NEWNS as u32, fail(libc::EPERM)),
-            allow(),
-        ]
-        .concat();
+    if namespaces != 0 {
+        // `clone3` keeps its flags where no filter can read them.
+        let flags =
+            [vec![load(FIRST_ARGUMENT)], when(BPF_JSET, namespaces as u32, fail(libc::EPERM)), allow()]
+                .concat();
         native.extend(when(BPF_JEQ, libc::SYS_unshare as u32, flags.clone()));
         native.extend(when(BPF_JEQ, libc::SYS_clone as u32, flags));
         native.extend(when(BPF_JEQ, libc::SYS_clone3 as u32, fail(libc::ENOSYS)));

@@ -21,9 +21,8 @@ fn checked(result: libc::c_long) -> io::Result<libc::c_long> {
 
 /// Forks into new namespaces. The parent gets the child's id, and the child `None` and a wiped environment.
 pub fn fork_into(namespaces: libc::c_int) -> io::Result<Option<Pid>> {
-    if std::fs::read_dir("/proc/self/task")?.count() != 1 {
-        return Err(io::Error::other("init must be forked before any thread starts"));
-    }
+    // This changes nothing, and fails if there is another thread.
+    nix::sched::unshare(CloneFlags::CLONE_THREAD)?;
     // SAFETY: with no stack given, clone returns twice as fork does. There is one thread, checked above, so
     // the child inherits no lock that another thread holds.
     let child = checked(unsafe { libc::syscall(libc::SYS_clone, namespaces | libc::SIGCHLD, 0, 0, 0, 0) })?;
@@ -103,6 +102,13 @@ pub fn close_all_but(lowest: u32, keep: BorrowedFd) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Marks every descriptor from `lowest` up to be closed by the next `execve`.
+pub fn close_on_exec_from(lowest: u32) -> io::Result<()> {
+    // SAFETY: with this flag nothing is closed now, and no memory is touched.
+    checked(unsafe { libc::syscall(libc::SYS_close_range, lowest, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) })
+        .map(drop)
 }
 
 /// Ends the process without running the exit handlers that it inherited.

@@ -61,7 +61,9 @@ struct SavedJail {
 }
 
 pub fn command(options: &Options) -> Result<u8> {
-    let all = resolve(&Places::find()?.state.join("jails")).path;
+    let places = Places::find()?;
+    containers::reclaim::finish_ended_runs(&places);
+    let all = resolve(&places.state.join("jails")).path;
     let mut found: Vec<PathBuf> = match all.read_dir() {
         Err(missing) if missing.kind() == io::ErrorKind::NotFound => Vec::new(),
         listing => listing
@@ -74,10 +76,10 @@ pub fn command(options: &Options) -> Result<u8> {
     found.sort();
     let (mut jails, mut status) = (Vec::new(), 0);
     for folder in &found {
-        match visit(folder, options) {
+        match visit(&places, folder, options) {
             Ok(jail) => jails.extend(jail),
             Err(cause) => {
-                say(format_args!("{folder:?}: {cause}"));
+                say(format_args!("{folder:?}: {cause:#}"));
                 status = crate::FAILED;
             }
         }
@@ -90,7 +92,7 @@ pub fn command(options: &Options) -> Result<u8> {
 }
 
 /// Prunes the jail if it is due. Returns it if it is to be listed.
-fn visit(folder: &Path, options: &Options) -> io::Result<Option<SavedJail>> {
+fn visit(places: &Places, folder: &Path, options: &Options) -> Result<Option<SavedJail>> {
     let lock = jail_lock::alone(folder)?;
     let running = lock.is_none();
     // A listing must not hold up a start while it measures.
@@ -116,11 +118,13 @@ fn visit(folder: &Path, options: &Options) -> io::Result<Option<SavedJail>> {
         }
     }
     let points = folder.with_file_name("").with_file_name(points::FOLDER).join(&name);
-    let (bytes, undo_bytes) = (folders::disk_use(folder), folders::disk_use(&points));
+    let (bytes, undo_bytes) =
+        (containers::store::disk_use_of_jail(places, folder)?, folders::disk_use(&points));
     if options.prune && !options.dry_run {
         if points.exists() {
             remove_tree(&points)?;
         }
+        containers::store::remove(places, folder)?;
         remove(folder)?;
     }
     let last_used = humantime::format_rfc3339_seconds(used.min(SystemTime::now())).to_string();

@@ -1,4 +1,4 @@
-//! `egressjail reset`: drops a jail's changes to home, or some of them.
+//! `egressjail reset`: drops a jail's changes to home, or some of them, and its containers' images and volumes.
 
 use std::fs::{self, Permissions};
 use std::io;
@@ -50,6 +50,7 @@ pub fn command(options: &Options) -> Result<u8> {
     let _lock = jail_lock::alone(&folder)
         .with_context(|| format!("cannot lock {folder:?}"))?
         .context("this jail is running; end it first (`egressjail ps` lists what runs)")?;
+    containers::reclaim::finish_ended_runs(&places);
     if options.stale {
         for upper in uppers(&folder, COW_LAYERS) {
             for found in stale::search(&upper, &places.home, usize::MAX) {
@@ -65,6 +66,7 @@ pub fn command(options: &Options) -> Result<u8> {
             }
         }
     } else if options.paths.is_empty() {
+        containers::store::remove(&places, &folder)?;
         // jail.json stays, and with it the placeholders; so does whatever awaits review.
         let (kept, mut has_kept) = (if options.all { Vec::new() } else { conversations(&places)? }, false);
         for name in [COW_LAYERS, EMPTY_LAYERS, MERGE_BASES] {

@@ -155,7 +155,8 @@ impl Run<'_> {
             share_rules: home.share_rules,
         };
         let plan = self.jail_plan(view, environment, &finder, &logins)?;
-        let guards = HostFileGuards { workspace: scan.workspace, covers, bases, finder, logins, log };
+        let guards =
+            HostFileGuards { workspace: scan.workspace, covers, engine: None, bases, finder, logins, log };
         Ok((plan, for_services, guards))
     }
 
@@ -223,6 +224,9 @@ impl Run<'_> {
         view.seed(policy, &finder.bound)?;
         view.provide_folders(environment);
         view.name_sockets(environment);
+        if policy.containers() {
+            containers::point_clients_at_engine(&mut environment.variables);
+        }
         view.provide_signer(environment);
         view.provide_git_logins(environment);
         view.provide_own_program();

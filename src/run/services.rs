@@ -127,6 +127,14 @@ impl Run<'_> {
         if let Some(execs) = execs {
             let (agents, program_started) = (agents.clone(), ports.program_started.clone());
             let guard = workspace.as_ref().map(|workspace| workspace.guard.clone());
+            let has_engine =
+                command.env.iter().any(|(name, _)| name == "DOCKER_HOST" || name == "CONTAINER_HOST")
+                    || policy
+                        .local()
+                        .sockets
+                        .iter()
+                        .any(|it| ["docker", "podman"].iter().any(|name| it.value.contains(name)));
+            let notices = self.notices.clone();
             let observers = ExecObservers {
                 guard,
                 covers: covers.clone(),
@@ -135,6 +143,11 @@ impl Run<'_> {
                 on_start: Box::new(move |program| {
                     agents.before_exec(program.as_ref());
                     program_started.notify_one();
+                }),
+                advise: Box::new(move |arguments| {
+                    let advice = containers::advice(arguments).filter(|_| !has_engine)?;
+                    notices.once(advice.into(), || advice.into());
+                    Some(advice.into())
                 }),
                 command: (command.argv.clone(), command.folder.clone()),
             };

@@ -28,6 +28,7 @@ pub use credential_paths::is_credential;
 pub use gather::View;
 pub use gather::home::newer_settings::{MERGE_BASES, MergeBases};
 pub use gather::mcp_servers::mcp_commands;
-pub use gather::system::own_program::{EXECUTOR, STAND_INS, is_in_jail};
+pub use gather::system::containers::{ENGINE_FOLDER, TUN_DEVICE};
+pub use gather::system::own_program::{EXECUTOR, PROGRAM, STAND_INS, is_in_jail};
 pub use gather::system::safeguards::BWRAP;
 pub use machine::jdks;

@@ -85,6 +85,12 @@ impl Cover {
         Self { is_copy: true, ..Self::unmounted(Content::Fixed(Vec::new())) }
     }
 
+    /// The path that the file with the mount has now.
+    pub(crate) fn real_path(&self) -> Option<PathBuf> {
+        let path = store::link_to(self.mounted_on.as_ref()?).read_link().ok()?;
+        self.is_on(&path).then_some(path)
+    }
+
     pub(crate) fn is_on(&self, path: &Path) -> bool {
         let inode = |metadata: io::Result<fs::Metadata>| metadata.ok().map(|it| (it.dev(), it.ino()));
         self.mounted_on.as_ref().is_some_and(|file| inode(file.metadata()) == inode(path.symlink_metadata()))
@@ -156,6 +162,7 @@ impl Covers {
     ) -> io::Result<()> {
         let Some(mut cover) = state.covers.remove(path) else { return Ok(()) };
         let mut steps = || {
+            self.note_move(&cover, path)?;
             if lease.is_none() {
                 self.mount(state, &mut cover, path)?;
             }
@@ -194,12 +201,12 @@ impl Covers {
             (true, Content::Editable(_)) => return Ok(()),
             (true, Content::Fixed(_)) => {
                 let empty = self.new_name(state)?;
-                fs::create_dir(&empty).and_then(|()| init_channel.mount(&empty, path, false))
+                fs::create_dir(&empty).and_then(|()| init_channel.hide(&empty, path, false))
             }
             (false, content) => {
                 let is_writable = matches!(content, Content::Editable(_));
                 let copy = cover.copy.clone().map_or_else(|| self.write_copy(state, cover, path), Ok)?;
-                init_channel.mount(&copy, path, is_writable)
+                init_channel.hide(&copy, path, is_writable)
             }
         };
         match mounted {

@@ -11,6 +11,7 @@
 
 mod aside;
 mod cover;
+pub mod moved;
 mod rendered;
 mod watch;
 
@@ -154,6 +155,7 @@ impl Covers {
         // Before anything is read, so that no later change is missed.
         let folders = files.iter().chain(&fixed).filter_map(|path| path.parent());
         let folders = folders.chain([root, &self.places.current].map(PathBuf::as_path));
+        state.watches.follows_moves = self.policy.has_inner_namespaces();
         state.watches.open(folders);
 
         let mut pipes = 0;

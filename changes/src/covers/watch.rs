@@ -46,6 +46,8 @@ pub(crate) struct Watches {
     /// The watch on the folder of copies.
     copies: Option<i32>,
     is_blind: bool,
+    /// Whether the jail may be able to rename a covered file; see `moved.rs`.
+    pub(crate) follows_moves: bool,
     /// Files that may be an editor's copies, each with when it was first heard of.
     possible_copies: BTreeMap<PathBuf, Instant>,
     /// Covered files that were closed after writing, or whose copies were, each with when.
@@ -71,8 +73,9 @@ impl Watches {
     }
 
     fn add(&mut self, folder: &Path, more: WatchFlags) -> bool {
-        let flags =
+        let mut flags =
             WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::ONLYDIR | WatchFlags::MASK_ADD | more;
+        flags.set(WatchFlags::MOVED_FROM, self.follows_moves);
         match self.events.as_ref().map(|events| events.add_watch(folder, flags)) {
             Some(Ok(watch)) => drop(self.folders.insert(watch, folder.into())),
             // A folder that the user cannot list is someone else's.

@@ -3,6 +3,10 @@
 use std::fs;
 use std::process::Command;
 
+use containers::{Requirements, Shortfall};
+use host::helper::Helpers;
+use host::places::Places;
+use policy::Policy;
 use serde::Serialize;
 
 use super::launch;
@@ -157,6 +161,22 @@ fn redirect(seen: Option<&ProbeFindings>) -> Feature {
         None => (State::Unknown, "no jail started"),
     };
     feature("NAT redirect", state, detail, "Run `sudo modprobe -a nf_tables nft_chain_nat nft_redir`.")
+}
+
+/// No wall depends on these, and only `--containers` needs them.
+pub fn containers(places: &Places, policy: &Policy) -> Feature {
+    let name = "containers";
+    let found = match Requirements::find(places, &Helpers::new(places, policy)) {
+        Ok(found) => found,
+        Err(Shortfall { lack, fix }) => {
+            return feature(name, State::Missing, format!("only for --containers; {lack}"), &fix);
+        }
+    };
+    let (lacks, fixes): (Vec<_>, Vec<_>) = found.gaps().into_iter().map(|gap| (gap.lack, gap.fix)).unzip();
+    if lacks.is_empty() {
+        return feature(name, State::Available, format!("--containers runs {}", found.podman.display()), "");
+    }
+    feature(name, State::Limited, lacks.join("; "), &fixes.join(" "))
 }
 
 fn inotify() -> Feature {

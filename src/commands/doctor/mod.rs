@@ -29,12 +29,8 @@ pub fn command(options: &DoctorOptions) -> Result<u8> {
         return probe::serve(task, &options.arguments);
     }
     let mut report = DoctorReport::new();
-    if let Err(cause) = examine(options, &mut report) {
-        report.error = Some(format!("{cause:#}"));
-    }
-    if report.features.is_empty() {
-        report.features = features::list(None);
-    }
+    let seen = examine(options, &mut report).map_err(|cause| report.error = Some(format!("{cause:#}")));
+    report.features.splice(..0, features::list(seen.as_ref().ok()));
     report.ok = report.error.is_none() && report.walls.iter().all(|wall| wall.status != report::Status::Fail);
     let text = if options.json { serde_json::to_string(&report)? + "\n" } else { report.text() };
     host::notices::print(text)?;
@@ -42,7 +38,7 @@ pub fn command(options: &DoctorOptions) -> Result<u8> {
     report.error.map_or(Ok(u8::from(!report.ok)), |error| Err(anyhow::anyhow!(error)))
 }
 
-fn examine(options: &DoctorOptions, report: &mut DoctorReport) -> Result<()> {
+fn examine(options: &DoctorOptions, report: &mut DoctorReport) -> Result<features::ProbeFindings> {
     let mut places = Places::find()?;
     let _deferred = DeferredSignals::new()?;
     let scratch = fixture::scratch_folder()?;
@@ -53,7 +49,8 @@ fn examine(options: &DoctorOptions, report: &mut DoctorReport) -> Result<()> {
         places.project.root = scratch.path().join("project");
         std::fs::create_dir(&places.project.root).context("cannot make a scratch project")?;
     }
-    let nesting = layers::load(&places, &options.policy.selection(), None)?.nesting();
+    let policy = layers::load(&places, &options.policy.selection(), None)?;
+    report.features.push(features::containers(&places, &policy));
     let launcher = Launcher::new(&places, if in_project { &places.current } else { &places.project.root })?;
 
     // First with nothing added, so that it fails if and as `run` would.
@@ -62,10 +59,9 @@ fn examine(options: &DoctorOptions, report: &mut DoctorReport) -> Result<()> {
     report.credentials = Some(readable_credentials::confirm(found, &places));
 
     let fixture = TestFixture::build(&places, scratch.path())?;
-    let (walls, seen) = walls::prove(&fixture, &launcher, &places, nesting)?;
+    let (walls, seen) = walls::prove(&fixture, &launcher, &places, policy.nesting())?;
     report.walls = walls;
-    report.features = features::list(Some(&seen));
-    Ok(())
+    Ok(seen)
 }
 
 /// Holds Ctrl-C back until doctor's files are removed. Every wait in between has a limit.

@@ -72,7 +72,8 @@ fn flags(options: &PolicyOptions) -> Vec<Line> {
         .then(|| line("prompt.via", options.ask_via.clone(), "--ask-via", false));
     let approver =
         options.approver.as_deref().map(|program| line("prompt.approver", program, "--approver", false));
-    listed.chain(via).chain(approver).collect()
+    let containers = options.containers.then(|| line("jail.containers", true, "--containers", false));
+    listed.chain(via).chain(approver).chain(containers).collect()
 }
 
 /// What is in force although no file says so. A single value counts only where no layer gives one.

@@ -77,6 +77,7 @@ pub fn command(options: &Options) -> Result<u8> {
     for (name, values) in names.into_iter().zip([rw, ro, hide, publish, host_port, socket, ask_via]) {
         ensure!(values.is_empty(), "--{name} needs a jail, and `serve` has none; leave it out");
     }
+    ensure!(!options.policy.containers, "--containers needs a jail, and `serve` has none; leave it out");
     ensure!(
         options.print == Some(Print::Env) || options.client.is_none() && options.variables.is_unused(),
         "CLIENT, --address, --ca-file and --format belong to `egressjail serve env`"

@@ -103,6 +103,10 @@ impl<'a> View<'a> {
         }
         view.request_host_services(policy)?;
         view.request_hidden(&policy.files().hidden)?;
+        if policy.containers() {
+            view.request_engine_paths();
+        }
+        view.hide_moved_secrets();
         view.guard_own_files()?;
         // Home and the current folder must also be there under the names that the user knows them by.
         view.keep_links(resolve(&places.home_as_named));
@@ -150,6 +154,18 @@ impl<'a> View<'a> {
                 ".git leads to {named:?}, which does not lead back here, so git cannot write to it. \
                  If it is this project's, add it with --rw."
             )),
+        }
+    }
+
+    fn hide_moved_secrets(&mut self) {
+        for path in changes::covers::moved::still_there(self.places) {
+            self.requests.hide(&path);
+            let line = format!(
+                "{path:?} is hidden, since it held secrets under another name. To show it, rename it"
+            );
+            if self.home_layer.mark_notice_shown(&line) {
+                say(line);
+            }
         }
     }
 

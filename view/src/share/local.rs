@@ -60,7 +60,7 @@ impl LocalMounts {
             _ => {}
         }
         for path in dropped {
-            match self.sharer.init_channel.mount(Path::new("/dev/null"), &path, false) {
+            match self.sharer.init_channel.hide(Path::new("/dev/null"), &path, false) {
                 Err(cause) if !InitChannel::had_nothing_to_cover(&cause) => {
                     lines.push(format!("the jail still has {path:?}, so start it again: {cause}"));
                 }

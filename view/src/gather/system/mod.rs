@@ -3,6 +3,7 @@
 //! When root starts the jail, /proc is read-only, and what other users could not read is hidden in /etc and in the top
 //! levels of /var, /opt, /srv and /boot.
 
+pub(crate) mod containers;
 pub(crate) mod host_services;
 pub(crate) mod own_program;
 pub(crate) mod safeguards;

@@ -11,7 +11,8 @@ use crate::layout::Region;
 
 /// A read-only mount, so that the jail cannot swap the links in it. The profiles name it too.
 const FOLDER: &str = "/run/egressjail-bin";
-const PROGRAM: &str = "/run/egressjail-bin/egressjail";
+/// Where the jail has this binary.
+pub const PROGRAM: &str = "/run/egressjail-bin/egressjail";
 /// Under this name the binary is the executor of `batch`.
 pub const EXECUTOR: &str = "/run/egressjail-bin/egressjail-batch";
 /// Comes first on PATH, with links to the binary under the names of programs that it stands in for.

@@ -14,11 +14,10 @@ use policy::Policy;
 
 use crate::View;
 use crate::layout::Region;
-use credentials::ca_bundle::BUNDLE;
+use credentials::ca_bundle::{BUNDLE, JAVA_STORE};
 use credentials::environment::Environment;
 use host::resolve::resolve_from;
 
-const JAVA_STORE: &str = "/run/egressjail/cacerts";
 /// Where Debian, Fedora, SUSE, Arch and Alpine keep theirs.
 const SYSTEM_BUNDLES: [&str; 5] = [
     "/etc/ssl/certs/ca-certificates.crt",
