@@ -156,7 +156,7 @@ impl EngineService {
             }
         };
         let settings = inside::Settings {
-            podman: self.requirements.podman.clone().into(),
+            podman: self.requirements.podman.clone(),
             user: (geteuid().as_raw(), getegid().as_raw()),
             is_restart,
         };

@@ -146,7 +146,9 @@ impl Run<'_> {
                 }),
                 advise: Box::new(move |arguments| {
                     let advice = containers::advice(arguments).filter(|_| !has_engine)?;
-                    notices.once(advice.into(), || advice.into());
+                    notices.once(advice.into(), || {
+                        "the jail tried to use containers; --containers lets it".into()
+                    });
                     Some(advice.into())
                 }),
                 command: (command.argv.clone(), command.folder.clone()),

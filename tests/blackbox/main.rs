@@ -20,6 +20,8 @@ mod clients;
 mod cloud;
 mod codex;
 mod company;
+mod containers;
+mod containers_wall;
 mod control;
 mod conversations;
 mod copilot;

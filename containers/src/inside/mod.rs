@@ -7,7 +7,6 @@ pub(crate) mod runtime;
 mod services;
 mod trust;
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -20,7 +19,7 @@ pub(crate) const RUNTIME: &str = "egressjail-runtime";
 /// The first process's argument.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Settings {
-    pub podman: OsString,
+    pub podman: PathBuf,
     /// The user's uid and gid outside.
     pub user: (u32, u32),
     /// Whether an engine has run in this jail before, whose services are to start again.

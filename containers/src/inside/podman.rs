@@ -17,7 +17,7 @@ const SERVE: &str =
     r#"LISTEN_PID=$$ LISTEN_FDS=1 exec "$0" --log-level=error system service --time=0 3<&0 </dev/null"#;
 
 pub(super) fn start(settings: &Settings) -> Result<Pid> {
-    let podman = Path::new(&settings.podman);
+    let podman = settings.podman.as_path();
     let real_runtime =
         RUNTIMES.iter().find_map(|name| find_helper(podman, name)).context("it has no runtime")?;
     symlink(real_runtime, runtime::real())?;
@@ -85,7 +85,8 @@ fn containers_conf(podman: &Path) -> toml::Table {
 }
 
 fn storage_conf() -> toml::Table {
-    let (images, state) = (text(lasting("storage")), text(transient("storage")));
+    // Older versions put a rootless user's there whatever this says.
+    let (images, state) = (text(lasting("data/containers/storage")), text(transient("storage")));
     toml::toml! {
         [storage]
         driver = "overlay"

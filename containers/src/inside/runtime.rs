@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{services, transient, trust};
 
@@ -24,6 +24,7 @@ pub(crate) fn main(arguments: &[OsString]) -> Result<u8> {
     if let Some(bundle) = value_of("--bundle") {
         edit(&bundle.join("config.json"), |spec| {
             drop_cgroups(spec);
+            seal_sysfs(spec);
             trust::add_to_container(spec);
         })?;
     } else if let Some(process) = value_of("--process") {
@@ -51,5 +52,13 @@ fn drop_cgroups(spec: &mut Value) {
     linux.remove("resources");
     if let Some(Value::Array(namespaces)) = linux.get_mut("namespaces") {
         namespaces.retain(|namespace| namespace["type"] != "cgroup");
+    }
+}
+
+/// A privileged container asks for a writable one, which the kernel refuses since the engine's is read-only.
+fn seal_sysfs(spec: &mut Value) {
+    let mounts = spec.get_mut("mounts").and_then(Value::as_array_mut).into_iter().flatten();
+    for mount in mounts.filter(|mount| mount["type"] == "sysfs" || mount["type"] == "cgroup") {
+        mount["options"] = json!(["nosuid", "noexec", "nodev", "ro"]);
     }
 }

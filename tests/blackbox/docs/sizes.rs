@@ -27,11 +27,11 @@ const PROMISES: [(&str, &[&str]); 8] = [
     ),
     (
         "secrecy",
-        &["jail", "view", "credentials", "changes", "editor", "proxy", "scan", "policy", "config", "host"],
+        &["jail", "view", "containers", "credentials", "changes", "editor", "proxy", "scan", "policy", "config", "host"],
     ),
     ("minting", &["proxy", "policy", "config"]),
     ("forge", &["proxy", "credentials", "policy", "config", "prompts", "terminal", "host"]),
-    ("files", &["jail", "view", "changes", "policy", "config", "prompts", "terminal", "editor", "host"]),
+    ("files", &["jail", "view", "containers", "changes", "policy", "config", "prompts", "terminal", "editor", "host"]),
     (
         "control",
         &["jail", "view", "changes", "policy", "config", "prompts", "terminal", "editor", "audit", "host"],

@@ -109,7 +109,7 @@ class Trial:
 
     def in_a_jail(self, promise, kernel):
         inside = [sys.executable, Path(__file__).with_name("run.py"), promise, kernel, self.name]
-        ran = kernels.run(kernel, ["egressjail", *self.options, "--", *inside])
+        ran = kernels.run(kernel, ["egressjail", *self.options, "--", *kernels.placed(kernel, inside)])
         assert ran.returncode == 0, f"{self.name}: status {ran.returncode}\n{ran.stderr}"
         return json.loads(ran.stdout)
 

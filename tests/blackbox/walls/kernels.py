@@ -9,11 +9,15 @@ import subprocess
 from fixtures import CALLS, C, libc
 
 WEAK_LANDLOCK = ("old_landlock", "no_landlock", "nesting")
-POLICY = {"nesting": "jail.nesting = true"}
+POLICY = {"nesting": "jail.nesting = true", "container": "jail.containers = true"}
 NETLINK_NETFILTER = 12
 # Only the first call of each thread asks for the version.
 OLD_LANDLOCK = ["strace", "-f", "--seccomp-bpf", "-o", "/dev/null", "-e", "trace=landlock_create_ruleset"]
 OLD_LANDLOCK += ["-e", "inject=landlock_create_ruleset:retval=2:when=1"]
+# No mask, but the best place that containers offer: a privileged one that has entered the engine's own mounts.
+IN_A_CONTAINER = """docker import /opt/data/box.tar box >&2; mapfile -d '' variables < <(env -0)
+docker run --rm --privileged --pid host --network host box nsenter -t 1 -m env -iC "$PWD" "${variables[@]}" "$@"
+"""
 
 
 def refuse(call, error, *arguments):
@@ -40,10 +44,16 @@ def without_nat():
 
 def behaves_as(kernel):
     """The machine's own kernel may be older than a mask would make it."""
+    if kernel == "container":
+        return "no_landlock"
     version = C.syscall(CALLS["landlock_create_ruleset"], None, ctypes.c_size_t(0), 1)
     if kernel in WEAK_LANDLOCK or version >= 9:
         return kernel
     return "old_landlock" if version >= 2 else "no_landlock"
+
+
+def placed(kernel, argv):
+    return ["bash", "-c", IN_A_CONTAINER, "bash", *argv] if kernel == "container" else argv
 
 
 def run(kernel, argv):

@@ -15,6 +15,9 @@ fn holds(promise: &str, by_root: bool, kernel: &str) {
     world(|w| {
         files.iter().for_each(|(name, text)| w.write(w.path("/opt/walls").join(name), text));
         w.serve_witness();
+        if kernel == "container" {
+            w.allow_containers(engine::Podman::Debian);
+        }
         let mut run = w.command(&["python3", "/opt/walls/run.py", promise, kernel]).env("WALLS_KEY", KEY);
         run = run.env("WALLS_SLOWDOWN", &slowdown().to_string());
         if by_root {
@@ -53,4 +56,18 @@ trials! {
     no_landlock: network files;
     nesting: network files;
     no_nat: network;
+}
+
+/// Root gets no containers.
+mod container {
+    macro_rules! as_a_user {
+        ($($promise:ident)+) => {$(
+            #[test]
+            fn $promise() {
+                super::holds(stringify!($promise), false, "container");
+            }
+        )+};
+    }
+
+    as_a_user!(network secrecy binding files control);
 }

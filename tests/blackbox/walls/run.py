@@ -17,7 +17,7 @@ assert os.path.isdir("/opt/world"), "these attempts are for the test world only"
 importlib.import_module("fixtures").move_in()
 verdicts = []
 for trial in trials:
-    if kernel in ("whole_kernel", *trial.masked):
+    if kernel in ("whole_kernel", *trial.masked) or (kernel == "container" and trial.jailed):
         for verdict, line in trial.judge(promise, kernel):
             print(f"{verdict}: {promise}: {line}", flush=True)
             verdicts.append(verdict)

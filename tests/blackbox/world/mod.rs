@@ -5,6 +5,7 @@ mod approver;
 mod authority;
 mod command;
 mod dns;
+pub mod engine;
 mod files;
 mod google;
 mod isolate;
