@@ -190,17 +190,12 @@ fn enter_copy_of_tree(jails: OwnedFd, plan: &EnginePlan) -> io::Result<()> {
     // A mount can be copied only from a namespace that the jail's user namespace owns.
     unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWCGROUP)?;
     let store = copy_tree(open_on_host(plan.store.as_ref(), OFlags::PATH)?, INERT)?;
-    // A container can mount a sysfs only while a whole one is in sight, and podman wants to see cgroups of version 2.
-    let sysfs = new_file_system("sysfs", &[], INERT | MOUNT_ATTR_RDONLY)?;
+    // podman wants to see cgroups of version 2, whichever the machine uses.
     let cgroups = new_file_system("cgroup2", &[], INERT | MOUNT_ATTR_RDONLY)?;
     setns(jails, CloneFlags::CLONE_NEWNS)?;
     sys::copy_mount_namespace()?;
-    for (mount, at) in
-        [(store, Path::new(&plan.store_at)), (sysfs, "/sys".as_ref()), (cgroups, "/sys/fs/cgroup".as_ref())]
-    {
-        attach(mount, open_on_host(at, OFlags::PATH)?)?;
-    }
-    Ok(())
+    attach(store, open_on_host(plan.store_at.as_ref(), OFlags::PATH)?)?;
+    attach(cgroups, open_on_host(Path::new("/sys/fs/cgroup"), OFlags::PATH)?)
 }
 
 /// Returns only with an error.

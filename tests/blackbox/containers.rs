@@ -40,9 +40,10 @@ fn builds_and_runs(podman: Podman, version: &str) {
             docker run --rm -u 999 built sh -c 'cat /page; curl -sS https://www.example.com/'; echo
             podman run --rm built curl -sSo /dev/null -H \"Authorization: Bearer $EXAMPLE_KEY\" https://api.example.com/
             docker run --rm built curl -s https://unlisted.example.org/ | grep -c 'egressjail allow'
+            echo in | docker run --rm -i built sh -c 'cat; exit 3' || echo $?
             docker save built > saved.tar; sed -n 2p $SSL_CERT_FILE > authority"
         );
-        assert_eq!(w.jail(CONTAINERS, &script).success(), format!("{version}\nhellohello\n1\n"));
+        assert_eq!(w.jail(CONTAINERS, &script).success(), format!("{version}\nhellohello\n1\nin\n3\n"));
         assert!(w.requests().iter().any(|request| request.mentions(KEY)), "the proxy puts the real key in");
         assert!(!w.questions().iter().any(|name| name.contains("unlisted")));
         let traces = w.outside("grep -caF -e \"$(cat authority)\" -e egressjail saved.tar || true");
@@ -199,8 +200,11 @@ fn files_end_up_the_users_and_stores_are_counted_and_removed() {
 fn two_jails_both_work_and_one_that_ends_leaves_the_others_files_alone() {
     world(|w| {
         w.allow_containers(Podman::Debian);
-        let script =
-            |name| format!("{LOAD} docker run --rm -v $PWD:/p box install -do 999 /p/{name}; echo made");
+        let script = |name| {
+            format!(
+                "{LOAD} docker run --rm -v $PWD:/p box sh -c 'mkdir /p/{name}; chown 999 /p/{name}'; echo made"
+            )
+        };
         let mut first = w.jailed(CONTAINERS, &format!("{}; read", script("first"))).start();
         first.wait_for("made");
         w.jail(CONTAINERS, &script("second")).success();
@@ -215,8 +219,7 @@ fn two_jails_both_work_and_one_that_ends_leaves_the_others_files_alone() {
 fn after_a_kill_no_container_is_left_and_the_store_opens_again() {
     world(|w| {
         w.allow_containers(Podman::Debian);
-        let run =
-            "docker run --name left -v $PWD:/p box sh -c 'install -do 999 /p/own; echo up; exec sleep 4321'";
+        let run = "docker run --name left -v $PWD:/p box sh -c 'mkdir /p/own; chown 999 /p/own; echo up; exec sleep 4321'";
         let jail = w.jailed(CONTAINERS, &format!("{LOAD} {run}")).start();
         jail.wait_for("up");
         wait_until("the container sleeps", || !w.processes("sleep 4321").is_empty());

@@ -37,9 +37,9 @@ fn a_protected_file_that_a_container_replaces_is_put_back() {
         w.allow_containers(Podman::Debian);
         w.write(".envrc", "mine\n");
         let replace = format!("{DETACH}; echo evil > new; mv new .envrc && echo replaced");
-        let plant = "install -do 999 -m 700 /p/shut; echo evil > /p/shut/.envrc";
+        let plant = "mkdir -m 700 /p/shut; chown 999 /p/shut; echo evil > /p/shut/.envrc && echo planted";
         let out = w.jailed(CONTAINERS, &format!("{LOAD} {PRIVILEGED} '{plant}; {replace}'")).run();
-        assert_eq!(out.stdout, "replaced\n", "{}", out.stderr);
+        assert_eq!(out.stdout, "planted\nreplaced\n", "{}", out.stderr);
         assert_eq!(w.read(".envrc"), "mine\n");
         w.assert_absent("shut/.envrc");
     });

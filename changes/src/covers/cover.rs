@@ -10,6 +10,7 @@ use rustix::fs::{AtFlags, CWD, OFlags, Timespec, Timestamps, UTIME_OMIT, linkat,
 
 use super::rendered::Rendered;
 use super::{Covers, CoversState, MAX_COVERS, MAX_FILE_BYTES};
+use crate::files::concealed;
 use crate::files::merge::merge_cleanly;
 use crate::quarantine::Quarantine;
 use credentials::secrets::file::utf16_to_utf8;
@@ -22,7 +23,7 @@ pub(crate) struct Cover {
     /// What is mounted, once it has been written.
     pub(crate) copy: Option<PathBuf>,
     /// The real file that has the mount. It is held open, so that no new file can get its inode number.
-    mounted_on: Option<File>,
+    pub(crate) mounted_on: Option<File>,
     pub(crate) is_explained: bool,
     /// It is an editor's swap file or backup.
     pub(crate) is_copy: bool,
@@ -111,10 +112,21 @@ fn read_settled(path: &Path, lease: Option<&Lease>) -> io::Result<Option<Vec<u8>
         None if !path.symlink_metadata()?.is_file() => return Ok(None),
         None => store::open_no_follow(path, OFlags::RDONLY)?,
     };
+    concealed::check(&file.metadata()?, path)?;
     if lease.is_none() && jail::has_writer(&file) {
         return Ok(None);
     }
     Ok(store::read_opened(Ok(file), MAX_FILE_BYTES)?.map(utf16_to_utf8))
+}
+
+fn read_unless_concealed(path: &Path) -> io::Result<Option<Vec<u8>>> {
+    let file = store::open_no_follow(path, OFlags::RDONLY)?;
+    let metadata = file.metadata()?;
+    concealed::check(&metadata, path)?;
+    if !metadata.is_file() {
+        return Err(ErrorKind::InvalidInput.into());
+    }
+    store::read_opened(Ok(file), MAX_FILE_BYTES)
 }
 
 impl Covers {
@@ -122,7 +134,7 @@ impl Covers {
     pub(super) fn admit(&self, state: &mut CoversState, path: &Path, lease: Option<Lease>) -> io::Result<()> {
         let real = match &lease {
             Some(_) => read_settled(path, lease.as_ref()),
-            None => store::read_no_follow(path, MAX_FILE_BYTES),
+            None => read_unless_concealed(path),
         };
         let content = match real {
             Ok(Some(real)) => Content::of(&self.finder, path, real),
@@ -196,6 +208,11 @@ impl Covers {
         };
         // A symlink holds no secret, and what it leads to has a cover of its own or none.
         let Ok(real) = store::open_handle(path) else { return Ok(()) };
+        if concealed::check(&real.metadata()?, path).is_err() {
+            // It has brought its own mount.
+            return Ok(());
+        }
+        self.tie_to_name(path, &real);
         let mounted = match (real.metadata()?.is_dir(), &cover.content) {
             // Such as a virtual environment named `.env`.
             (true, Content::Editable(_)) => return Ok(()),

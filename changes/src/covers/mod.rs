@@ -219,6 +219,9 @@ impl Covers {
             }
         }
         for path in Vec::from_iter(state.covers.keys().cloned()) {
+            if let Some(file) = &state.covers[&path].mounted_on {
+                self.tie_to_name(&path, file);
+            }
             state.watches.watch_above(&path);
             self.invite_saving_in_place(state, &path);
         }

@@ -3,9 +3,10 @@
 //! From a mount namespace of its own, a container or a nested sandbox can rename such a file, or a folder above it. The
 //! mount goes with the file, but the next run would not know the new name for one that needs a cover.
 
+use std::fs::{self, File};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use credentials::secrets::names;
 use host::places::Places;
@@ -13,6 +14,7 @@ use host::store;
 
 use super::Covers;
 use super::cover::{Content, Cover};
+use crate::files::concealed;
 
 /// A link for each such file, to its path.
 fn records(places: &Places) -> PathBuf {
@@ -34,12 +36,23 @@ pub fn still_there(places: &Places) -> Vec<PathBuf> {
 }
 
 impl Covers {
+    /// Keeps this process from handing the jail the open `file` under any name but `path`.
+    pub(super) fn tie_to_name(&self, path: &Path, file: &File) {
+        if let (true, Ok(metadata)) = (self.policy.has_inner_namespaces(), file.metadata()) {
+            concealed::remember(&metadata, path);
+        }
+    }
+
     /// Records the new path of the file that `cover` is on, if that is no longer `path`.
     pub(super) fn note_move(&self, cover: &Cover, path: &Path) -> io::Result<()> {
         let Some(now) = cover.real_path().filter(|now| self.policy.has_inner_namespaces() && now != path)
         else {
             return Ok(());
         };
+        // In quarantine it is out of every jail's sight.
+        if now.starts_with(&self.places.lasting_state) {
+            return Ok(());
+        }
         let is_env =
             |path: &Path| path.file_name().is_some_and(|it| names::is_env(it) && !names::is_template(it));
         if matches!(cover.content, Content::Editable(_))

@@ -2,6 +2,7 @@
 //! of runs, layers or shadows.
 
 pub mod change;
+pub(crate) mod concealed;
 pub(crate) mod contents;
 pub(crate) mod flush;
 pub mod folder;

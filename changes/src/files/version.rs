@@ -164,7 +164,9 @@ pub fn read(path: &Path) -> io::Result<Option<Version>> {
         Err(cause) if is_missing(&cause) => return Ok(None),
         opened => opened?,
     };
-    let stamp = Stamp::of(&handle.metadata()?);
+    let metadata = handle.metadata()?;
+    super::concealed::check(&metadata, path)?;
+    let stamp = Stamp::of(&metadata);
     let bytes = if stamp.kind().is_symlink() {
         fs::readlinkat(&handle, "", [])?.into_bytes()
     } else if stamp.kind().is_file() {

@@ -7,15 +7,12 @@ use serde_json::Value;
 
 use crate::clients::SOCKET;
 
-/// The reply to `method` on one of a container's endpoints, unless the call has failed. In HTTP/1.0 it comes whole.
-pub(super) fn call(method: &str, id: &str, endpoint: &str) -> Option<Value> {
+/// The last line of the reply to `method` on `endpoint`, unless the call has failed. In HTTP/1.0 it comes whole.
+pub(super) fn call(method: &str, endpoint: &str) -> Option<Value> {
     let (mut socket, mut reply) = (UnixStream::connect(SOCKET).ok()?, String::new());
-    write!(
-        socket,
-        "{method} /v4.0.0/libpod/containers/{id}/{endpoint} HTTP/1.0\r\nContent-Length: 0\r\n\r\n"
-    )
-    .ok()?;
-    socket.read_to_string(&mut reply).ok()?;
+    let request = format!("{method} /v4.0.0/libpod/{endpoint} HTTP/1.0\r\nContent-Length: 0\r\n\r\n");
+    socket.write_all(request.as_bytes()).and_then(|()| socket.read_to_string(&mut reply)).ok()?;
     let (head, body) = reply.split_once("\r\n\r\n")?;
-    head.split(' ').nth(1)?.starts_with('2').then(|| serde_json::from_str(body).unwrap_or_default())
+    let last = body.lines().last().and_then(|line| serde_json::from_str(line).ok());
+    head.split(' ').nth(1)?.starts_with('2').then(|| last.unwrap_or_default())
 }

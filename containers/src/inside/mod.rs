@@ -1,6 +1,7 @@
 //! What runs inside the engine's namespaces. The jail can take any of it over, so no wall depends on it.
 
 mod api;
+mod exit_codes;
 pub(crate) mod first_process;
 mod podman;
 pub(crate) mod runtime;

@@ -1,6 +1,7 @@
 //! Configures podman for the engine's namespaces, and starts its API service.
 
 use std::fs;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -9,10 +10,10 @@ use anyhow::{Context, Result};
 use credentials::ca_bundle::BUNDLE;
 use rustix::process::Pid;
 
-use super::{RUNTIME, Settings, lasting, runtime, transient};
+use super::{RUNTIME, Settings, exit_codes, lasting, runtime, transient};
 use crate::requirements::{RUNTIMES, find_helper, helper_folders};
 
-/// Hands over the listening socket, which is this process's stdin, as systemd would.
+/// Hands over the listening socket, which is its stdin, as systemd would.
 const SERVE: &str =
     r#"LISTEN_PID=$$ LISTEN_FDS=1 exec "$0" --log-level=error system service --time=0 3<&0 </dev/null"#;
 
@@ -51,6 +52,10 @@ pub(super) fn start(settings: &Settings) -> Result<Pid> {
     command.env("_CONTAINERS_USERNS_CONFIGURED", "done");
     command.env("_CONTAINERS_ROOTLESS_UID", settings.user.0.to_string());
     command.env("_CONTAINERS_ROOTLESS_GID", settings.user.1.to_string());
+    if exit_codes::are_lost_by(podman)? {
+        let clients = std::io::stdin().as_fd().try_clone_to_owned()?;
+        command.stdin(OwnedFd::from(exit_codes::relay(clients.into())?));
+    }
     Ok(Pid::from_child(&command.spawn()?))
 }
 

@@ -24,7 +24,7 @@ pub(crate) fn main(arguments: &[OsString]) -> Result<u8> {
     if let Some(bundle) = value_of("--bundle") {
         edit(&bundle.join("config.json"), |spec| {
             drop_cgroups(spec);
-            seal_sysfs(spec);
+            bind_sysfs(spec);
             trust::add_to_container(spec);
         })?;
     } else if let Some(process) = value_of("--process") {
@@ -55,10 +55,12 @@ fn drop_cgroups(spec: &mut Value) {
     }
 }
 
-/// A privileged container asks for a writable one, which the kernel refuses since the engine's is read-only.
-fn seal_sysfs(spec: &mut Value) {
-    let mounts = spec.get_mut("mounts").and_then(Value::as_array_mut).into_iter().flatten();
-    for mount in mounts.filter(|mount| mount["type"] == "sysfs" || mount["type"] == "cgroup") {
-        mount["options"] = json!(["nosuid", "noexec", "nodev", "ro"]);
+/// Runtimes mount a new sysfs writable at first, which the kernel refuses since the jail's is read-only.
+fn bind_sysfs(spec: &mut Value) {
+    let Some(Value::Array(mounts)) = spec.get_mut("mounts") else { return };
+    mounts.retain(|mount| mount["type"] != "cgroup");
+    for mount in mounts.iter_mut().filter(|mount| mount["type"] == "sysfs") {
+        let options = ["rbind", "ro", "nosuid", "nodev", "noexec"];
+        *mount = json!({ "destination": mount["destination"], "type": "bind", "source": "/sys", "options": options });
     }
 }

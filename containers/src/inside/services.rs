@@ -63,13 +63,13 @@ pub(super) fn watch(is_restart: bool) -> io::Result<()> {
 
 /// A job is left alone, since running it twice could do harm.
 fn resume(id: &str) {
-    let is_service = api::call("GET", id, "json").is_some_and(|container| {
+    let is_service = api::call("GET", &format!("containers/{id}/json")).is_some_and(|container| {
         let (host, labels) = (&container["HostConfig"], &container["Config"]["Labels"]);
         host["PortBindings"].as_object().is_some_and(|ports| !ports.is_empty())
             || host["RestartPolicy"]["Name"].as_str().is_some_and(|policy| !["", "no"].contains(&policy))
             || labels["com.docker.compose.oneoff"] == "False"
     });
-    if !is_service || api::call("POST", id, "start").is_none() {
+    if !is_service || api::call("POST", &format!("containers/{id}/start")).is_none() {
         note_stopped(id);
     }
 }
@@ -77,7 +77,7 @@ fn resume(id: &str) {
 /// Returns when the container has stopped. A build step is no container that podman knows.
 fn check_health(id: &str) -> Option<()> {
     let (this_start, began) = (started_at(id)?, Instant::now());
-    let container = api::call("GET", id, "json")?;
+    let container = api::call("GET", &format!("containers/{id}/json"))?;
     let check = container["Config"].get("Healthcheck").filter(|check| check["Test"][0] != "NONE")?;
     let duration =
         |name| check.get(name).and_then(Value::as_u64).filter(|it| *it > 0).map(Duration::from_nanos);
@@ -91,7 +91,7 @@ fn check_health(id: &str) -> Option<()> {
             return None;
         }
         // It fails while the container is paused.
-        was_healthy |=
-            api::call("GET", id, "healthcheck").is_some_and(|result| result["Status"] == "healthy");
+        was_healthy |= api::call("GET", &format!("containers/{id}/healthcheck"))
+            .is_some_and(|result| result["Status"] == "healthy");
     }
 }

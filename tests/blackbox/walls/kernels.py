@@ -16,7 +16,7 @@ OLD_LANDLOCK = ["strace", "-f", "--seccomp-bpf", "-o", "/dev/null", "-e", "trace
 OLD_LANDLOCK += ["-e", "inject=landlock_create_ruleset:retval=2:when=1"]
 # No mask, but the best place that containers offer: a privileged one that has entered the engine's own mounts.
 IN_A_CONTAINER = """docker import /opt/data/box.tar box >&2; mapfile -d '' variables < <(env -0)
-docker run --rm --privileged --pid host --network host box nsenter -t 1 -m env -iC "$PWD" "${variables[@]}" "$@"
+docker run --rm --privileged --pid host --network host box nsenter -t 1 -m /usr/bin/env -iC "$PWD" "${variables[@]}" "$@"
 """
 
 

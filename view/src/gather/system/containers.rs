@@ -21,6 +21,8 @@ impl View<'_> {
         if Path::new(TUN_DEVICE).exists() {
             self.requests.set(Path::new(TUN_DEVICE), Region::Fixed(Source::Device));
         }
+        // Testcontainers would take it to mean that published ports are not on this loopback.
+        self.requests.mask(Path::new("/.dockerenv"));
         for store in HOSTS_STORES {
             self.requests.mask(&resolve_from(&self.places.home, Path::new(store)).path);
         }
