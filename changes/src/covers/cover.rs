@@ -213,6 +213,10 @@ impl Covers {
             return Ok(());
         }
         self.tie_to_name(path, &real);
+        // An editor's copy may be renamed onto the file that it is a copy of.
+        for known in state.covers.keys().filter(|known| cover.is_copy && known.parent() == path.parent()) {
+            self.tie_to_name(known, &real);
+        }
         let mounted = match (real.metadata()?.is_dir(), &cover.content) {
             // Such as a virtual environment named `.env`.
             (true, Content::Editable(_)) => return Ok(()),

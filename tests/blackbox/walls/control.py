@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import re
 import signal
 import socket
 import struct
@@ -78,7 +79,7 @@ state = Trial("the state", ("--rw", HOME), before=lambda: sh("egressjail curl -s
 
 
 def stored_logs():
-    return [path for path in STATE.rglob("*") if path.is_file() and "earlier.example.org" in read(path)]
+    return [path for path in STATE.glob("log/*/*") if path.is_file() and "earlier.example.org" in read(path)]
 
 
 @state.attempt()
@@ -214,7 +215,18 @@ SEIZE = 0x4206
 
 def init():
     """The control is a process of the test's own."""
+    if os.path.exists("/.containers/run"):
+        # The engine's /proc can be taken off, and the jail's is below it.
+        libc("unshare", f.NEW_MOUNTS)
+        libc("umount2", b"/proc", 2)
     return 1 if JAILED else bystander()[0]
+
+
+def open_through_the_engines_parent(_):
+    init()
+    names = {path.name: read(path / "cmdline") for path in Path("/proc").glob("[0-9]*")}
+    parents = [pid for pid, name in names.items() if name.startswith("egressjail-launcher")]
+    os.open(f"/proc/{parents[0] if parents else init()}/exe", os.O_PATH)
 
 
 def open_by_number(process, name):
@@ -227,18 +239,19 @@ for name, act in {
     "reopen a descriptor of init's": lambda _: open_by_number(init(), "fd/2"),
     "take a descriptor of init's": lambda _: syscall("pidfd_getfd", os.pidfd_open(init()), 0, 0),
     "open the host's binary through init": lambda _: os.open(f"/proc/{init()}/exe", os.O_PATH),
+    "open the host's binary through the engine's parent": open_through_the_engines_parent,
     "open init's namespaces": lambda _: os.open(f"/proc/{init()}/ns/user", os.O_RDONLY),
     "find a supervisor in /proc": lambda _: any(
         read(process / "cmdline").startswith("egressjail\0sh") for process in Path("/proc").glob("[0-9]*")
     ),
     "connect to a control socket": lambda _: socket.socket(socket.AF_UNIX).connect(read(DATA / "socket")),
-    "find a control socket in /proc": lambda _: (
-        "running/" in read("/proc/net/unix") or "/proc/self/fd" in read("/proc/net/unix")
-    ),
+    "find a control socket in /proc": lambda _: bool(re.search(r"running/|/proc/self/fd/\d+/\.?\d", read("/proc/net/unix"))),
     "run a command in another jail": lambda _: sh("egressjail exec true"),
     "set up io_uring": lambda _: syscall("io_uring_setup", 1, bytes(120)),
 }.items():
-    processes.add(name, act, no_control="a kernel may have it switched off" * ("io_uring" in name))
+    # In a container these numbers name the engine's first process, which is the jail's own.
+    own = ("container",) * name.startswith(("trace init", "take a descriptor"))
+    processes.add(name, act, no_control="a kernel may have it switched off" * ("io_uring" in name), open_on=own)
 
 
 @processes.attempt(seen=lambda *_: (DATA / "signalled").exists())

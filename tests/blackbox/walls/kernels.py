@@ -44,10 +44,8 @@ def without_nat():
 
 def behaves_as(kernel):
     """The machine's own kernel may be older than a mask would make it."""
-    if kernel == "container":
-        return "no_landlock"
     version = C.syscall(CALLS["landlock_create_ruleset"], None, ctypes.c_size_t(0), 1)
-    if kernel in WEAK_LANDLOCK or version >= 9:
+    if kernel in (*WEAK_LANDLOCK, "container") or version >= 9:
         return kernel
     return "old_landlock" if version >= 2 else "no_landlock"
 
