@@ -121,7 +121,8 @@ impl Run<'_> {
         // The walk has taken out of git's config whatever an earlier jail left there.
         self.git_settings.pin(|folder| {
             let is_shadow = |mount: &_| matches!(mount, ProtectedMount::Shadow { is_pinned: true, .. });
-            !policy.nesting() && protected.iter().any(|(path, mount)| path == folder && is_shadow(mount))
+            !policy.has_inner_namespaces()
+                && protected.iter().any(|(path, mount)| path == folder && is_shadow(mount))
         });
         view.mount_protected(protected);
         view.conceal_git_logins();
@@ -154,7 +155,8 @@ impl Run<'_> {
             share_rules: home.share_rules,
         };
         let plan = self.jail_plan(view, environment, &finder, &logins)?;
-        let guards = HostFileGuards { workspace: scan.workspace, covers, bases, finder, logins, log };
+        let guards =
+            HostFileGuards { workspace: scan.workspace, covers, engine: None, bases, finder, logins, log };
         Ok((plan, for_services, guards))
     }
 
@@ -222,6 +224,9 @@ impl Run<'_> {
         view.seed(policy, &finder.bound)?;
         view.provide_folders(environment);
         view.name_sockets(environment);
+        if policy.containers() {
+            containers::point_clients_at_engine(&mut environment.variables);
+        }
         view.provide_signer(environment);
         view.provide_git_logins(environment);
         view.provide_own_program();

@@ -69,10 +69,12 @@ impl<'a> View<'a> {
     ) -> Result<Self> {
         let mounts =
             HostMounts::read().context("cannot read this machine's mounts; /proc must be mounted")?;
+        let lacks_landlock = jail::needs_overlays(policy.nesting());
         let mut view = Self {
             places,
             home_layer,
-            machine: Machine { mounts, lacks_landlock: jail::needs_overlays(policy.nesting()) },
+            // A container engine must mount, which Landlock would forbid.
+            machine: Machine { mounts, lacks_landlock: lacks_landlock || policy.containers() },
             listings: Listings::default(),
             requests: Requests::new(),
             writable: Vec::new(),
@@ -82,7 +84,7 @@ impl<'a> View<'a> {
             revealed: Vec::new(),
             caches: Vec::new(),
         };
-        if view.machine.lacks_landlock && home_layer.mark_notice_shown(NO_LANDLOCK) {
+        if lacks_landlock && home_layer.mark_notice_shown(NO_LANDLOCK) {
             say(NO_LANDLOCK);
         }
         view.request_system_paths(policy)?;
@@ -101,6 +103,10 @@ impl<'a> View<'a> {
         }
         view.request_host_services(policy)?;
         view.request_hidden(&policy.files().hidden)?;
+        if policy.containers() {
+            view.request_engine_paths();
+        }
+        view.hide_moved_secrets();
         view.guard_own_files()?;
         // Home and the current folder must also be there under the names that the user knows them by.
         view.keep_links(resolve(&places.home_as_named));
@@ -148,6 +154,18 @@ impl<'a> View<'a> {
                 ".git leads to {named:?}, which does not lead back here, so git cannot write to it. \
                  If it is this project's, add it with --rw."
             )),
+        }
+    }
+
+    fn hide_moved_secrets(&mut self) {
+        for path in changes::covers::moved::still_there(self.places) {
+            self.requests.hide(&path);
+            let line = format!(
+                "{path:?} is hidden, since it held secrets under another name. To show it, rename it"
+            );
+            if self.home_layer.mark_notice_shown(&line) {
+                say(line);
+            }
         }
     }
 
