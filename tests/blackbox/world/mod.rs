@@ -7,6 +7,7 @@ mod command;
 mod dns;
 mod files;
 mod google;
+pub mod image_registry;
 mod isolate;
 mod listeners;
 pub mod machine;
