@@ -16,6 +16,7 @@ pub mod jail_files;
 pub mod local_ports;
 pub mod logins;
 pub mod redact;
+pub mod registries;
 pub mod secrets;
 pub mod signing;
 pub mod ssh;

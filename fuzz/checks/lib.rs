@@ -18,6 +18,7 @@ pub mod pack;
 mod pieces;
 pub mod policy;
 pub mod push;
+pub mod registry;
 pub mod scan;
 pub mod scrub;
 #[cfg(test)]

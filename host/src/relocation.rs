@@ -16,7 +16,7 @@ const MOVED: &[(&str, &str)] = &[
     ("PIP_CONFIG_FILE", ".pip/pip.conf"), ("GIT_CONFIG_GLOBAL", ".gitconfig"), ("GRADLE_USER_HOME", ".gradle"),
     ("MAVEN_USER_HOME", ".m2"), ("HF_HOME", ".cache/huggingface"), ("CONDARC", ".condarc"), ("MAMBARC", ".mambarc"),
     ("ANTHROPIC_CONFIG_DIR", ".config/anthropic"), ("XDG_STATE_HOME", ".local/state"), ("CLAUDE_CONFIG_DIR", ".claude"), ("CODEX_HOME", ".codex"), ("HISTFILE", ".bash_history"), ("XAUTHORITY", ".Xauthority"),
-    ("COPILOT_HOME", ".copilot"), ("PI_CODING_AGENT_DIR", ".pi/agent"),
+    ("COPILOT_HOME", ".copilot"), ("PI_CODING_AGENT_DIR", ".pi/agent"), ("REGISTRY_AUTH_FILE", ".config/containers/auth.json"),
 ];
 
 /// Gives the places of a name that is relative to home: in each of `homes`, and wherever a variable has moved it.

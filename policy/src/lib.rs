@@ -43,6 +43,7 @@ pub use decide::local::{HostPortQuestion, HostPortVerdict};
 pub use decide::lookup::LOOKUP_PORT;
 pub use decide::mcp::{ToolRules, ToolVerdict};
 pub use decide::provider_fetch::ProviderFetchRefusal;
+pub use decide::registry::ImagePushQuestion;
 pub use decide::ssh::{SshQuestion, SshVerdict};
 pub use error::{Entry, Error, Origin};
 pub use layer::audit::{Warning, audit};

@@ -15,6 +15,7 @@ pub fn lines(prompt: &Prompt) -> Vec<String> {
         arguments,
         repository,
         remote,
+        registry: _,
         refs,
         key_fingerprint,
         host_fingerprint,

@@ -28,6 +28,7 @@
 //! | `reply` | step 6: turn real values in the reply back into placeholders |
 //! | `mcp` | between steps 3 and 4, and after step 6: judge calls of MCP tools, and hide denied ones |
 //! | `forge` | judges a call to GitHub's or GitLab's API, after step 3 |
+//! | `registry` | asks about pulls and pushes of images, logs in, and opens what a registry points to |
 //! | `ssh` | ends SSH, and has the user's own ssh carry on |
 //! | `api` | the [`Proxy`], which owns each step's state |
 //! | `exchange` | takes one HTTP request through the steps |
@@ -54,6 +55,7 @@ mod message;
 pub mod parsers;
 mod prompt;
 mod refusal;
+mod registry;
 mod reply;
 mod run;
 mod secrets;
@@ -70,6 +72,7 @@ pub use accept::local::{Forward, InsideSocket};
 pub use api::client::{DirectClient, OwnReply};
 pub use api::discovery::{Discovery, Fetched};
 pub use api::oauth::{Answer, Answering, Call, OwnRequest, Preparing, TokenEndpoint};
+pub use api::registry::RegistryLogins;
 pub use api::secret::{Secret, Supply};
 pub use api::{Config, Proxy};
 pub use asker::Asker;
@@ -77,6 +80,7 @@ pub use dns::ADDRESS_POOL;
 pub use event::{Event, Kind, Log, Outcome};
 pub use prompt::{Approver, Asking, Declined, Details, Prompt};
 pub use refusal::{Reason, Refusal, permit, place};
+pub use registry::login::{IDENTITY_TOKEN_USER, RegistryLogin};
 pub use run::scanners::WatchedValues;
 pub use secrets::bound::Supplying;
 pub use secrets::cloud::{Cloud, CloudLogin};

@@ -150,6 +150,17 @@ pub const MAX_RPC_ID_BYTES: usize = 1024;
 /// Of a tool's arguments in a prompt: about ten lines of a terminal.
 pub const MAX_SHOWN_ARGUMENT_CHARS: usize = 800;
 
+/// A repository's name, a tag or a digest. Clients stop at 255 for a name with its registry.
+pub const MAX_IMAGE_NAME_BYTES: usize = 255;
+/// A redirect or a challenge of an image registry. Signed URLs have up to 4 KiB. A longer one opens nothing.
+pub const MAX_REGISTRY_URL_BYTES: usize = 16 << 10;
+/// Redirects in a row from an image registry. Real ones take one or two.
+pub const MAX_REGISTRY_REDIRECTS: usize = 5;
+/// The latest URLs, challenges and tokens of image registries that are kept, of each kind. An image has under 130 layers.
+pub const MAX_REGISTRY_NOTES: usize = 1024;
+/// A registry's token is replaced within this time, whatever life it states.
+pub const LONGEST_REGISTRY_TOKEN_LIFE: Duration = Duration::from_secs(60 * 60);
+
 /// For each step of a login to a database. A server that sleeps when idle takes seconds to wake.
 pub const DATABASE_WAIT: Duration = Duration::from_secs(60);
 /// One message of such a login. The longest secret fits.

@@ -19,6 +19,8 @@ pub use crate::mcp::list::ListFilter;
 pub use crate::mcp::rpc::Messages as RpcMessages;
 pub use crate::message::grpc::GrpcFraming;
 pub use crate::message::head::judged;
+pub use crate::registry::challenge::Challenge as RegistryChallenge;
+pub use crate::registry::route::Route as RegistryRoute;
 pub use crate::reply::upgrade::ClientChecks;
 pub use crate::reply::websocket::{copy_checked, copy_scrubbed};
 pub use crate::secrets::scrub::Scrubbers;

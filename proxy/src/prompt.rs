@@ -45,9 +45,9 @@ pub struct Prompt {
 
 impl Prompt {
     /// Whether every yes holds for the rest of the run. A host that has had a secret once has it for good, and
-    /// one fetch from a remote takes several requests.
+    /// one fetch from a remote or a registry takes several requests.
     pub fn lasts(&self) -> bool {
-        self.kind == Kind::Secret || self.details.remote.is_some()
+        self.kind == Kind::Secret || self.details.remote.is_some() || self.details.registry.is_some()
     }
 }
 
@@ -76,12 +76,15 @@ pub struct Details {
     /// The start of that call's arguments, in JSON.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub arguments: Option<String>,
-    /// The git repository that would be read or changed.
+    /// The repository, of git or of images, that would be read or changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repository: Option<String>,
     /// The name of the new git remote that would be opened.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remote: Option<String>,
+    /// The image registry that would be pulled from or pushed to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub registry: Option<String>,
     /// The refs of a push, each marked if it is a force or a deletion.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub refs: Vec<String>,

@@ -66,6 +66,8 @@ pub enum Reason {
     Git,
     /// A call to a forge's API that no rule can grant.
     Forge,
+    /// A push of an image that was not approved, or a registry whose token service is closed.
+    Registry,
     /// A GraphQL request to a forge that cannot be judged.
     Graphql,
     /// An `[[mcp]]` rule denies the tool, or it needs the user's approval and did not get it.
@@ -106,6 +108,7 @@ impl Reason {
             Self::Forwarding => "forwarding",
             Self::Git => "git",
             Self::Forge => "forge",
+            Self::Registry => "registry",
             Self::Graphql => "graphql",
             Self::McpTool => "mcp_tool",
             Self::JsonRpc => "json_rpc",
@@ -308,7 +311,7 @@ impl Refusal {
         if self.reason == Reason::Unbound {
             return format!("egressjail: the server refused this request, and {detail}.\n");
         }
-        if self.reason == Reason::CloudLogin {
+        if matches!(self.reason, Reason::CloudLogin | Reason::Registry) {
             return format!("egressjail blocked this request to {place}: {detail}.\n");
         }
         if self.reason == Reason::Login {

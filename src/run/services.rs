@@ -22,6 +22,7 @@ use checks::{ExecObservers, ShellGate, watch_execs};
 use config::defaults::Defaults;
 use credentials::local_ports::{CallbackPorts, inside_sockets};
 use credentials::logins::Logins;
+use credentials::registries::HostRegistryLogins;
 use credentials::signing::Signer;
 use prompts::PromptQueue;
 use view::java_trust::JavaTrust;
@@ -86,6 +87,7 @@ impl Run<'_> {
         });
         proxy.offer_cloud_logins(given.cloud_logins);
         proxy.offer_forge_logins(given.forge_logins);
+        proxy.offer_registry_logins(HostRegistryLogins::new(places, policy));
         proxy.admit(given.passed);
         proxy.watch(given.watched);
         log.redact_with(&proxy);

@@ -52,6 +52,7 @@ mod git_ssh_command;
 mod homes;
 mod hook;
 mod http;
+mod image_registries;
 mod inspect;
 mod jails;
 mod limits;

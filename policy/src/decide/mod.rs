@@ -10,6 +10,7 @@ pub(crate) mod mcp;
 mod mcp_servers;
 pub(crate) mod network;
 pub(crate) mod provider_fetch;
+pub(crate) mod registry;
 pub(crate) mod reload;
 pub(crate) mod ssh;
 

@@ -83,7 +83,11 @@ async fn serve_by_protocol(proxy: Arc<Proxy>, client: TcpStream, host: Host, dia
         443 => true,
         80 => false,
         _ => match decide(&proxy.policy(), &host, port) {
-            Ok(_) if proxy.run.binds(&host, port) || proxy.policy().inspects(&host, port) => {
+            Ok(_)
+                if proxy.run.binds(&host, port)
+                    || proxy.policy().inspects(&host, port)
+                    || proxy.registries.expects(&host, port) =>
+            {
                 sniff_protocol(&client, CLIENT_IDLE).await == Protocol::Tls
             }
             Ok(permit) => return Box::pin(tunnel::serve(&proxy.dialer, client, &permit, &[])).await,

@@ -59,6 +59,7 @@ impl Proxy {
     pub(crate) fn has_grant(&self, host: &Host, port: u16) -> bool {
         self.policy().decide(host, port).is_unlisted()
             && (self.policy().has_git_rule(host, port)
+                || self.registries.expects(host, port)
                 || self.discovery.as_ref().is_some_and(|discovery| !discovery.grants(host, port).is_empty()))
     }
 

@@ -3,6 +3,7 @@
 pub mod client;
 pub mod discovery;
 pub mod oauth;
+pub mod registry;
 mod reload;
 pub mod secret;
 
@@ -24,6 +25,7 @@ use crate::git::{GitGate, Project};
 use crate::limits::MAX_GATHERED_AT_ONCE;
 use crate::mcp::reply::EventStreams;
 use crate::prompt::{Approver, Declined, Prompt};
+use crate::registry::Registries;
 use crate::run::RunState;
 use crate::run::scanners::WatchedValues;
 use crate::secrets::vault::Vault;
@@ -72,6 +74,7 @@ pub struct Proxy {
     pub(crate) git: Arc<GitGate>,
     pub(crate) forge_ids: KnownIds,
     pub(crate) mcp_streams: Arc<EventStreams>,
+    pub(crate) registries: Arc<Registries>,
     pub(crate) ssh: Arc<SshBackend>,
     pub(crate) dialer: Arc<Dialer>,
     pub(crate) discovery: Option<Arc<dyn Discovery>>,
@@ -114,6 +117,7 @@ impl Proxy {
             Self {
                 ssh: Arc::new(SshBackend { run: run.clone(), ssh: config.ssh, git: git.clone(), resolver }),
                 consent: Consent::new(run.clone()),
+                registries: Registries::new(dialer.clone()),
                 run,
                 tls,
                 budgets,

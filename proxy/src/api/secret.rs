@@ -87,7 +87,7 @@ impl Proxy {
     }
 }
 
-fn tied(
+pub(super) fn tied(
     name: &str,
     supply: Arc<dyn Supply>,
     proxy: Weak<Proxy>,

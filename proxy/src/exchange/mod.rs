@@ -28,6 +28,7 @@ use crate::mcp::{self, reply::MaybeFiltered};
 use crate::message::body::{RequestBody, drain};
 use crate::message::head::{check_framing, judged, keep_upstream_open, narrow_encodings};
 use crate::refusal::{Reason, Refusal, permit};
+use crate::registry;
 use crate::reply::rejection::SentValues;
 use crate::reply::upgrade::{self, ClientChecks, UpgradeOffer};
 use crate::reply::{self, Exposure};
@@ -50,25 +51,34 @@ pub async fn serve(
     let awaits_continue = body.is_some() && head.headers.contains_key(EXPECT);
     let is_head = head.method == Method::HEAD;
     let mut record = PendingEvent::new(run, host, *port);
+    let (registries, mut registry_call) = (&connection.proxy.registries, None);
     let outcome = async {
         strip_proxy_headers(connection, &mut head)?;
+        registry_call = registries.call(&connection.to, &mut head, body.is_some());
         let scan_context = ScanContext::new(run, Kind::Http, host, *port);
         let stripped =
             exfil::head::strip(&scan_context, &connection.last_headers, &mut head, body.is_some())?;
+        registry_call.as_ref().inspect(|call| call.reveal(&mut head));
         record.request = Some((head.method.clone(), head.uri.clone()));
+        if let Some(answer) = registries.stand_in_token(&connection.to, &head, &mut record) {
+            return Ok(answer.map(Either::Right));
+        }
         if let Some(answer) = google_token::intercept(&connection.to, &head, &mut body, &mut record).await? {
             return Ok(answer.map(Either::Right));
         }
         if let Some(answered) = token_endpoint::intercept(connection, &head, &mut body, &mut record).await {
             return Ok(answered?.map(Either::Right));
         }
-        let response = forward(connection, head, &mut body, &mut record, scan_context, stripped).await?;
+        let call = registry_call.as_deref_mut();
+        let response =
+            forward(connection, head, &mut body, &mut record, scan_context, stripped, call).await?;
         Ok::<_, Refusal>(response.map(Either::Left))
     }
     .await;
     let response = match outcome {
         Ok(response) => response,
-        Err(refusal) => {
+        Err(mut refusal) => {
+            registry_call.inspect(|call| call.explain(&mut refusal));
             if let Some(body) = body.filter(|_| !awaits_continue) {
                 drain(body);
             }
@@ -88,6 +98,7 @@ async fn forward<'a>(
     record: &mut PendingEvent<'a>,
     mut scan_context: ScanContext,
     stripped: StrippedHead,
+    mut registry_call: Option<&mut registry::Call>,
 ) -> Result<Response<MaybeFiltered>, Refusal> {
     let Connection { proxy, to, upstream, dialled, sni, .. } = connection;
     let Destination { run, host, port, tls, .. } = to;
@@ -101,7 +112,7 @@ async fn forward<'a>(
         body.is_some(),
         &carried,
         login.as_deref(),
-        forge_call.as_deref_mut(),
+        (forge_call.as_deref_mut(), registry_call.as_deref()),
         record,
     )
     .await?;
@@ -120,10 +131,14 @@ async fn forward<'a>(
     let secrets = || to.bound.secrets(run).chain(&found.approved);
     let is_model = policy.is_model_api(host, *port, head.uri.path(), bound);
     let remedy = if is_model { Remedy::OnlyStrip } else { Remedy::Strip };
+    let remedy =
+        if registry_call.as_ref().is_some_and(|call| call.writes()) { Remedy::Refuse } else { remedy };
+    registry_call.as_ref().inspect(|call| call.conceal(&mut head));
     proxy.foreign_keys.check(to, &head)?;
     stripped.settle(&mut scan_context, remedy)?;
     record.allowed_by = Some(permit.rule().clone());
     proxy.budgets.charge_request(&permit, &mut head).await?;
+    registry_call.as_ref().inspect(|call| call.reveal(&mut head));
     let inspected = bound || policy.inspects(host, *port);
     let offer = upgrade::offer(&mut head, inspected)?;
     // Rare steps are boxed, since each request would otherwise copy their room.
@@ -165,6 +180,9 @@ async fn forward<'a>(
         let name = request.signer().name().to_owned();
         sent = SentValues { values: Box::pin(request.sign(&mut head)).await?, have_signed: true };
         record.secret = Some(name.into());
+    }
+    if let Some(call) = &mut registry_call {
+        Box::pin(call.authorize(&permit, &mut head, record)).await?;
     }
 
     let ready = upstream.ready_connection(&permit).await?;
@@ -208,6 +226,7 @@ async fn forward<'a>(
     let sent_values = sent.judge(&response);
     found.explain(to, response.status())?;
     forge_call.map_or(Ok(()), |mut call| call.explain(response.status()))?;
+    registry_call.map_or(Ok(()), |call| call.note_reply(&response))?;
     if let Some(refusal) = off_path.filter(|_| response.status() == StatusCode::UNAUTHORIZED) {
         return Err(refusal);
     }
@@ -240,7 +259,7 @@ async fn decide_request(
     has_body: bool,
     carried: &[CarriedPlaceholder],
     login: Option<&CarriedLogin>,
-    forge_call: Option<&mut forge::Call>,
+    (forge_call, registry_call): (Option<&mut forge::Call>, Option<&registry::Call>),
     record: &mut PendingEvent<'_>,
 ) -> Result<Permit, Refusal> {
     let Destination { host, port, .. } = to;
@@ -249,6 +268,10 @@ async fn decide_request(
     let verdict = match proxy.judge(host, *port, &request).await {
         allowed @ Verdict::Allow(_) => allowed,
         closed => Box::pin(proxy.git.open_new_remote(closed, (host, *port), &request, record)).await?,
+    };
+    let verdict = match registry_call {
+        Some(call) => Box::pin(call.decide(verdict, &request, record)).await?,
+        None => verdict,
     };
     if let Some(permit) = forge_call.and_then(|call| call.open(to, &verdict)) {
         return Ok(permit);
