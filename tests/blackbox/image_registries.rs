@@ -20,6 +20,11 @@ fn registry_with(w: &World, names: &[&str]) -> ImageRegistry {
     registry
 }
 
+/// Each jail that meets an unlisted host would otherwise ask the package managers, which takes longer than a pull.
+fn skip_discovery(w: &World) {
+    w.system_policy("network.defaults = false");
+}
+
 fn pull(image: &str) -> String {
     format!("{COPY} docker://{image} dir:$(mktemp -d) && echo pulled\n")
 }
@@ -87,6 +92,7 @@ fn one_answer_covers_a_pull_and_always_covers_the_next_run() {
 #[test]
 fn the_hosts_that_a_registry_points_to_meet_the_policy() {
     world(|w| {
+        skip_discovery(w);
         let _registry = registry_with(w, &["box:1"]);
         let script = pull(&format!("{REGISTRY}/box:1"));
         let refusal = |policy: &str| {
@@ -116,6 +122,7 @@ fn the_hosts_that_a_registry_points_to_meet_the_policy() {
 #[test]
 fn a_redirect_opens_one_url_and_takes_no_text_there() {
     world(|w| {
+        skip_discovery(w);
         redirecting_registry(w, |_| format!("https://{CDN}/file?sig=a%2Bb"));
         w.policy(READ_ONLY);
         let url = format!("https://{CDN}/file?sig=a%2Bb");
@@ -139,6 +146,7 @@ fn a_redirect_opens_one_url_and_takes_no_text_there() {
 #[test]
 fn a_redirect_that_the_jail_chose_opens_nothing() {
     world(|w| {
+        skip_discovery(w);
         redirecting_registry(w, |_| format!("https://{CDN}/file"));
         w.policy(&format!("network.allow = ['{REGISTRY}', 'www.example.com']"));
         let script = [
@@ -157,6 +165,7 @@ fn a_redirect_that_the_jail_chose_opens_nothing() {
 #[test]
 fn a_yes_to_pulling_opens_nothing_else() {
     world(|w| {
+        skip_discovery(w);
         let _registry = w.image_registry();
         let approver = w.approver("[[ $request == *'Pull images'* ]]");
         let script = [
@@ -176,6 +185,7 @@ fn a_yes_to_pulling_opens_nothing_else() {
 #[test]
 fn a_private_pull_takes_one_answer_and_the_login_stays_outside() {
     world(|w| {
+        skip_discovery(w);
         let registry = registry_with(w, &["private/box:1", "box:1"]);
         let script = pull(&format!("{REGISTRY}/private/box:1"));
         registry.log_in(w);
@@ -218,6 +228,7 @@ fn a_private_pull_takes_one_answer_and_the_login_stays_outside() {
 #[test]
 fn a_login_is_found_wherever_a_client_keeps_it() {
     world(|w| {
+        skip_discovery(w);
         let _registry = registry_with(w, &["private/box:1"]);
         let options = [&w.approver("exit 0"), COW].concat();
         w.set_env("REGISTRY_AUTH_FILE", "/home/dev/logins.json");
@@ -250,6 +261,7 @@ fn a_login_is_found_wherever_a_client_keeps_it() {
 #[test]
 fn a_credential_helper_runs_outside_when_it_is_first_needed() {
     world(|w| {
+        skip_discovery(w);
         let _registry = registry_with(w, &["private/box:1"]);
         let answer = json!({"Username": USER, "Secret": PASSWORD});
         let helper = "/opt/world/bin/docker-credential-safe";
@@ -275,6 +287,7 @@ fn a_credential_helper_runs_outside_when_it_is_first_needed() {
 #[test]
 fn a_login_goes_to_no_token_service_that_only_a_repository_names() {
     world(|w| {
+        skip_discovery(w);
         let registry = w.image_registry();
         registry.log_in(w);
         w.route("/v2/guest/", |_| {
@@ -292,6 +305,7 @@ fn a_login_goes_to_no_token_service_that_only_a_repository_names() {
 #[test]
 fn a_push_asks_once_for_its_repository() {
     world(|w| {
+        skip_discovery(w);
         let registry = registry_with(w, &[]);
         registry.log_in(w);
         let script = push(&format!("{REGISTRY}/team/app:1"));
@@ -333,6 +347,7 @@ fn a_push_asks_once_for_its_repository() {
 #[test]
 fn a_layer_that_holds_a_secret_is_refused() {
     world(|w| {
+        skip_discovery(w);
         let registry = w.image_registry();
         registry.log_in(w);
         w.hold_key();
@@ -353,6 +368,7 @@ fn a_layer_that_holds_a_secret_is_refused() {
 #[test]
 fn a_registry_on_another_port_is_read_if_the_user_has_a_login_there() {
     world(|w| {
+        skip_discovery(w);
         let _registry = registry_with(w, &["private/box:1"]);
         w.write("~/relay.cfg", "listen relay\nbind :5443\nserver web 127.0.0.1:443\n");
         let _relay = w.shell("exec haproxy -db -f ~/relay.cfg").start();
