@@ -34,12 +34,12 @@ fn push(image: &str) -> String {
 }
 
 fn summaries(w: &World) -> Vec<String> {
-    w.asked().iter().map(|asked| asked["summary"].as_str().unwrap().to_owned()).collect()
+    w.asked().iter().map(|asked| asked["summary"].as_str().unwrap_or_default().to_owned()).collect()
 }
 
 /// Makes the policy what "always" would have saved for each question so far.
 fn save_answers(w: &World) {
-    w.policy(&String::from_iter(w.asked().iter().map(|asked| asked["always"].as_str().unwrap())));
+    w.policy(&String::from_iter(w.asked().iter().map(|asked| asked["always"].as_str().unwrap_or_default())));
 }
 
 fn hosts_that_saw(w: &World, text: &str) -> Vec<String> {
@@ -265,7 +265,7 @@ fn a_credential_helper_runs_outside_when_it_is_first_needed() {
         let _registry = registry_with(w, &["private/box:1"]);
         let answer = json!({"Username": USER, "Secret": PASSWORD});
         let helper = "/opt/world/bin/docker-credential-safe";
-        w.write(helper, format!("#!/bin/sh\necho $1 $(cat) >> ~/helped\ncat ~/safe\n"));
+        w.write(helper, "#!/bin/sh\necho $1 $(cat) >> ~/helped\ncat ~/safe\n");
         w.chmod(helper, 0o755);
         w.write("~/safe", answer.to_string());
         let script = pull(&format!("{REGISTRY}/private/box:1"));
