@@ -110,7 +110,7 @@ fn pulls_and_pushes(podman: Podman) {
         let script = format!(
             "set -e; docker run -q --rm {REGISTRY}/private/box:1 echo pulled
             docker build -qt {REGISTRY}/team/app:1 -t {REGISTRY}/refused/app:1 image >&2; docker push {REGISTRY}/team/app:1 >&2
-            cat ~/.docker/config.json; ! docker push {REGISTRY}/refused/app:1 2>&1"
+            cat ~/.docker/config.json; ! podman push {REGISTRY}/refused/app:1 2>&1"
         );
         let out = w.jail(&options, &script).success();
         assert_has(&out, "pulled\n");
