@@ -1,6 +1,7 @@
 //! `--containers`: ordinary work with docker, podman, compose and Testcontainers.
 
 use crate::world::engine::{CONTAINERS, LOAD, Podman};
+use crate::world::image_registry::{self, REGISTRY};
 use crate::world::*;
 
 const COMPOSE: &str = r#"
@@ -95,6 +96,42 @@ fn compose_waits_for_postgres_and_finds_it_by_name_with_debians_podman() {
 #[test]
 fn compose_waits_for_postgres_and_finds_it_by_name_with_a_current_podman() {
     composes_postgres(Podman::Current);
+}
+
+fn pulls_and_pushes(podman: Podman) {
+    world(|w| {
+        w.allow_containers(podman);
+        w.policy("network.defaults = false");
+        let registry = w.image_registry();
+        registry.seed(w, &format!("tarball:{DATA}/box.tar"), "private/box:1");
+        registry.log_in(w);
+        w.write("image/Dockerfile", format!("FROM {REGISTRY}/private/box:1\nRUN echo built > /made\n"));
+        let options = [CONTAINERS, &w.approver("[[ $request != *refused/* ]]")].concat();
+        let script = format!(
+            "set -e; docker run -q --rm {REGISTRY}/private/box:1 echo pulled
+            docker build -qt {REGISTRY}/team/app:1 -t {REGISTRY}/refused/app:1 image >&2; docker push {REGISTRY}/team/app:1 >&2
+            cat ~/.docker/config.json; ! podman push {REGISTRY}/refused/app:1 2>&1"
+        );
+        let out = w.jail(&options, &script).success();
+        assert_has(&out, "pulled\n");
+        assert_has(&out, "needs approval");
+        assert_lacks(&out, &image_registry::auth());
+        let verbs = Vec::from_iter(
+            w.asked().iter().map(|it| it["summary"].as_str().unwrap_or_default()[..4].to_owned()),
+        );
+        assert_eq!(verbs[..3], ["Pull", "Push", "Push"]);
+        assert!(registry.has_tag(w, "team/app", "1") && !registry.has_tag(w, "refused/app", "1"));
+    });
+}
+
+#[test]
+fn a_private_pull_takes_one_answer_and_a_push_asks_with_debians_podman() {
+    pulls_and_pushes(Podman::Debian);
+}
+
+#[test]
+fn a_private_pull_takes_one_answer_and_a_push_asks_with_a_current_podman() {
+    pulls_and_pushes(Podman::Current);
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod dns;
 pub mod engine;
 mod files;
 mod google;
+pub mod image_registry;
 mod isolate;
 mod listeners;
 pub mod machine;
