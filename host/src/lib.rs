@@ -28,6 +28,7 @@ pub mod resolve;
 pub mod scratch_git;
 pub mod sensitive;
 pub mod shortage;
+pub mod socket_holder;
 pub mod store;
 pub mod text;
 pub mod throwaway;

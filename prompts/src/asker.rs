@@ -5,13 +5,11 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::path::Path;
 
+use host::socket_holder;
 use proxy::Asker;
 
-/// A jail with more descriptors than can be searched in this time gets prompts with no name.
-const SEARCH_TIME: Duration = Duration::from_millis(500);
 /// The program and the nearest of those that started it.
 const MAX_NAMED_PROGRAMS: usize = 4;
 /// How far up the tree of processes those are looked for.
@@ -33,7 +31,8 @@ pub fn names(asker: Asker, open_proc: &OpenProc) -> Vec<String> {
         Asker::Socket(address) => {
             let Some(handle) = open_proc() else { return Vec::new() };
             let proc = host::store::link_to(&handle);
-            let holder = socket_inode(&proc, address).and_then(|inode| holder_of(&proc, &inode));
+            let holder =
+                socket_inode(&proc, address).and_then(|inode| socket_holder::find(&proc, inode, |_| true));
             // In the jail's /proc, init has no parent.
             holder.map(|pid| lineage(&proc, pid, 0)).unwrap_or_default()
         }
@@ -41,7 +40,7 @@ pub fn names(asker: Asker, open_proc: &OpenProc) -> Vec<String> {
 }
 
 /// `None` unless exactly one open socket has this local address.
-fn socket_inode(proc: &Path, address: SocketAddr) -> Option<String> {
+fn socket_inode(proc: &Path, address: SocketAddr) -> Option<u32> {
     let IpAddr::V4(ip) = address.ip().to_canonical() else { return None };
     // The kernel prints each 32 bits of an address as a number in the machine's byte order.
     let wanted = format!("{:08X}:{:04X}", u32::from_ne_bytes(ip.octets()), address.port());
@@ -50,21 +49,9 @@ fn socket_inode(proc: &Path, address: SocketAddr) -> Option<String> {
     let mut inodes = BTreeSet::from_iter(lines.filter_map(|line| {
         let mut fields = line.split_whitespace();
         let (local, inode) = (fields.nth(1)?, fields.nth(7)?);
-        (local.ends_with(&wanted) && inode != "0").then(|| inode.to_owned())
+        inode.parse().ok().filter(|inode| local.ends_with(&wanted) && *inode != 0)
     }));
     inodes.pop_first().filter(|_| inodes.is_empty())
-}
-
-/// The newest process that has the socket open.
-fn holder_of(proc: &Path, inode: &str) -> Option<u32> {
-    let (wanted, deadline) = (PathBuf::from(format!("socket:[{inode}]")), Instant::now() + SEARCH_TIME);
-    let entries = proc.read_dir().ok()?.flatten();
-    let pids = BTreeSet::<u32>::from_iter(entries.filter_map(|it| it.file_name().to_str()?.parse().ok()));
-    let is_in_time = || Instant::now() < deadline;
-    pids.into_iter().rev().take_while(|_| is_in_time()).find(|pid| {
-        let descriptors = proc.join(format!("{pid}/fd")).read_dir().into_iter().flatten().flatten();
-        descriptors.take_while(|_| is_in_time()).any(|it| it.path().read_link().is_ok_and(|to| to == wanted))
-    })
 }
 
 /// The names from `pid` up to init, which is the child of `supervisor` and is left out.
