@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::world::*;
 
-use host::panics;
+use host::{helper, panics};
 
 const WWW: [&str; 2] = ["--allow", "www.example.com"];
 const FETCH: &str = "curl -s -m 30 https://www.example.com/";
@@ -283,6 +283,21 @@ print('', os.WTERMSIG(status), os.WCOREDUMP(status))";
         assert!(w.requests()[0].mentions(KEY), "the real key did not arrive");
         assert_lacks(&out.stderr, KEY);
         assert_eq!(w.root(&format!("grep -rlF {KEY} {HOME} /tmp /run /var/tmp || true")), "");
+    });
+}
+
+#[test]
+fn a_helper_that_is_still_at_work_is_ended_with_its_children() {
+    world(|w| {
+        // The world is a process of its own, so no other test's helper is ended.
+        let mut slow = std::process::Command::new("sh");
+        slow.args(["-c", "echo half; sleep 1160 & sleep 1160"]);
+        let asking =
+            std::thread::spawn(|| helper::output(slow, helper::Stream::Stdout, Duration::from_secs(1160)));
+        wait_until("the helper runs", || w.processes("sleep 1160").len() == 2);
+        helper::end_all();
+        wait_until("the helper is gone", || w.processes("sleep 1160").is_empty());
+        assert!(!asking.is_finished(), "half an answer was taken for a whole one");
     });
 }
 

@@ -238,7 +238,9 @@ impl Covers {
             state.watches.closing.insert(path.clone(), Instant::now());
         }
         match state.covers.get(&path).filter(|cover| !cover.is_copy) {
-            Some(cover) if kind.contains(ReadFlags::MODIFY) && cover.is_on(&path) => {}
+            // A file that is saved in place keeps its cover, and is looked at once it has been closed.
+            Some(cover)
+                if kind.intersects(ReadFlags::MODIFY | ReadFlags::CLOSE_WRITE) && cover.is_on(&path) => {}
             None if !names::is_notable(name) => {
                 if may_be_copy(state, &path) {
                     state.watches.possible_copies.entry(path).or_insert_with(Instant::now);

@@ -7,6 +7,7 @@ use policy::{Base, Layer};
 use serde_json::{Map, Value, json};
 
 use super::{UserSettings, text_at};
+use host::json_parts;
 use host::relocation::moved;
 
 /// Weakest first.
@@ -115,7 +116,7 @@ fn configured(settings: &mut UserSettings) -> BTreeMap<String, Options> {
         let Some(config) = settings.json(&moved(file, settings.places)) else { continue };
         for id in config["provider"].as_object().into_iter().flat_map(Map::keys) {
             let setting = |name: &str| {
-                let pointer = format!("/provider/{}/{name}", escaped(id));
+                let pointer = format!("/provider/{}/{name}", json_parts::step(id));
                 Some(Setting { file, text: text_at(&config, &pointer)?.into(), pointer })
             };
             let options = providers.entry(id.clone()).or_default();
@@ -154,7 +155,7 @@ impl Tables {
             let mut login = binding();
             login["file"] = json!(SAVED_KEYS);
             login["moved_by"] = json!({"XDG_DATA_HOME": "~/.local/share"});
-            login["access_token"] = json!(format!("/{}/key", escaped(id)));
+            login["access_token"] = json!(format!("/{}/key", json_parts::step(id)));
             self.logins.insert(format!("opencode_{name}_key"), login);
         }
         let mut secret = binding();
@@ -213,9 +214,4 @@ fn has_ripgrep(settings: &UserSettings) -> bool {
     let search = std::env::var_os("PATH").unwrap_or_default();
     let downloaded = moved("~/.cache/opencode/bin", settings.places);
     std::env::split_paths(&search).chain([downloaded]).any(|folder| folder.join("rg").is_file())
-}
-
-/// A member's name as a step of a JSON pointer.
-fn escaped(name: &str) -> String {
-    name.replace('~', "~0").replace('/', "~1")
 }
