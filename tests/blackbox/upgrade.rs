@@ -17,19 +17,101 @@ fn spelled(path: &str) -> OsString {
     format!("{PROJECT}/{path}").into()
 }
 
+/// Gives the user the home and the project that `first_release/make` had that release write.
+fn unpack(w: &World) {
+    w.write("/opt/data/home.tar.gz", include_bytes!("first_release/home.tar.gz"));
+    // The state comes last, since the user's file replaces a jail's that is older.
+    w.outside(
+        "rm -r .git file.txt; unpack() { tar -C ~ --xattrs --xattrs-include='user.*' -xpf /opt/data/home.tar.gz $1; }
+        unpack --exclude=./.local; unpack ./.local",
+    );
+}
+
+#[test]
+fn its_policies_profiles_and_trust_stay_in_force() {
+    world(|w| {
+        unpack(w);
+        let hosts = ["user", "always", "trusted", "untrusted", "denied"];
+        let script = hosts.map(|host| status(&format!("https://{host}.example.com/"))).concat();
+        assert_eq!(w.jail(&[], &script).stdout, "200 200 200 403 403 ");
+        w.outside("egressjail trust");
+        assert_eq!(w.jail(&[], &script).stdout, "200 200 200 200 403 ");
+        for agent in ["claude", "codex", "gemini", "opencode"] {
+            w.jail(&["--profile", &format!("my-{agent}")], "true").success();
+        }
+    });
+}
+
+#[test]
+fn its_log_is_read_and_verified() {
+    world(|w| {
+        unpack(w);
+        let logged = "egressjail log --verify >&2; egressjail log --json | jq -r .path";
+        assert_eq!(w.outside(logged), "/path\n.envrc\n.vscode/tasks.json\n");
+        w.jail(&[], &status("https://user.example.com/new")).success();
+        assert_eq!(w.outside(logged).lines().count(), 4);
+        assert_has(&w.outside("egressjail log --summary"), "denied.example.com");
+    });
+}
+
+#[test]
+fn its_home_layers_and_placeholders_are_kept() {
+    world(|w| {
+        unpack(w);
+        w.set_env("EXAMPLE_KEY", "made-up-key-of-the-release");
+        let patch = w.outside("egressjail diff --home");
+        ["-host\n+jail", "a/.tool/deleted", "a/.tool/folder/old"]
+            .iter()
+            .for_each(|part| assert_has(&patch, part));
+        let script = "cd; test $EXAMPLE_KEY = $(< placeholder) && grep -r . .tool | sort";
+        for options in [&[], COW] {
+            assert_eq!(w.jail(options, script).success(), ".tool/changed:jail\n.tool/folder/new:jail\n");
+        }
+        assert_eq!(w.jail(&["--home", "empty"], "cat ~/kind").success(), "empty\n");
+        assert_eq!(w.jail(&["--name", "other"], "cat ~/kind").success(), "named\n");
+        assert_has(&w.outside("egressjail jails"), "other");
+    });
+}
+
+#[test]
+fn its_pending_changes_are_shown_continued_and_applied() {
+    world(|w| {
+        unpack(w);
+        let patch = w.outside("egressjail diff --all");
+        ["-2\n+jail", "a/deleted", "a/replaced/old", "b/replaced/new", "b/file.txt", "b/.exrc"]
+            .iter()
+            .for_each(|part| assert_has(&patch, part));
+        let seen = w.jail(&["--review"], "git log --format=%s; ls replaced; echo more >> file.txt").success();
+        assert_eq!(seen, "agent\nfirst\nnew\n");
+        w.outside("egressjail apply; test ! -e .exrc; egressjail apply .exrc");
+        assert_eq!(
+            w.outside("git log --format=%s; ls . replaced; sed -n '2p;19p' merged; cat file.txt .exrc"),
+            "agent\nfirst\n.:\napplied\nfile.txt\nmerged\nreplaced\n\nreplaced:\nnew\njail\nmine\njail\nmore\njail\n"
+        );
+    });
+}
+
+#[test]
+fn its_last_apply_is_undone_and_all_is_applied_again() {
+    world(|w| {
+        unpack(w);
+        assert_eq!(w.outside("egressjail undo; cat applied"), "host\n");
+        assert_eq!(
+            w.outside("egressjail apply; git log --format=%s; cat applied file.txt; sed -n '2p;19p' merged"),
+            "agent\nfirst\njail\njail\njail\nmine\n"
+        );
+    });
+}
+
 #[test]
 fn its_quarantine_is_listed_and_accepted() {
     world(|w| {
-        let folder = format!("{STATE}/quarantine/{}", project_id(w));
-        for (number, path, contents) in [(1, ".envrc", "contents"), (2, ".vscode", "contents/tasks.json")] {
-            let item = format!("{folder}/0179000000000000000{number}-7");
-            w.write(format!("{item}/record.json"), json!({"version": 1, "path": spelled(path)}).to_string());
-            w.write(format!("{item}/{contents}"), "kept\n");
-        }
-        w.jail(&[], "true").success();
-        assert_eq!(quarantined(w), [".envrc", ".vscode"]);
+        unpack(w);
+        assert_eq!(w.jail(&[], "git config user.name").success(), "Jail\n");
+        assert_eq!(quarantined(w), [".envrc", ".vscode/tasks.json"]);
         w.outside("egressjail quarantine accept .envrc .vscode");
-        assert_eq!(w.outside("cat .envrc .vscode/tasks.json"), "kept\nkept\n");
+        assert_eq!(w.jail(&[], "cat .envrc .vscode/tasks.json").success(), "planted\ntask\n");
+        assert_eq!(w.outside("egressjail quarantine list; cat .envrc .vscode/tasks.json"), "planted\ntask\n");
     });
 }
 
