@@ -295,7 +295,12 @@ fn a_crash_while_the_file_is_set_aside_loses_nothing() {
         run.wait_for("busy");
         run.signal(Signal::KILL);
         run.finish();
-        assert_lacks(&w.read(".env"), API_KEY);
+        wait_until("the real file is back", || w.read(".env") == text);
+        // A power cut leaves it aside.
+        w.outside(
+            "flock ~/.local/state/egressjail/aside/*/* true; aside=.egressjail-aside-.env.real
+            mv $aside moving; mv .env $aside; mv moving .env",
+        );
         let out = w.jail(&[], "grep -rs PAYMENTS .");
         assert_has(&out.stderr, "is yours again");
         assert_lacks(&out.stdout, API_KEY);

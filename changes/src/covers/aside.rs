@@ -1,7 +1,9 @@
 //! Lets `sed -i` and the like replace a covered file. Nothing can be renamed onto a mount, and the real file must never
 //! be without one. But a mount moves with its file. So while such a program runs, the real file is set aside under
-//! another name, cover and all, and a plain file with the placeholders has its place.
+//! another name, cover and all, and a plain file with the placeholders has its place. If the supervisor is killed
+//! meanwhile, a child of it puts the real file back.
 
+use std::ffi::{CString, OsStr};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -10,7 +12,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustix::fs::{AtFlags, OFlags, RenameFlags, renameat, renameat_with, unlinkat};
+use jail::KillGuard;
+use rustix::fs::{
+    AtFlags, CWD, Mode, OFlags, RenameFlags, ResolveFlags, openat2, renameat, renameat_with, statat, unlinkat,
+};
 
 use super::cover::Content;
 use super::{Covers, CoversState, MAX_FILE_BYTES};
@@ -37,8 +42,44 @@ struct SetAsideFile {
     path: PathBuf,
     program: Arc<Process>,
     since: Instant,
-    /// Named after the real file's inode, and locked. It holds the path, for the run after a crash.
-    record: (PathBuf, File),
+    /// Named after the real file's inode. It holds the path, for the command after a crash.
+    record: PathBuf,
+    place: SwapPlace,
+    /// It holds the record's lock.
+    _guard: KillGuard,
+}
+
+/// The two names of a file that is set aside, in a form that system calls take as it is.
+#[derive(Clone)]
+struct SwapPlace {
+    folder: CString,
+    name: CString,
+    other: CString,
+    /// The real file's. A jail can make a file of the other name, but not one with this inode.
+    inode: u64,
+}
+
+impl SwapPlace {
+    fn of(path: &Path, inode: u64) -> io::Result<Self> {
+        let text = |part: Option<&OsStr>| CString::new(part.unwrap_or_default().as_bytes());
+        Ok(Self {
+            folder: text(path.parent().map(Path::as_os_str))?,
+            name: text(path.file_name())?,
+            other: text(other_name(path).file_name())?,
+            inode,
+        })
+    }
+
+    /// Gives the real file its name again, if it is set aside. What had that name then has the other.
+    fn put_back(&self) -> io::Result<()> {
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let folder = openat2(CWD, &self.folder, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+        if statat(&folder, &self.other, AtFlags::SYMLINK_NOFOLLOW)?.st_ino == self.inode {
+            renameat_with(&folder, &self.other, &folder, &self.name, RenameFlags::EXCHANGE)
+                .or_else(|_| renameat(&folder, &self.other, &folder, &self.name))?;
+        }
+        Ok(())
+    }
 }
 
 impl Programs {
@@ -131,6 +172,9 @@ impl Covers {
         let mut lock = File::options().create(true).truncate(false).write(true).open(&record)?;
         lock.try_lock()?;
         lock.set_len(0).and_then(|()| lock.write_all(path.as_os_str().as_bytes()))?;
+        let place = SwapPlace::of(path, real.ino())?;
+        let guarded = place.clone();
+        let guard = KillGuard::arm(lock.into(), move |_| guarded.put_back())?;
         let ((folder, name), other_name) = (store::open_parent(path)?, other.file_name().unwrap_or_default());
         let mut plain = store::open_no_follow(&other, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?;
         let written =
@@ -144,7 +188,9 @@ impl Covers {
             path,
             program,
             since: Instant::now(),
-            record: (record, lock),
+            record,
+            place,
+            _guard: guard,
         });
         Ok(())
     }
@@ -154,54 +200,56 @@ impl Covers {
         let is_over = |aside: &mut SetAsideFile| {
             is_all || aside.program.has_ended() || aside.since.elapsed() > MAX_ASIDE
         };
-        for SetAsideFile { path, record, .. } in Vec::from_iter(state.programs.asides.extract_if(.., is_over))
+        for SetAsideFile { path, record, place, .. } in
+            &Vec::from_iter(state.programs.asides.extract_if(.., is_over))
         {
-            let taken = put_back(&path).and_then(|edited| {
-                let _ = fs::remove_file(&record.0);
-                let copy = state.covers.get(&path).and_then(|cover| cover.copy.as_ref());
-                let Some((copy, edited)) = copy.zip(edited) else { return Ok(()) };
+            let taken = place.put_back().and_then(|()| {
+                let edited = store::read_no_follow(&other_name(path), MAX_FILE_BYTES);
+                remove_stand_in(path, record);
+                let copy = state.covers.get(path).and_then(|cover| cover.copy.as_ref());
+                let Some((copy, edited)) = copy.zip(edited?) else { return Ok(()) };
                 // The host may have saved the file in that moment.
                 let concealed = self.finder.conceal(edited);
                 store::overwrite(&File::options().write(true).open(copy)?, &concealed)?;
-                self.settle(state, &path, None)
+                self.settle(state, path, None)
             });
             if let Err(cause) = taken {
-                self.notices
-                    .always(format!("cannot take the jail's change to {}: {cause}", self.name(&path)));
+                self.notices.always(format!("cannot take the jail's change to {}: {cause}", self.name(path)));
             }
         }
     }
 }
 
-/// Gives the real file its name again. Returns the text of the file that had it.
-fn put_back(path: &Path) -> io::Result<Option<Vec<u8>>> {
-    let other = other_name(path);
-    let ((folder, name), other_name) = (store::open_parent(path)?, other.file_name().unwrap_or_default());
-    if renameat_with(&folder, other_name, &folder, name, RenameFlags::EXCHANGE).is_err() {
-        return Ok(renameat(&folder, other_name, &folder, name).map(|()| None)?);
-    }
-    let edited = store::read_no_follow(&other, MAX_FILE_BYTES);
-    let _ = unlinkat(&folder, other_name, AtFlags::empty());
-    edited
+/// The real file must be back.
+fn remove_stand_in(path: &Path, record: &Path) {
+    let _ =
+        store::open_parent(&other_name(path)).map(|(folder, name)| unlinkat(folder, name, AtFlags::empty()));
+    let _ = fs::remove_file(record);
 }
 
-/// Puts back what a run that crashed had set aside.
+/// Clears up after a run that crashed while a file was set aside. After a power cut, the real file is still there.
 pub fn recover(places: &Places) {
     for record in records(places).read_dir().into_iter().flatten().flatten() {
         let Some(lock) = File::open(record.path()).ok().filter(|lock| lock.try_lock().is_ok()) else {
             continue;
         };
-        let path = store::read_opened(Ok(lock), MAX_FILE_BYTES).ok().flatten().unwrap_or_default();
+        let path = store::read_opened(lock.try_clone(), MAX_FILE_BYTES).ok().flatten().unwrap_or_default();
         let path = PathBuf::from(std::ffi::OsString::from_vec(path));
-        // A jail can make a file of that name, but not one with that inode.
-        let is_real =
-            other_name(&path).symlink_metadata().is_ok_and(|it| *it.ino().to_string() == *record.file_name());
-        if is_real && let Ok(other) = put_back(&path) {
-            let _ = other.map(|text| Quarantine::of(places).keep_text(&path, text));
-            say(format_args!(
-                "{path:?} is yours again, after a crash; `egressjail quarantine` has what stood in its place"
-            ));
+        let inode = record.file_name().to_string_lossy().parse().unwrap_or_default();
+        let stand_in = SwapPlace::of(&path, inode)
+            .and_then(|place| place.put_back())
+            .and_then(|()| store::read_no_follow(&other_name(&path), MAX_FILE_BYTES));
+        // It may be the user's own save.
+        match stand_in.ok().flatten().map(|text| Quarantine::of(places).keep_text(&path, text)) {
+            Some(Ok(())) => {
+                remove_stand_in(&path, &record.path());
+                say(format_args!(
+                    "{path:?} is yours again, after a crash; `egressjail quarantine` has what stood in its place"
+                ));
+            }
+            // The next command tries again.
+            Some(Err(_)) => {}
+            None => _ = fs::remove_file(record.path()),
         }
-        let _ = fs::remove_file(record.path());
     }
 }

@@ -1,13 +1,15 @@
 //! Writes to the host's git folder by git's own rules of locking, and follows no symlink.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::{CString, OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
+use jail::KillGuard;
 use ring::digest::{SHA256, digest};
 use rustix::fs::{
     AtFlags, Mode, OFlags, RenameFlags, linkat, openat, renameat, renameat_with, statat, unlinkat,
@@ -30,24 +32,23 @@ pub(crate) struct Lock {
     name: OsString,
     draft: String,
     held: Option<OsString>,
+    /// A lock that a kill left would stop the user's git.
+    _guard: KillGuard,
 }
 
 impl Lock {
-    /// The lock is a second name of our draft, which is how one that a killed run left is told from git's.
+    /// The lock is a second name of our draft, which is how one that a crash left is told from git's.
     pub(crate) fn take(path: &Path, mut content: impl Read, modified: Option<SystemTime>) -> Result<Self> {
         let (parent, name) = path.parent().zip(path.file_name()).context("a file has no name")?;
         let folder =
             open_or_create(parent).with_context(|| format!("cannot open {parent:?} without a symlink"))?;
         let draft = draft_of(name);
         let lock = OsString::from_iter([name, OsStr::new(".lock")]);
-        let inode = |name: &OsStr| statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW).ok().map(|it| it.st_ino);
-        if let Some(left) = inode(draft.as_ref()) {
-            if inode(&lock) == Some(left) {
-                unlinkat(&folder, &lock, AtFlags::empty())?;
-            }
-            unlinkat(&folder, &draft, AtFlags::empty())?;
-        }
-        let mut this = Self { folder, name: name.into(), draft, held: None };
+        let names = [CString::new(&*draft)?, CString::new(lock.as_bytes())?];
+        remove_leftovers(folder.as_fd(), &names)?;
+        let guard =
+            KillGuard::arm(folder.try_clone()?.into(), move |folder| remove_leftovers(folder, &names))?;
+        let mut this = Self { folder, name: name.into(), draft, held: None, _guard: guard };
         let Self { folder, draft, .. } = &this;
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let mut file = File::from(openat(folder, draft, flags, Mode::from(0o666))?);
@@ -72,10 +73,7 @@ impl Lock {
             renameat(&self.folder, lock, &self.folder, &self.name)?;
         }
         self.held = None;
-        // The draft goes before the slow part, so that a kill seldom leaves it.
-        let folder = self.folder.try_clone()?;
-        drop(self);
-        Ok(folder.sync_all()?)
+        Ok(self.folder.sync_all()?)
     }
 }
 
@@ -88,6 +86,18 @@ impl Drop for Lock {
     }
 }
 
+/// Removes a draft, and the lock if that is the draft's second name.
+fn remove_leftovers(folder: BorrowedFd, [draft, lock]: &[CString; 2]) -> io::Result<()> {
+    let inode = |name| statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).ok().map(|it| it.st_ino);
+    if let Some(left) = inode(draft) {
+        if inode(lock) == Some(left) {
+            unlinkat(folder, lock, AtFlags::empty())?;
+        }
+        unlinkat(folder, draft, AtFlags::empty())?;
+    }
+    Ok(())
+}
+
 fn draft_of(name: &OsStr) -> String {
     format!(".egressjail-{}", store::hex(&digest(&SHA256, name.as_bytes()).as_ref()[..8]))
 }
@@ -97,7 +107,7 @@ pub(crate) fn add(path: &Path, content: impl Read) -> Result<()> {
     let Some((parent, name)) = path.parent().zip(path.file_name()).filter(|_| exists(path)) else {
         return Lock::take(path, content, None)?.commit();
     };
-    // Only a killed run leaves one.
+    // Only a power cut leaves one.
     let _ = unlinkat(open_or_create(parent)?, draft_of(name), AtFlags::empty());
     Ok(())
 }

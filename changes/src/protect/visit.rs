@@ -48,6 +48,7 @@ pub fn planned_mounts(scope: &Scope) -> Result<Vec<(PathBuf, ProtectedMount)>> {
 /// The scope of a subcommand, under the policy of a run with no options.
 pub(crate) fn subcommand_scope(places: &Arc<Places>) -> Result<Arc<Scope>> {
     recover_policy(places)?;
+    crate::covers::recover(places);
     let policy = config::layers::read_all(places, &Default::default(), None)?.policy;
     Ok(Arc::new(Scope::new(places, &Arc::new(policy))))
 }

@@ -1,15 +1,18 @@
 //! An agent's own file on the host: reading it, locking it and replacing it.
 
+use std::ffi::{CStr, CString};
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
-use rustix::fs::{Access, OFlags, access};
+use rustix::fs::{Access, CWD, Mode, OFlags, ResolveFlags, access, openat2, rename, unlink};
 use serde_json::{Value as Json, json};
+use tempfile::NamedTempFile;
 
 use super::mcp::FileEntry;
 use super::tokens;
@@ -110,39 +113,27 @@ impl HostFile {
             None => json,
         };
         let bytes = format!("{json:#}\n").into_bytes();
+        // The issuer has dropped the old refresh token, so a kill must not stop any of these writes.
         if self.saving != Saving::Rename {
             // One write, padded to the old length, so that no reader meets a cut or a leftover.
             let mut file = store::open_no_follow(&self.path, OFlags::WRONLY)?;
             let padding = (file.metadata()?.len() as usize).saturating_sub(bytes.len());
-            file.write_all(&[bytes, vec![b' '; padding]].concat())?;
+            let padded = [bytes, vec![b' '; padding]].concat();
+            jail::outliving(|| file.write_all(&padded))?;
             return file.sync_data();
         }
         // Every jail sees the file's own folder, so a temporary file there could be read.
-        let renamed = store::stage(&self.staging.join("login"), &bytes).and_then(|staged| {
-            self.copy_owner_and_mode(staged.as_file())?;
-            Ok(staged.persist(&self.path)?)
-        });
-        if renamed.is_err() {
-            let beside = staged_beside(&self.path);
-            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC;
-            let renamed = store::open_no_follow(&beside, flags).and_then(|mut file| {
-                file.write_all(&bytes)?;
-                file.sync_data()?;
-                self.copy_owner_and_mode(&file)?;
-                fs::rename(&beside, &self.path)
-            });
-            renamed.inspect_err(|_| drop(fs::remove_file(&beside)))?;
-        }
+        let staged = store::create_folders(&self.staging)
+            .and_then(|()| NamedTempFile::new_in(self.staging.canonicalize()?));
+        let text = |path: &Path| CString::new(path.as_os_str().as_bytes());
+        let unseen = text(staged.as_ref().map_or(Path::new(""), NamedTempFile::path))?;
+        let (beside, target) = (text(&staged_beside(&self.path))?, text(&self.path)?);
+        let old = self.path.metadata().ok();
+        let replace_from = |staged| replace(staged, &target, &bytes, old.as_ref());
+        jail::outliving(|| replace_from(&unseen).or_else(|_| replace_from(&beside)))?;
         // Some file systems cannot sync a folder. The file is saved all the same.
         let _ = File::open(self.folder()).and_then(|folder| folder.sync_all());
         Ok(())
-    }
-
-    fn copy_owner_and_mode(&self, to: &File) -> io::Result<()> {
-        let Ok(old) = self.path.metadata() else { return Ok(()) };
-        // Only root can give a file away, and only root needs to.
-        let _ = fchown(to, Some(old.uid()), Some(old.gid()));
-        to.set_permissions(old.permissions())
     }
 
     /// Waits for [`Self::try_lock`].
@@ -186,6 +177,23 @@ impl HostFile {
         }
         Ok(lock)
     }
+}
+
+/// Writes `bytes` to `staged`, with the owner and mode of the `old` file, and renames it. It only makes system calls.
+fn replace(staged: &CStr, target: &CStr, bytes: &[u8], old: Option<&fs::Metadata>) -> io::Result<()> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NONBLOCK | OFlags::NOCTTY;
+    let mut file = File::from(openat2(CWD, staged, flags, Mode::from(0o600), ResolveFlags::NO_SYMLINKS)?);
+    let mut steps = || {
+        file.write_all(bytes)?;
+        file.sync_data()?;
+        if let Some(old) = old {
+            // Only root can give a file away, and only root needs to.
+            let _ = fchown(&file, Some(old.uid()), Some(old.gid()));
+            file.set_permissions(old.permissions())?;
+        }
+        Ok(rename(staged, target)?)
+    };
+    steps().inspect_err(|_| _ = unlink(staged))
 }
 
 impl Lock {
