@@ -1,6 +1,7 @@
 //! The baseline: one walk of the project before a run, and one after it. The first gives the protected paths and a
 //! restore point, and the two together give the report, `diff --run` and `undo --run`.
 
+mod attempts;
 mod bytecode;
 mod generated;
 pub(crate) mod keep;
@@ -94,11 +95,14 @@ impl Baseline {
         protect: impl FnOnce(&Walk, &mut Snapshot) -> Result<ProtectionSummary>,
     ) -> Result<(Self, Snapshot, Option<String>)> {
         let points = RestorePoints::open(&scope.places);
-        if let Ok(points) = &points {
-            end_crashed(scope, points);
-        }
         look(scope, |walk, mut tree| {
             let ProtectionSummary { began, roots, .. } = protect(walk, &mut tree)?;
+            // Only now has all that a crashed run did reached the project, or been taken out of it.
+            if let Some(points) = points.as_ref().ok().filter(|points| !points.crashed().is_empty()) {
+                end_crashed(scope, points);
+                // That may have swept copies which the tree names.
+                tree = look(scope, |_, tree| Ok(tree))?;
+            }
             let mut this = Self { scope: scope.clone(), run, began, skipped, mark: None };
             let mut start = StartRecord { began, tree };
             let missed = points.and_then(|points| {

@@ -6,6 +6,7 @@
 //! | `latest` | the tree as the last run left it, so that the next walk reads only what has changed |
 //! | `RUN.start` | the tree at the start of a run that is going on, which locks it, or that crashed |
 //! | `RUN.point` | what an ended run changed |
+//! | `undoing` | an undo that has not ended; see `attempts.rs` |
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -69,7 +70,7 @@ impl RestorePoint {
 
 /// One project's restore points. It holds the folder's lock, so that no sweep takes a copy which is about to be needed.
 pub(crate) struct RestorePoints {
-    folder: PathBuf,
+    pub(super) folder: PathBuf,
     pub(crate) contents: Contents,
     _lock: File,
 }
@@ -99,7 +100,7 @@ impl RestorePoints {
         self.folder.join(format!("{run}.start"))
     }
 
-    fn point_path(&self, run: &str) -> PathBuf {
+    pub(super) fn point_path(&self, run: &str) -> PathBuf {
         self.folder.join(format!("{run}.point"))
     }
 
@@ -129,7 +130,7 @@ impl RestorePoints {
     }
 
     pub(crate) fn save_end(&self, run: &str, point: &RestorePoint, mut tree: Snapshot) -> io::Result<()> {
-        store::save_packed(&self.point_path(run), VERSION, point)?;
+        self.save(run, point)?;
         fs::remove_file(self.start_path(run))?;
         if self.prune(run, point) || tree.unswept > SWEEP_AFTER_BYTES {
             tree.unswept = 0;
@@ -138,15 +139,24 @@ impl RestorePoints {
         store::save_packed(&self.folder.join(LATEST), VERSION, &StartRecord { began: 0, tree }).map(drop)
     }
 
-    fn read(&self, run: &str) -> Result<RestorePoint> {
+    pub(super) fn save(&self, run: &str, point: &RestorePoint) -> io::Result<()> {
+        store::save_packed(&self.point_path(run), VERSION, point).map(drop)
+    }
+
+    /// Those that have ended and the others, oldest first.
+    pub(super) fn all_runs(&self) -> Vec<String> {
+        let mut all = [self.runs(".point"), self.runs(".start")].concat();
+        all.sort();
+        all
+    }
+
+    pub(super) fn read(&self, run: &str) -> Result<RestorePoint> {
         store::read_packed(&self.point_path(run), VERSION)?.context("its restore point is gone")
     }
 
     /// `wanted` is `last`, or the start or the end of an id.
     pub(crate) fn find(&self, wanted: &str) -> Result<(String, RestorePoint)> {
-        let (ended, mut all) = (self.runs(".point"), self.runs(".start"));
-        all.extend(ended.iter().cloned());
-        all.sort();
+        let (ended, mut all) = (self.runs(".point"), self.all_runs());
         let is_meant = |run: &String| run.starts_with(wanted) || run.ends_with(wanted);
         all.retain(|run| wanted == "last" || is_meant(run));
         match &all[..] {

@@ -76,21 +76,23 @@ impl<'a> Repositories<'a> {
             return self.elsewhere.extend(branch.map(|branch| (common, branch.to_owned())));
         }
         let [head_change, index_change] = ["HEAD", "index"].map(|name| {
-            self.point
-                .changes
-                .iter()
-                .find(|change| change.path() == git.join(name))
-                .and_then(|it| it.after.as_ref())
+            self.point.changes.iter().find(|change| change.path() == git.join(name) && change.after.is_some())
         });
-        let as_left = |item: &Item| match &item.kept {
+        let text = |item: &Item| match &item.kept {
             Kept::Copy(name) => fs::read(contents.path(&store::hex(name))).unwrap_or_default(),
             _ => Vec::new(),
         };
         let moved = self.point.refs.iter().find(|it| it.git == common && Some(&*it.name) == branch);
-        let has_gone_on = head_change.is_some_and(|item| as_left(item).trim_ascii() != head.as_bytes())
-            || moved.is_some_and(|it| refs::one(&common, &it.name).is_ok_and(|now| now != it.after))
-            || index_change
-                .is_some_and(|item| !tracked::is_same(&as_left(item), &tracked::read(&git.join("index"))));
+        // What is as it was before the run is no new work, and an undo that was interrupted leaves it so.
+        let has_gone_on = head_change
+            .is_some_and(|it| it.items().all(|item| text(item).trim_ascii() != head.as_bytes()))
+            || moved.is_some_and(|it| {
+                refs::one(&common, &it.name).is_ok_and(|now| now != it.after && now != it.before)
+            })
+            || index_change.is_some_and(|it| {
+                let now = tracked::read(&git.join("index"));
+                it.items().all(|item| !tracked::is_same(&text(item), &now))
+            });
         if has_gone_on {
             self.in_use.insert(git.to_owned());
             self.left.push((

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 
 use super::versions::Versions;
-use crate::baseline::points::RestorePoint;
+use crate::baseline::points::{RestorePoint, RestorePoints};
 use crate::baseline::tree;
 use crate::baseline::tree::Change;
 use crate::baseline::{Baseline, ProtectionSummary, Scope};
@@ -30,11 +30,14 @@ use host::text::{counted, quoted};
 /// Reverses what the run changed, and returns the exit status. `run` is `last`, or part of an id.
 pub fn command(run: &str) -> Result<u8> {
     let scope = crate::protect::visit::subcommand_scope(&Arc::new(Places::find()?))?;
-    let Some((run, point, contents)) = super::diff::find(&scope, run)? else { return Ok(0) };
+    let points = || RestorePoints::open(&scope.places).context("cannot open the restore points");
+    let run = if run == "last" { points()?.last_to_undo() } else { run.into() };
+    let Some((run, point, contents)) = super::diff::find(&scope, &run)? else { return Ok(0) };
     let (own, unprotected) = (
         audit::run_id()?,
         ProtectionSummary { began: crate::files::stamp::now(), ..ProtectionSummary::default() },
     );
+    points()?.begin_undo(&run, &own).context("cannot save a restore point")?;
     let (baseline, now, warning) = Baseline::begin(&scope, own.clone(), Vec::new(), |_, _| Ok(unprotected))?;
     ensure!(baseline.mark.is_some(), "{}", warning.unwrap_or_default());
 
@@ -46,7 +49,9 @@ pub fn command(run: &str) -> Result<u8> {
         format!("the undo stopped, with nothing lost; mend the cause and undo run {run} again")
     })?;
     let count = count + reversed?.len();
-    ended?;
+    if ended?.is_saved {
+        points()?.end_undo(&own)?;
+    }
     say(format_args!(
         "undid {} of run {run}; `egressjail undo --run {own}` reverses this",
         counted(count, "change")
