@@ -278,6 +278,24 @@ fn the_users_own_merges_during_a_run_stay() {
 }
 
 #[test]
+fn a_file_that_the_users_git_has_yet_to_write_is_waited_for() {
+    world(|w| {
+        w.outside(BRANCHES);
+        w.outside("git switch -qc later mate; echo 3 | tee .idea/a.xml .idea/b.xml; git add .; git commit -qm later; git switch -q main");
+        let mut jail = crate::protected::obedient(w);
+        // A folder that appears during a run may be the jail's work, so each change in it is judged.
+        w.outside("git switch -q mate");
+        jail.send("until grep -q /.idea /proc/self/mountinfo; do sleep 0.02; done\n");
+        jail.wait_for("done1");
+        // git removes a file, runs its filter, as for LFS, and only then writes the new one.
+        w.write(".git/info/attributes", "a.xml filter=slow");
+        w.outside("git -c filter.slow.smudge='sleep 0.5; cat' switch -q later");
+        assert_lacks(&jail.finish().stderr, "quarantined");
+        assert_eq!(w.outside("git status --short; cat .idea/*"), "3\n3\n");
+    });
+}
+
+#[test]
 fn a_work_tree_of_the_users_is_not_half_removed() {
     world(|w| {
         w.outside("git worktree add -q tree");

@@ -1,10 +1,10 @@
 //! Lists, reads and writes the files of one root, in the project or in its shadow. No symlink is followed.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
+use std::ffi::{CString, OsStr};
 use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -176,13 +176,15 @@ pub fn read(path: &Path) -> io::Result<Option<Version>> {
     Ok(Some(Version { mode: stamp.mode, bytes, modified: stamp.modified }))
 }
 
+/// How a file is written. A kill leaves it whole in every case.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Write {
     /// No reader sees half of it.
     ByRename,
     /// A mount on it, or of it, stays.
     InPlace,
-    /// The same, by a process that a kill of this one does not stop halfway.
+    /// These two are for the project, where a kill must leave no temporary file either.
+    ByRenameOnHost,
     InPlaceOnHost,
 }
 
@@ -212,20 +214,19 @@ pub(crate) fn write(top: &Path, inside: &Path, version: Option<&Version>, how: W
         fs::fchmod(file, Mode::from(mode & 0o777))?;
         file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_nanos(version.modified.max(0) as u64))
     };
-    if let Some(old) = old.filter(|_| how != Write::ByRename && !version.is_link()) {
+    if let Some(old) =
+        old.filter(|_| matches!(how, Write::InPlace | Write::InPlaceOnHost) && !version.is_link())
+    {
         let file = store::reopen(&store::open_handle(&path)?, old.mode, OFlags::WRONLY)?;
-        match how {
-            Write::InPlaceOnHost => jail::outliving(|| store::overwrite(&file, &version.bytes))?,
-            _ => store::overwrite(&file, &version.bytes)?,
-        }
-        return finish(&file);
+        return jail::outliving(|| store::overwrite(&file, &version.bytes).and_then(|()| finish(&file)));
     }
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
     let folder = open_or_create(parent)?;
     let _ = fs::unlinkat(&folder, TEMPORARY, AtFlags::empty());
+    let target = version.is_link().then(|| CString::new(&*version.bytes)).transpose()?;
     let make = || {
-        if version.is_link() {
-            fs::symlinkat(std::ffi::OsString::from_vec(version.bytes.clone()), &folder, TEMPORARY)?;
+        if let Some(target) = &target {
+            fs::symlinkat(target, &folder, TEMPORARY)?;
         } else {
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
             let file = File::from(fs::openat(&folder, TEMPORARY, flags, Mode::from(0o600))?);
@@ -235,7 +236,9 @@ pub(crate) fn write(top: &Path, inside: &Path, version: Option<&Version>, how: W
         let _ = fs::unlinkat(&folder, name, AtFlags::REMOVEDIR);
         io::Result::Ok(fs::renameat(&folder, TEMPORARY, &folder, name)?)
     };
-    make().inspect_err(|_| _ = fs::unlinkat(&folder, TEMPORARY, AtFlags::empty()))
+    let is_on_host = matches!(how, Write::ByRenameOnHost | Write::InPlaceOnHost);
+    let made = if is_on_host { jail::outliving(make) } else { make() };
+    made.inspect_err(|_| _ = fs::unlinkat(&folder, TEMPORARY, AtFlags::empty()))
 }
 
 /// Whether some process has the file open for writing, and so can change it past a mount.

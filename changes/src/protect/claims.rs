@@ -227,7 +227,7 @@ impl SyncRound<'_> {
                 version::read(&self.shadows.shadow(&git.join(name)).base)?.filter(|base| !base.is_link())
             {
                 shadow.create(&git.join(CONFIG_FOLDER))?;
-                version::write(&shadow.base, name.as_ref(), Some(&base), Write::InPlace)?;
+                version::write(&shadow.base, name.as_ref(), Some(&base), Write::ByRename)?;
                 super::stand_ins::Concealer::GitConfig.write(&shadow, name.as_ref(), Some(&base))?;
             }
         }

@@ -8,6 +8,7 @@ use jail::InitChannel;
 
 use super::shadows::{RootRecord, Shadow, identity};
 use super::sync::SyncRound;
+use super::unfinished::Wait;
 use crate::baseline::protected::Role;
 use crate::files::folder::open_or_create;
 use crate::files::stamp::Stamp;
@@ -30,6 +31,7 @@ impl SyncRound<'_> {
         root: &mut RootRecord,
         shadow: &Shadow,
         is_planted: bool,
+        wait: Wait,
     ) -> io::Result<bool> {
         let is_folder = shadow.copy.symlink_metadata().is_ok_and(|copy| copy.is_dir());
         if self.init_channel.is_some()
@@ -38,6 +40,11 @@ impl SyncRound<'_> {
             && root.lifted_by.is_empty()
             && version::has_writer(path)
         {
+            // It has begun to write a version that is yet to be judged.
+            if !is_planted && wait.is_within_grace() {
+                self.defer(path, wait);
+                return Ok(false);
+            }
             self.part_from_writer(path, root, shadow)?;
         }
         if root.identity.is_none()
@@ -47,9 +54,12 @@ impl SyncRound<'_> {
         {
             match is_folder {
                 true => open_or_create(path).map(drop)?,
-                false => {
-                    version::write(path, "".as_ref(), Some(&Version::file(Vec::new())), Write::ByRename)?
-                }
+                false => version::write(
+                    path,
+                    "".as_ref(),
+                    Some(&Version::file(Vec::new())),
+                    Write::ByRenameOnHost,
+                )?,
             }
             root.is_placeholder = true;
             self.note_replaced(path, root, true)?;
@@ -109,7 +119,12 @@ impl SyncRound<'_> {
         let (folder, name) = host::store::open_parent(path)?;
         let _ = rustix::fs::renameat(folder, name, rustix::fs::CWD, &shadow.copy);
         root.is_placeholder = base.is_none();
-        version::write(path, "".as_ref(), Some(&base.unwrap_or(Version::file(Vec::new()))), Write::ByRename)?;
+        version::write(
+            path,
+            "".as_ref(),
+            Some(&base.unwrap_or(Version::file(Vec::new()))),
+            Write::ByRenameOnHost,
+        )?;
         self.note_replaced(path, root, true)
     }
 
@@ -143,8 +158,11 @@ impl SyncRound<'_> {
             let placeholder =
                 (is_single && version.is_none() && is_needed).then(|| Version::file(Vec::new()));
             root.is_placeholder |= version.is_none();
-            let how =
-                if is_single && root.role != Role::Config { Write::InPlaceOnHost } else { Write::ByRename };
+            let how = if is_single && root.role != Role::Config {
+                Write::InPlaceOnHost
+            } else {
+                Write::ByRenameOnHost
+            };
             version::write(path, &inside, version.as_ref().or(placeholder.as_ref()), how)?;
             self.memory.touched.insert(file);
             if version::look(path)?.as_ref().map(identity) != root.identity {

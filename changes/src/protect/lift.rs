@@ -187,15 +187,10 @@ impl ShadowKeeper {
             this.with_round(runs, |round| {
                 roots.retain(|path| round.prepare_lift(path, need, may_swap).unwrap_or(false))
             });
-            Ok(())
+            roots.iter().try_for_each(|path| this.swap_in_pending(path))
         })?;
         for path in &roots {
             let copy = self.shadows.shadow(path).copy;
-            if self.record.roots.get(path.as_os_str()).is_some_and(|root| root.is_swapped)
-                && self.memory.covers.contains_key(path)
-            {
-                version::write(path, "".as_ref(), version::read(&copy)?.as_ref(), Write::InPlaceOnHost)?;
-            }
             if let Some(init_channel) =
                 self.init_channel.as_ref().filter(|_| self.memory.covers.remove(path).is_some())
             {
@@ -204,6 +199,19 @@ impl ShadowKeeper {
             }
         }
         Ok(roots)
+    }
+
+    /// Puts the jail's own version, if it has one, in the real file that it is about to see.
+    fn swap_in_pending(&mut self, path: &Path) -> Result<()> {
+        let has_pending = self.record.roots.get(path.as_os_str()).is_some_and(|root| root.has_pending);
+        if has_pending && self.memory.covers.contains_key(path) {
+            // After a kill, the real file must not pass for the user's, nor for the jail's before it is.
+            self.shadows.write(&self.record)?;
+            let own = version::read(&self.shadows.shadow(path).copy)?;
+            version::write(path, "".as_ref(), own.as_ref(), Write::InPlaceOnHost)?;
+        }
+        self.record.roots.entry(path.into()).and_modify(|root| root.is_swapped |= has_pending);
+        Ok(())
     }
 
     fn has_tracked_files(&self, folder: &Path) -> bool {
@@ -267,7 +275,6 @@ impl SyncRound<'_> {
         }
         root.exposed_to.insert(own.into());
         root.lifted_by.insert(own.into());
-        root.is_swapped |= root.has_pending;
         if root.grace_until == 0 {
             root.grace_until = now() + GRACE.as_nanos() as Time;
         }

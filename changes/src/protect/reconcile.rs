@@ -9,11 +9,12 @@ use super::git_config;
 use super::pending::Pending;
 use super::shadows::{RootRecord, Shadow, identity};
 use super::stand_ins::Concealer;
-use super::sync::{GRACE, Origin, SyncRound};
+use super::sync::{Origin, SyncRound};
+use super::unfinished::Wait;
 use super::vouch::ProposedChange;
 use crate::baseline::links;
 use crate::baseline::protected::Role;
-use crate::files::stamp::{Stamp, Time, now};
+use crate::files::stamp::Stamp;
 use crate::files::version;
 use crate::files::version::{Version, Write, below};
 use config::layers::trust;
@@ -26,8 +27,17 @@ struct CopyOnDisk<'a> {
     seen: Option<&'a Stamp>,
 }
 
+/// What is left to do about one real file.
+pub(super) enum Reconciled {
+    Done,
+    /// Nothing vouches for it, so the host must get its own version back.
+    Refused(Restore),
+    /// It is still being written. No version was changed.
+    Unfinished,
+}
+
 impl SyncRound<'_> {
-    /// `stamps` are those of the real file, the base and the copy. Returns what the host must get back, if anything.
+    /// `stamps` are those of the real file, the base and the copy.
     pub(super) fn reconcile(
         &mut self,
         (path, inside): (&Path, &Path),
@@ -35,7 +45,7 @@ impl SyncRound<'_> {
         shadow: &Shadow,
         origin: Origin,
         stamps: [Option<&Stamp>; 3],
-    ) -> io::Result<Option<Restore>> {
+    ) -> io::Result<Reconciled> {
         let (file, is_single, role) = (&below(path, inside), inside.as_os_str().is_empty(), root.role);
         let is_hosts = origin.is_hosts
             || origin.is_new && stamps[0].is_some_and(|stamp| (self.is_old)(file, role, stamp));
@@ -48,7 +58,7 @@ impl SyncRound<'_> {
         }
         // Each run must learn the secrets of a settings file anew.
         if is_hosts && is_unchanged(stamps) && !Concealer::applies_to(file, role) {
-            return Ok(None);
+            return Ok(Reconciled::Done);
         }
         let seen = version::look(file)?.map(|metadata| Stamp::of(&metadata));
         let (old_base, shown) =
@@ -57,11 +67,7 @@ impl SyncRound<'_> {
         let host =
             version::read(file)?.filter(|host| !(is_single && root.is_placeholder && host.bytes.is_empty()));
         if self.must_be_claimed_first(file, role, is_single, host.as_ref()) {
-            return Ok(None);
-        }
-        if role == Role::Pointer && !is_hosts && self.is_being_rewritten(file, host.as_ref())? {
-            self.defer(path);
-            return Ok(None);
+            return Ok(Reconciled::Unfinished);
         }
         let mut concealer = match role == Role::Config && self.record.is_made(path) {
             true => Concealer::None,
@@ -88,6 +94,14 @@ impl SyncRound<'_> {
             let step =
                 ProposedChange { file, role, base: old_base.as_ref(), proposed: host.as_ref(), is_gits };
             base = if is_hosts { host.clone() } else { self.admit(&step) };
+            // A write may have begun since the root was looked at. Half a file is never vouched for, so only a refusal
+            // needs this second look.
+            if base != host
+                && self.init_channel.is_some()
+                && self.is_unfinished(file, seen.as_ref(), origin.wait)
+            {
+                return Ok(Reconciled::Unfinished);
+            }
             if is_hosts && self.init_channel.is_some() {
                 self.memory.note_superseded(file, old_base.as_ref());
             }
@@ -100,7 +114,7 @@ impl SyncRound<'_> {
             }
             copy = self.merge(file, role, [old_base.as_ref(), host.as_ref(), copy.as_ref()]);
             if base != host && copy != old_copy || root.is_swapped && !root.lifted_by.is_empty() {
-                self.memory.exposure += self.exposed_for(seen.as_ref());
+                self.memory.exposure += self.exposed_for(seen.as_ref(), origin.wait);
             }
         }
         // A mount cannot hide a name.
@@ -127,11 +141,24 @@ impl SyncRound<'_> {
                 is_gits,
             });
             if admitted != base
-                && self.cross((path, inside), root, seen.as_ref(), [base.as_ref(), admitted.as_ref()])?
+                && self.cross(
+                    (path, inside),
+                    root,
+                    origin.wait,
+                    seen.as_ref(),
+                    [base.as_ref(), admitted.as_ref()],
+                )?
             {
                 return self
-                    .store((path, inside), root, shadow, [old_base, old_copy, admitted, copy], on_disk)
-                    .map(|()| None);
+                    .store(
+                        (path, inside),
+                        root,
+                        origin.wait,
+                        shadow,
+                        [old_base, old_copy, admitted, copy],
+                        on_disk,
+                    )
+                    .map(|()| Reconciled::Done);
             }
         }
         if !self.memory.deferred.contains_key(path) && !is_same(&copy, &base) {
@@ -143,15 +170,8 @@ impl SyncRound<'_> {
         root.is_placeholder &= !is_single || base.is_none();
         let restore =
             (base != host).then(|| Restore { inside: inside.to_owned(), seen, version: base.clone() });
-        self.store((path, inside), root, shadow, [old_base, old_copy, base, copy], on_disk)?;
-        Ok(restore)
-    }
-
-    /// git empties a pointer each time it writes it. An empty one leads nowhere, so it can wait.
-    fn is_being_rewritten(&self, file: &Path, host: Option<&Version>) -> io::Result<bool> {
-        let is_recent = |real| Stamp::of(&real).is_as_late_as(now() - GRACE.as_nanos() as Time);
-        let is_empty = host.is_some_and(|pointer| pointer.bytes.is_empty());
-        Ok(self.init_channel.is_some() && is_empty && version::look(file)?.is_some_and(is_recent))
+        self.store((path, inside), root, origin.wait, shadow, [old_base, old_copy, base, copy], on_disk)?;
+        Ok(restore.map_or(Reconciled::Done, Reconciled::Refused))
     }
 
     /// A new repository's config may get a harmful key after this round has claimed names. Covered as a single file,
@@ -171,7 +191,6 @@ impl SyncRound<'_> {
             && self.memory.awaited_claims.insert(file.to_owned());
         if must_wait {
             self.events.due.roots.insert(file.to_owned());
-            self.defer(file);
         }
         must_wait
     }
@@ -204,6 +223,7 @@ impl SyncRound<'_> {
         &mut self,
         (path, inside): (&Path, &Path),
         root: &mut RootRecord,
+        wait: Wait,
         seen: Option<&Stamp>,
         [old, new]: [Option<&Version>; 2],
     ) -> io::Result<bool> {
@@ -221,11 +241,11 @@ impl SyncRound<'_> {
                 path,
                 inside,
                 new,
-                if is_single { Write::InPlaceOnHost } else { Write::ByRename },
+                if is_single { Write::InPlaceOnHost } else { Write::ByRenameOnHost },
             ),
         };
         match written {
-            Err(busy) if busy.kind() == ErrorKind::ResourceBusy => self.defer(path),
+            Err(busy) if busy.kind() == ErrorKind::ResourceBusy => self.defer(path, wait),
             Err(cause) => {
                 self.reporter.stuck(self.scope.relative(&file), &self.shadows.shadow(path).copy, &cause)
             }
@@ -251,6 +271,7 @@ impl SyncRound<'_> {
         &mut self,
         (path, inside): (&Path, &Path),
         root: &RootRecord,
+        wait: Wait,
         shadow: &Shadow,
         versions: [Option<Version>; 4],
         CopyOnDisk { concealer, shown, seen }: CopyOnDisk,
@@ -263,6 +284,10 @@ impl SyncRound<'_> {
             _ => concealer.conceal(base.as_ref(), shown.as_ref()) != shown,
         };
         if copy != old_copy || is_outdated {
+            // A new file has no older version that could come back.
+            if base != old_base && old_base.is_some() {
+                shadow.announce_base(inside, new.as_ref(), base.as_ref());
+            }
             let written = match &new {
                 Some(config) if root.role == Role::Config && seen.is_some() && file != path => {
                     git_config::replace(&shadow.copy.join(inside), seen, config)
@@ -272,7 +297,7 @@ impl SyncRound<'_> {
             match written {
                 // With the base as it was, the next look finds the same change.
                 Err(busy) if busy.kind() == ErrorKind::ResourceBusy => {
-                    self.defer(path);
+                    self.defer(path, wait);
                     return Ok(());
                 }
                 // The jail has put something of its own in the way.
@@ -281,7 +306,7 @@ impl SyncRound<'_> {
             }
         }
         if base != old_base {
-            version::write(&shadow.base, inside, base.as_ref(), Write::InPlace)?;
+            shadow.set_base(inside, base.as_ref())?;
             self.memory.must_follow |= root.role == Role::Config
                 || self.found.is_named(&file)
                 || base.as_ref().is_some_and(Version::is_link);

@@ -5,6 +5,7 @@
 //! | `roots/HASH/at` | a symlink that spells the root's path |
 //! | `roots/HASH/copy` | the jail's version, which is mounted over the real one |
 //! | `roots/HASH/base` | the last version that was the host's or was vouched for |
+//! | `roots/HASH/next-base` | a base that is about to be written |
 //! | `record` | which runs can reach each real root |
 //! | `run-*` | a mark for each run, locked while it lives, and removed when the project has been judged after it |
 

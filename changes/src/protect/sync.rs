@@ -15,9 +15,11 @@ use super::cover::Restore;
 use super::events::{Events, Replacement};
 use super::history::History;
 use super::pending::Pending;
+use super::reconcile::Reconciled;
 use super::reporter::Reporter;
 use super::roots::ProtectedPaths;
 use super::shadows::{Identity, RootRecord, RunMark, Shadow, ShadowRecord, Shadows, identity};
+use super::unfinished::Wait;
 use crate::baseline::Scope;
 use crate::baseline::protected::Role;
 use crate::files::folder::open_or_create;
@@ -33,7 +35,7 @@ use host::places::PROJECT_POLICY;
 /// How long a program may take over a file that is not covered, before that is judged as it stands.
 pub(crate) const GRACE: Duration = Duration::from_secs(1);
 /// For an editor or git to put back a file that it has taken away.
-const SAVE_WAIT: Duration = Duration::from_millis(100);
+pub(super) const SAVE_WAIT: Duration = Duration::from_millis(100);
 const MAX_SUPERSEDED: usize = 256;
 
 /// What one process remembers from round to round.
@@ -101,6 +103,7 @@ pub(crate) struct SyncRound<'a> {
 pub(crate) struct Origin {
     pub(crate) is_hosts: bool,
     pub(crate) is_new: bool,
+    pub(crate) wait: Wait,
 }
 
 impl SyncRound<'_> {
@@ -137,18 +140,26 @@ impl SyncRound<'_> {
         let shadow = self.shadows.shadow(path);
         let restores = match self.absorb(path, root, real, &shadow, origin) {
             Err(cause) if !host::shortage::is_of_descriptors(&cause) => {
-                self.do_without_copy(path, root, &shadow, origin, cause)?
+                Some(self.do_without_copy(path, root, &shadow, origin, cause)?)
             }
             restores => restores?,
         };
-        let is_sealed = self.cover(path, root, &shadow, !restores.is_empty())?;
+        let Some(restores) = restores else { return Ok(()) };
+        // The jail's version is about to be in the shadow alone. After a kill, only the record says so.
+        let was_swapped = std::mem::take(&mut root.is_swapped);
+        let is_recorded = self.record.roots.get(path.as_os_str()).is_some_and(|known| known.has_pending);
+        if was_swapped || !restores.is_empty() && root.has_pending && !is_recorded {
+            self.record.roots.insert(path.into(), root.clone());
+            let _ = self.shadows.write(self.record);
+        }
+        let is_sealed = self.cover(path, root, &shadow, !restores.is_empty(), origin.wait)?;
         self.restore(path, root, restores)?;
         root.exposed_to.retain(|id| is_live(id) && !(is_sealed && Some(&**id) == self.own));
         // This jail's view will have it covered, unless it is to be removable.
         if self.is_start && self.record.is_made(path) && !root.has_pending {
             root.exposed_to.extend(self.own.map(Into::into));
         }
-        (root.is_swapped, root.grace_until) = (false, 0);
+        root.grace_until = 0;
         if path.ends_with(PROJECT_POLICY)
             && root.exposed_to.is_empty()
             && !self.runs.iter().any(RunMark::has_nesting)
@@ -175,30 +186,24 @@ impl SyncRound<'_> {
                 && root.exposed_to.is_empty()
                 && (!is_replaced || self.is_hosts_save(replacement, real, is_attended));
 
-        let first = self.memory.deferred.remove(path).unwrap_or_else(Instant::now);
+        let wait = Wait {
+            since: self.memory.deferred.remove(path).unwrap_or_else(Instant::now),
+            role: root.role,
+            is_folder: real.is_some_and(Metadata::is_dir),
+            expects_contents: !is_hosts
+                && real.is_some_and(Metadata::is_file)
+                && !(root.is_placeholder && real.map(identity) == root.identity),
+        };
         let is_lifted = !root.lifted_by.is_empty();
-        // The kernel tells of a new file before its creator has it open for writing.
-        let may_be_opening = |size| size == 0 && self.memory.is_git_at_work && first.elapsed() < GRACE;
         let must_wait = || match real {
             _ if is_lifted && now() < root.grace_until => true,
-            None => is_lifted || root.identity.is_some() && first.elapsed() < SAVE_WAIT,
+            None => is_lifted || root.identity.is_some() && self.is_unfinished(path, None, wait),
             Some(_) if is_hosts && !is_replaced => false,
-            Some(real) if real.is_file() => {
-                may_be_opening(real.len())
-                    || version::has_writer(path) && (real.len() == 0 || first.elapsed() < GRACE)
-            }
-            Some(_) => {
-                first.elapsed() < GRACE
-                    && version::list(path, path).is_ok_and(|listing| {
-                        listing.files.iter().any(|(inside, stamp)| {
-                            stamp.is_as_late_as(now() - GRACE.as_nanos() as Time)
-                                && (may_be_opening(stamp.size) || version::has_writer(&path.join(inside)))
-                        })
-                    })
-            }
+            Some(real) if real.is_dir() => self.has_unfinished_file(path, wait),
+            Some(real) => self.is_unfinished(path, Some(&Stamp::of(real)), wait),
         };
         if (self.init_channel.is_some() || is_lifted) && must_wait() {
-            self.memory.deferred.insert(path.to_owned(), first);
+            self.defer(path, wait);
             return None;
         }
         if is_new || is_replaced {
@@ -207,7 +212,7 @@ impl SyncRound<'_> {
             root.is_placeholder &= real.is_some_and(Metadata::is_dir);
             self.memory.covers.remove(path);
         }
-        Some(Origin { is_hosts, is_new })
+        Some(Origin { is_hosts, is_new, wait })
     }
 
     /// A jail cannot take a cover off, so the one step that does is the host's. A second step may be either's.
@@ -226,7 +231,8 @@ impl SyncRound<'_> {
             }
     }
 
-    /// Updates the base and the copy. Returns the real files that must be put right once they are covered.
+    /// Updates the base and the copy. Returns the real files that must be put right once they are covered, or
+    /// `None` if that must wait for a file that is still being written.
     fn absorb(
         &mut self,
         path: &Path,
@@ -234,12 +240,13 @@ impl SyncRound<'_> {
         real: Option<Metadata>,
         shadow: &Shadow,
         origin: Origin,
-    ) -> io::Result<Vec<Restore>> {
+    ) -> io::Result<Option<Vec<Restore>>> {
         if root.is_read_only && origin.is_hosts && !self.is_start {
-            return Ok(Vec::new());
+            return Ok(Some(Vec::new()));
         }
         root.is_read_only = false;
         shadow.create(path)?;
+        shadow.catch_up_base()?;
         if let Some(real) = &real {
             self.check_kind(path, root, real, shadow, origin)?;
         }
@@ -247,7 +254,7 @@ impl SyncRound<'_> {
         let copy = match version::list(&shadow.copy, path) {
             Err(cause) if cause.kind() == ErrorKind::FileTooLarge && origin.is_hosts => {
                 self.reporter.stuck(self.scope.relative(path), &shadow.copy, &cause);
-                return Ok(Vec::new());
+                return Ok(Some(Vec::new()));
             }
             copy => copy?,
         };
@@ -263,7 +270,7 @@ impl SyncRound<'_> {
         let is_config_folder = root.role == Role::Config && !names.contains(&PathBuf::new());
         let earlier =
             BTreeMap::from_iter(self.memory.pending.extract_if(.., |_, pending| pending.root == path));
-        let mut restores = Vec::new();
+        let (mut restores, mut must_wait) = (Vec::new(), false);
         // Deletions come first, since a file may take the place of a folder.
         let (kept, gone): (Vec<_>, Vec<_>) = names.into_iter().partition(|name| {
             host.files.contains_key(*name) && copy.files.contains_key(*name)
@@ -272,7 +279,16 @@ impl SyncRound<'_> {
         for inside in gone.into_iter().chain(kept) {
             if !is_config_folder || CONFIGS.iter().any(|name| inside == Path::new(name)) {
                 let stamps = [&host, &base, &copy].map(|listing: &Listing| listing.files.get(inside));
-                restores.extend(self.reconcile((path, inside), root, shadow, origin, stamps)?);
+                match self.reconcile((path, inside), root, shadow, origin, stamps)? {
+                    Reconciled::Done => {}
+                    Reconciled::Refused(restore) => restores.push(restore),
+                    Reconciled::Unfinished => {
+                        must_wait |= inside.as_os_str().is_empty() || origin.wait.is_within_grace();
+                        let file = below(path, inside);
+                        self.memory.pending.extend(earlier.get(&file).map(|pending| (file, pending.clone())));
+                        self.defer(path, origin.wait);
+                    }
+                }
             } else if self.is_start && self.runs.iter().all(|run| !run.is_live) {
                 // Such as the lock of a git that was killed with its jail.
                 version::write(&shadow.copy, inside, None, Write::InPlace)?;
@@ -287,7 +303,7 @@ impl SyncRound<'_> {
         let is_emptied =
             host.files.len() == restores.iter().filter(|it: &&Restore| it.version.is_none()).count();
         root.is_placeholder |= origin.is_new && !origin.is_hosts && is_emptied;
-        Ok(restores)
+        Ok((!must_wait).then_some(restores))
     }
 
     /// Fails for what cannot be mounted over, or with.
@@ -316,14 +332,14 @@ impl SyncRound<'_> {
         Ok(())
     }
 
-    /// Has the root looked at again in a moment.
-    pub(super) fn defer(&mut self, path: &Path) {
-        self.memory.deferred.insert(path.to_owned(), Instant::now());
+    /// Has the root looked at again in a moment. Its wait goes on, or a jail could have it begin anew without end.
+    pub(super) fn defer(&mut self, path: &Path, wait: Wait) {
+        self.memory.deferred.insert(path.to_owned(), wait.since);
     }
 
-    pub(super) fn exposed_for(&self, stamp: Option<&Stamp>) -> Duration {
+    pub(super) fn exposed_for(&self, stamp: Option<&Stamp>, wait: Wait) -> Duration {
         let since = Duration::from_nanos(stamp.map_or(0, |stamp| now() - stamp.changed).max(0) as u64);
-        since.clamp(SAVE_WAIT, GRACE)
+        since.max(wait.since.elapsed()).clamp(SAVE_WAIT, GRACE)
     }
 
     /// A root that no shadow can hold is shown read-only if it is the user's, and else goes to quarantine.
@@ -345,13 +361,13 @@ impl SyncRound<'_> {
         }
         self.quarantine().take(path)?;
         self.reporter.quarantined(self.scope.relative(path));
-        self.memory.exposure += self.exposed_for(Some(&Stamp::of(&real)));
+        self.memory.exposure += self.exposed_for(Some(&Stamp::of(&real)), origin.wait);
         for inside in version::list(&shadow.base, path)?.files.keys() {
             version::write(
                 path,
                 inside,
                 version::read(&below(&shadow.base, inside))?.as_ref(),
-                Write::ByRename,
+                Write::ByRenameOnHost,
             )?;
         }
         self.note_replaced(path, root, true).map(|()| Vec::new())
