@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::world::*;
 
-const FILE: &str = "~/.tool/auth.json";
+pub const FILE: &str = "~/.tool/auth.json";
 /// In every real token.
 const REAL: &str = "Real7Token";
 const FAR_MS: u64 = 4_000_000_000_000;
@@ -41,11 +41,11 @@ refresh() { token -d grant_type=refresh_token -d "refresh_token=$(field refresh)
 log_in() { token -d grant_type=authorization_code -d code=good; }
 "#;
 
-fn access(number: u32) -> String {
+pub fn access(number: u32) -> String {
     format!("{REAL}-access-{number:04}")
 }
 
-fn refresh(number: u32) -> String {
+pub fn refresh(number: u32) -> String {
     format!("{REAL}-refresh-{number:04}")
 }
 
@@ -53,7 +53,7 @@ fn id_token() -> String {
     format!("e30.{}.{REAL}", URL_SAFE_NO_PAD.encode(r#"{"sub":"account-1","sid":"session"}"#))
 }
 
-fn file_with(number: u32, expires: u64) -> String {
+pub fn file_with(number: u32, expires: u64) -> String {
     let oauth = json!({
         "access": access(number), "refresh": refresh(number), "id": id_token(), "expires": expires, "plan": "max",
     });
@@ -64,7 +64,7 @@ fn file_with(number: u32, expires: u64) -> String {
 }
 
 /// Tokens number 1 are good at first. `meanwhile` runs before each reply. Returns the number of the good tokens.
-fn issue(w: &World, meanwhile: impl Fn() + Send + Sync + 'static) -> Arc<Mutex<u32>> {
+pub fn issue(w: &World, meanwhile: impl Fn() + Send + Sync + 'static) -> Arc<Mutex<u32>> {
     let good = Arc::new(Mutex::new(1));
     let (issued, checked) = (good.clone(), good.clone());
     w.route("/v1/oauth/token", move |request| {
@@ -90,12 +90,12 @@ fn issue(w: &World, meanwhile: impl Fn() + Send + Sync + 'static) -> Arc<Mutex<u
     good
 }
 
-fn logged_in(w: &World, expires: u64) {
+pub fn logged_in(w: &World, expires: u64) {
     w.policy(POLICY);
     w.write(FILE, file_with(1, expires));
 }
 
-fn tool(w: &World, script: &str) -> Cmd {
+pub fn tool(w: &World, script: &str) -> Cmd {
     w.jailed(&[], &format!("{TOOL}{script}"))
 }
 

@@ -54,6 +54,7 @@ mod hook;
 mod http;
 mod inspect;
 mod jails;
+mod kills;
 mod limits;
 mod listed_home;
 mod lists;

@@ -8,6 +8,7 @@ mod dns;
 mod files;
 mod google;
 mod isolate;
+mod kills;
 mod listeners;
 pub mod machine;
 pub mod model;
@@ -22,6 +23,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 pub use command::{Cmd, Output, Running};
+pub use kills::Killer;
 pub use origin::{Reply, Request};
 pub use rustix::process::Signal;
 pub use terminal::Terminal;
