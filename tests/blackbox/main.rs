@@ -57,6 +57,7 @@ mod http;
 mod image_registries;
 mod inspect;
 mod jails;
+mod kills;
 mod limits;
 mod listed_home;
 mod lists;

@@ -10,6 +10,7 @@ mod files;
 mod google;
 pub mod image_registry;
 mod isolate;
+mod kills;
 mod listeners;
 pub mod machine;
 pub mod model;
@@ -24,6 +25,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 pub use command::{Cmd, Output, Running};
+pub use kills::Killer;
 pub use origin::{Reply, Request};
 pub use rustix::process::Signal;
 pub use terminal::Terminal;
