@@ -53,6 +53,7 @@ fn subcommands_by_task(command: &clap::Command) -> String {
 }
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Subcommand {
     /// Run a command in the jail (the default)
     Run(Box<RunOptions>),
@@ -61,8 +62,7 @@ pub enum Subcommand {
     /// Show the shell checks' verdict on a command; exits 0 for allow, 1 for ask, 2 for deny
     Check(Box<crate::commands::check::Options>),
     /// Check and run commands in one jail: JSON Lines on stdin, results in order on stdout
-    #[command(mut_arg("command", |command| command.hide(true)))]
-    Batch(Box<RunOptions>),
+    Batch(Box<BatchOptions>),
     /// Run the proxy with no jail, for containers, VMs and CI fleets
     Serve(Box<crate::commands::serve::Options>),
     /// Answer an agent's pre-tool hook, whose event is on stdin
@@ -141,6 +141,13 @@ pub enum Subcommand {
     ManPages { folder: PathBuf },
 }
 
+#[derive(clap::Args)]
+#[command(mut_arg("command", |command| command.hide(true)))]
+pub struct BatchOptions {
+    #[command(flatten)]
+    pub run: RunOptions,
+}
+
 #[derive(clap::Args, Default)]
 pub struct RunOptions {
     #[command(flatten)]
@@ -212,7 +219,7 @@ pub struct ExplainOptions {
     pub url: String,
 }
 
-/// The options that choose or add to the policy.
+// The options that choose or add to the policy. clap would show a doc comment in the help of each subcommand.
 #[derive(clap::Args, Default, Clone)]
 pub struct PolicyOptions {
     /// Allow a host: example.com, *.example.com or example.com:5432

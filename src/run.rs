@@ -5,6 +5,7 @@ mod editor_bridge;
 mod plan;
 mod resume;
 mod services;
+mod work_folders;
 
 use std::cell::{Cell, RefCell};
 use std::ffi::OsString;
@@ -43,6 +44,7 @@ use credentials::local_ports::CallbackPorts;
 use credentials::logins::Logins;
 use credentials::secrets::SecretFinder;
 use credentials::secrets::finder::how_to_pass;
+use host::background::Background;
 use host::notices::{Notices, say};
 use host::places::Places;
 use host::throwaway::TemporaryState;
@@ -65,9 +67,13 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         set_dumpable_behavior(DumpableBehavior::NotDumpable)
             .context("cannot shield the secrets in memory")?;
     }
+    // Neither needs the policy, so both are got ready while that is read.
+    let authority = Background::start(|| {
+        host::places::account();
+        Authority::new().map(Arc::new)
+    });
     let run = Run::read(options)?;
     if let Some(init) = &mut init {
-        init.expect(&run.home_layer.upper())?;
         // The guard on protected files needs to know when git starts, unless a nested sandbox needs the one listener.
         if run.policy.shell().mode != Some(ShellMode::Off) || !options.review && !run.policy.nesting() {
             init.report_execs()?;
@@ -76,7 +82,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let report = ExitReport::begin(&options.report, &run.places, run.review.as_ref());
     let remembered = run.join_repository()?;
     let conversations = run.open_conversations();
-    let (plan, mut for_services, mut guards) = run.plan()?;
+    let (plan, mut for_services, mut guards) = run.plan(&authority)?;
     let Some(init) = init else {
         return crate::run::dry_run::print(&plan, &guards.logins.local, &run.places);
     };
@@ -91,6 +97,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
 
     // Init makes the mounts while the supervisor gets ready to serve.
     let command = plan.command.clone();
+    let work_folders = work_folders::WorkFolders::of(&plan);
     let meter = LimitMonitor::new(&run.policy, &plan);
     let (host_sockets, covered) = (planned_sockets(&plan), std::mem::take(&mut for_services.covered));
     let mut starting = init.build(plan)?;
@@ -114,12 +121,12 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let jail = bridged.and_then(|(bridge, streams)| Ok((bridge, starting.start(streams)?)));
     let (bridge, (jail, mut sockets)) = jail.inspect_err(|_| drop(guards.finish(false)))?;
 
-    // The allocator would keep what the planning has freed, which a large settings file makes much.
-    mimalloc::collect(true);
     guards.log.on_failure(jail.ender());
     let exceeded = meter.map(|meter| meter.watch(&jail, sockets.init_channel.clone())).transpose()?;
     let pty = sockets.pty.take();
     services.handoff.open(sockets, &guards.logins);
+    // The allocator would keep what the planning has freed, which a large settings file makes much.
+    mimalloc::collect(true);
     let observe_input = |input: &[u8]| {
         services.paste.observe(input);
         if run.home != HomeKind::Empty {
@@ -132,6 +139,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     // Once the jail is reaped, its id may be another process's.
     guards.log.on_failure(|| ());
     drop((jail, live_edits));
+    let _clearing = status.is_ok().then(|| work_folders.clear());
     if let (Some(bridge), Ok(status)) = (bridge, &status) {
         bridge.finish(*status, &services.signals);
     }

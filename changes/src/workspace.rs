@@ -102,11 +102,7 @@ impl Workspace {
         };
         let served = watcher.stop(&prompter);
         let finish = |walk: &Walk, tree: &mut Snapshot| {
-            self.guard.with_keeper(|keeper| {
-                let finished = keeper.finish(walk, tree, &prompter);
-                keeper.stop_watching();
-                finished
-            })
+            self.guard.with_keeper(|keeper| keeper.finish(walk, tree, &prompter))
         };
         match baseline.end(names_generated, finish) {
             Ok(outcome) => (Some(outcome), served),

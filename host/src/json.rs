@@ -5,7 +5,10 @@ use serde_json::Value;
 /// Parses JSON that may have a BOM, comments and trailing commas, as that of gemini and opencode does.
 pub fn parse_json(text: &[u8]) -> Option<Value> {
     let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
-    serde_json::from_slice(text).or_else(|_| serde_json::from_slice(&without_comments(text))).ok()
+    // Many of the files that are tried are in another format, which their first character shows.
+    let may_have_comments = matches!(text.trim_ascii_start(), [b'{' | b'[' | b'/', ..]);
+    let lenient = || may_have_comments.then(|| serde_json::from_slice(&without_comments(text)).ok())?;
+    serde_json::from_slice(text).ok().or_else(lenient)
 }
 
 fn without_comments(mut text: &[u8]) -> Vec<u8> {

@@ -6,6 +6,7 @@
 
 #![warn(missing_docs)]
 
+pub mod background;
 pub mod cloud;
 pub mod detach;
 pub mod found_name;

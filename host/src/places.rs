@@ -2,6 +2,7 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{Uid, User};
@@ -16,8 +17,6 @@ pub const PROJECT_POLICY: &str = ".egressjail.toml";
 /// The folders that egressjail works with, found once at the start.
 #[derive(Clone)]
 pub struct Places {
-    /// The user's entry in the password database. Many containers have none.
-    pub account: Option<User>,
     /// Home as `$HOME` spells it.
     pub home_as_named: PathBuf,
     /// Home with symlinks resolved, as are the current folder and the project.
@@ -41,9 +40,8 @@ pub struct Places {
 impl Places {
     /// Reads the environment and the working directory.
     pub fn find() -> Result<Self> {
-        let account = User::from_uid(Uid::effective()).ok().flatten();
         let home_as_named = absolute_variable("HOME")
-            .or_else(|| Some(account.as_ref()?.dir.clone()))
+            .or_else(|| Some(account()?.dir.clone()))
             .context("you have no home folder; set HOME to one")?;
         let home = home_as_named.canonicalize().with_context(|| {
             format!("cannot open your home folder {home_as_named:?}; set HOME to one that exists")
@@ -60,7 +58,6 @@ impl Places {
             lasting_state: state.clone(),
             state,
             jail_name: None,
-            account,
             home_as_named,
             home,
             current,
@@ -129,6 +126,12 @@ impl Places {
             ["~", "$HOME", "${HOME}"].iter().find_map(|home| Path::new(path).strip_prefix(home).ok());
         in_home.map_or_else(|| base.join(path), |below| self.home.join(below))
     }
+}
+
+/// The user's entry in the password database. Many containers have none. The first call may ask a directory service.
+pub fn account() -> Option<&'static User> {
+    static ACCOUNT: OnceLock<Option<User>> = OnceLock::new();
+    ACCOUNT.get_or_init(|| User::from_uid(Uid::effective()).ok().flatten()).as_ref()
 }
 
 /// The path in an environment variable, unless it is unset or relative.

@@ -1,6 +1,5 @@
 //! The messages between the supervisor and init, which can carry descriptors.
 
-use std::ffi::OsString;
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -26,8 +25,6 @@ const MAX_MESSAGE_BYTES: usize = 256 << 20;
 pub enum ToInit {
     /// Before `Start`, if the supervisor is to judge each `execve`.
     ReportExecs,
-    /// Before `Start`: the work folder of an overlay that the plan will have.
-    Clear(OsString),
     /// Comes with both ends of the door.
     Start(Plan),
     /// The supervisor is ready for the command to start. Comes with the streams that replace init's, from stdin on.

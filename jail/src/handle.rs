@@ -11,7 +11,7 @@ use nix::unistd::Pid;
 
 use crate::channel::{Channel, FromInit, ToInit};
 use crate::error::{During, Step};
-use crate::{Dials, Error, Execs, InitChannel, Plan, Upper, execs, init, namespaces, sys};
+use crate::{Dials, Error, Execs, InitChannel, Plan, execs, init, namespaces, sys};
 
 /// An init that waits for its plan. Dropping it kills it, and with it everything in the jail.
 pub struct Init {
@@ -80,11 +80,6 @@ impl Init {
     pub fn report_execs(&mut self) -> Result<(), Error> {
         self.reports_execs = true;
         self.order(&ToInit::ReportExecs, &[])
-    }
-
-    /// Names an overlay that the plan will have, and that the caller has locked, so that init can get it ready.
-    pub fn expect(&self, upper: &Upper) -> Result<(), Error> {
-        self.order(&ToInit::Clear(upper.work.clone().into()), &[])
     }
 
     /// Sends init the plan. The command waits for [`StartingJail::start`].

@@ -93,7 +93,6 @@ fn await_plan(channel: &Channel) -> Result<(Plan, [Channel; 2]), Error> {
         let (order, descriptors) = channel.receive().during(|| Step::Init)?;
         match (order, <[OwnedFd; 2]>::try_from(descriptors)) {
             (ToInit::ReportExecs, _) => report_execs(channel)?,
-            (ToInit::Clear(work), _) => mounts::clear_work(work.as_ref()),
             (ToInit::Start(plan), Ok(init_channel)) => return Ok((plan, init_channel.map(Channel::from))),
             _ => return Err(io::Error::other("an order came before the plan")).during(|| Step::Init),
         }

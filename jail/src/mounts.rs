@@ -65,11 +65,6 @@ pub fn build(stage: Stage, mounts: &[Mount], memory: Option<u64>) -> Result<Land
     Ok(grants)
 }
 
-/// Removes what the last overlay left in its work folder, which the kernel would do while the user waits.
-pub fn clear_work(work: &Path) {
-    let _ = std::fs::remove_dir_all(work.join("work"));
-}
-
 fn step_of(mount: &Mount) -> Step {
     match mount.source {
         Source::Proc { .. } => Step::Proc,

@@ -51,22 +51,45 @@ pub fn in_child(work: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
     // signal when it ends, so only the wait below can reap it.
     let child = checked(unsafe { libc::syscall(libc::SYS_clone, 0, 0, 0, 0, 0) });
     if matches!(child, Ok(0)) {
-        exit(work().map_or_else(|cause| cause.raw_os_error().unwrap_or(libc::EIO), |()| 0));
+        exit(status_of(work()));
     }
-    let (restored, child) = (mask.thread_set_mask(), Pid::from_raw(child? as libc::pid_t));
+    let restored = mask.thread_set_mask();
+    wait_for_helper(Pid::from_raw(child? as libc::pid_t))?;
+    Ok(restored?)
+}
+
+/// As [`in_child`], in a session of its own, so that a kill of this process or its group does not stop `work` halfway.
+/// The child borrows this process's memory, as after `vfork`, since copying it takes longer than `work` does.
+pub fn outliving(mut work: impl FnMut() -> io::Result<()>) -> io::Result<()> {
+    const STACK_BYTES: usize = 128 << 10;
+    let in_session = Box::new(|| {
+        let done = rustix::process::setsid().map_err(Into::into).and_then(|_| work());
+        exit(status_of(done))
+    });
+    let (mut stack, flags) = (vec![0; STACK_BYTES], CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK);
+    let mask = SigSet::all().thread_swap_mask(nix::sys::signal::SigmaskHow::SIG_SETMASK)?;
+    // SAFETY: this thread sleeps until the child has ended, so the child is alone in using what `work` borrows and this
+    // thread's own variables. It has a stack of its own, only makes system calls, and runs no handler of a signal.
+    let child = unsafe { nix::sched::clone(in_session, &mut stack, flags, None) };
+    let restored = mask.thread_set_mask();
+    wait_for_helper(child?)?;
+    Ok(restored?)
+}
+
+/// A helper process reports its errno as its exit status.
+fn status_of(done: io::Result<()>) -> i32 {
+    done.map_or_else(|cause| cause.raw_os_error().unwrap_or(libc::EIO), |()| 0)
+}
+
+fn wait_for_helper(child: Pid) -> io::Result<()> {
     loop {
         match waitpid(child, Some(WaitPidFlag::__WALL)) {
             Err(Errno::EINTR) => {}
-            Ok(WaitStatus::Exited(_, 0)) => return Ok(restored?),
+            Ok(WaitStatus::Exited(_, 0)) => return Ok(()),
             Ok(WaitStatus::Exited(_, errno)) => return Err(io::Error::from_raw_os_error(errno)),
             other => return Err(io::Error::other(format!("a helper process ended with {:?}", other?))),
         }
     }
-}
-
-/// As [`in_child`], in a session of its own, so that a kill of this process or its group does not stop `work` halfway.
-pub fn outliving(work: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
-    in_child(|| rustix::process::setsid().map_err(Into::into).and_then(|_| work()))
 }
 
 /// Leaves this process's mount namespace for a copy of it. Only for a child that has one thread.

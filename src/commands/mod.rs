@@ -40,7 +40,7 @@ pub fn carry_out(subcommand: Subcommand) -> Result<u8> {
         Subcommand::Policy { action } => policy::command(action),
         Subcommand::Profile { name } => layers::profiles::command(name.as_deref()),
         Subcommand::Doctor(options) => doctor::command(&options),
-        Subcommand::Batch(options) => batch::command(*options),
+        Subcommand::Batch(options) => batch::command(options.run),
         Subcommand::Serve(options) => serve::command(&options),
         Subcommand::Hook => Ok(checks::hook::command()),
         Subcommand::Init => init::command(),

@@ -34,6 +34,7 @@ use credentials::logins::mcp::server_logins;
 use credentials::secrets::mcp_keys::McpKeys;
 use credentials::secrets::{SecretFinder, Secrets, SourceFile, watched};
 use credentials::ssh::UserSsh;
+use host::background::Background;
 use host::helper::Helpers;
 use host::notices::say;
 use prompts::Settings;
@@ -64,7 +65,10 @@ struct HomePlan {
 
 impl Run<'_> {
     /// Reads the secrets, and decides what the jail sees in their place.
-    pub(super) fn plan(&self) -> Result<(Plan, ForServices, HostFileGuards)> {
+    pub(super) fn plan(
+        &self,
+        authority: &Background<Result<Arc<Authority>, certs::Error>>,
+    ) -> Result<(Plan, ForServices, HostFileGuards)> {
         let Self { options, places, policy, notices, .. } = self;
 
         // Read the secrets, and give the environment their placeholders.
@@ -78,16 +82,9 @@ impl Run<'_> {
         let mcp_keys = McpKeys::hold(&self.mcp_servers, policy, &finder, &vault);
         let mut environment = Environment::build(places, policy, &options.env, &finder)?;
 
-        // Show the system, the project and the listed parts of home. Keep the supervisor's own files from the jail.
+        // Show the system and the project. Keep the supervisor's own files from the jail.
         let mut view = View::new(places, policy, &self.home_layer, self.home)?;
         view.provide_caches(&mut environment);
-        view.fill_listed_home(policy, &environment)?;
-        view.show_toolchains(
-            policy,
-            &environment,
-            &self.argv[0],
-            view::mcp_commands(&self.mcp_servers, places),
-        );
         for file in options.policy.files.iter().chain(&self.included) {
             view.protect(file)?;
         }
@@ -97,20 +94,20 @@ impl Run<'_> {
         }
         let prompting = Settings::new(places, policy, notices, &mut |approver| view.protect(approver))?;
 
-        // Walk the project on one thread, while this one takes the credentials out of home.
+        // Walk the project on one thread, while this one shows the listed parts of home without their credentials.
         let scope = self.scope(&view, &finder);
         let roots = scope.roots.clone();
         let java_hints = jdks::hints(&environment);
         let source_paths = source_files.iter().map(|file| file.path.clone());
         let unchangeable = Vec::from_iter(source_paths.filter(|path| !finder.is_source(path)));
-        let ((authority, java_stores, scan), mut home) = in_parallel(
+        let ((java_stores, scan), mut home) = in_parallel(
             || {
-                let authority = Arc::new(Authority::new()?);
                 let java_stores = jdks::trust_stores(places, &java_hints);
-                Ok((authority, java_stores, scan_project(options, scope, unchangeable, &log)?))
+                Ok((java_stores, scan_project(options, scope, unchangeable, &log)?))
             },
             || self.plan_home(&mut view, &mut environment, &finder, &source_files, &vault, &mcp_keys),
         )?;
+        let authority = authority.get().as_ref().map_err(|cause| anyhow!("{cause}"))?.clone();
         view.trust_authority(&authority, java_stores, policy, &mut environment);
 
         // Cover the project's protected paths and its secrets.
@@ -185,7 +182,8 @@ impl Run<'_> {
         scope
     }
 
-    /// Hides or replaces each credential outside the project, and adds what programs in the jail expect to find.
+    /// Shows the listed parts of home, hides or replaces each credential outside the project, and adds what programs in
+    /// the jail expect to find.
     fn plan_home(
         &self,
         view: &mut View,
@@ -196,6 +194,13 @@ impl Run<'_> {
         mcp_keys: &McpKeys,
     ) -> Result<HomePlan> {
         let Self { places, policy, notices, .. } = self;
+        view.fill_listed_home(policy, environment)?;
+        view.show_toolchains(
+            policy,
+            environment,
+            &self.argv[0],
+            view::mcp_commands(&self.mcp_servers, places),
+        );
         view.drop_other_projects(policy);
         view.hide_known_credentials(finder, environment)?;
         view.show_mcp_definitions(&self.mcp_servers, &mcp_keys.shown, finder, environment);

@@ -129,6 +129,10 @@ impl Covers {
         let _ = thread.map(std::thread::JoinHandle::join);
         let state = &mut *self.state.lock();
         if let Some(events) = &state.watches.events {
+            // This one goes first, since its folder is about to.
+            if let Some(copies) = state.watches.copies {
+                events.remove_watch(copies);
+            }
             events.remove_all_watches();
         }
         self.take_back(state, true);

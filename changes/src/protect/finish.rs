@@ -93,15 +93,12 @@ impl ShadowKeeper {
             self.drop_pending(|_| true, true)?;
         }
         let protection = self.protection();
+        self.events.stop();
         self.leave(walk, tree)?;
         self.reporter.finish();
         // The refs then stay open, and the next run takes them in.
         let _ = settled;
         Ok(protection)
-    }
-
-    pub(crate) fn stop_watching(&self) {
-        self.events.stop();
     }
 
     /// For what a git on the host has locked just now.

@@ -81,7 +81,7 @@ impl SourceFile {
         let value = contents.as_ref().map_err(NoValue::clone).and_then(|bytes| extract(bytes, part));
         let value = match part {
             Part::Command(_) => value.and_then(|command| key_helper::vetted(&named, command, places, policy)),
-            Part::GeminiKey => value.and_then(|text| gemini_store::key_in(&text, places)),
+            Part::GeminiKey => value.and_then(|text| gemini_store::key_in(&text)),
             _ => value,
         };
         (

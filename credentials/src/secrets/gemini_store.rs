@@ -13,7 +13,7 @@ use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
 use super::{NoValue, keyring};
-use host::places::{Places, absolute_variable};
+use host::places::{absolute_variable, account};
 use host::store;
 
 const SERVICE: &str = "gemini-cli-api-key";
@@ -22,8 +22,8 @@ const ACCOUNT: &str = "default-api-key";
 const MAX_SETTINGS_BYTES: usize = 4 << 20;
 
 /// The key in the file's text. gemini too goes on without a file that it cannot decrypt.
-pub(super) fn key_in(text: &str, places: &Places) -> Result<String, NoValue> {
-    let saved = decrypt(text, places).and_then(|store| key_of(store[SERVICE][ACCOUNT].as_str()?));
+pub(super) fn key_in(text: &str) -> Result<String, NoValue> {
+    let saved = decrypt(text).and_then(|store| key_of(store[SERVICE][ACCOUNT].as_str()?));
     saved.ok_or_else(|| NoValue::Unset("has no key that this user on this machine saved".into()))
 }
 
@@ -50,12 +50,12 @@ pub(super) fn read_keyring(wait: Duration) -> Result<String, NoValue> {
 }
 
 /// A file that gemini reads as having `placeholder` for its key.
-pub fn stub(placeholder: &str, places: &Places) -> Option<Vec<u8>> {
+pub fn stub(placeholder: &str) -> Option<Vec<u8>> {
     let item = json!({"serverName": ACCOUNT, "token": {"accessToken": placeholder, "tokenType": "ApiKey"}});
     let mut data = json!({SERVICE: {ACCOUNT: item.to_string()}}).to_string().into_bytes();
     // It follows from the text, so that no two texts share one.
     let nonce: [u8; 12] = *digest(&SHA256, &data).as_ref().first_chunk()?;
-    let cipher = Aes256Gcm::new(file_key(places)?.into());
+    let cipher = Aes256Gcm::new(file_key()?.into());
     let tag = cipher.encrypt_inout_detached(&nonce.into(), b"", data.as_mut_slice().into()).ok()?;
     Some([&nonce[..], &tag[..], &data[..]].map(hex::encode).join(":").into())
 }
@@ -64,12 +64,12 @@ fn key_of(item: &str) -> Option<String> {
     Some(serde_json::from_str::<Value>(item).ok()?["token"]["accessToken"].as_str()?.into())
 }
 
-fn decrypt(text: &str, places: &Places) -> Option<Value> {
+fn decrypt(text: &str) -> Option<Value> {
     let parts: Vec<_> = text.trim().split(':').map(|part| hex::decode(part).ok()).collect::<Option<_>>()?;
     let [nonce, tag, data] = &parts[..] else { return None };
     // Older versions wrote a nonce of 16 bytes, and gemini still reads those files.
     let open = if nonce.len() == 16 { open::<AesGcm<Aes256, U16>> } else { open::<Aes256Gcm> };
-    serde_json::from_slice(&open(file_key(places)?, [nonce, tag, data])?).ok()
+    serde_json::from_slice(&open(file_key()?, [nonce, tag, data])?).ok()
 }
 
 fn open<C: KeyInit + AeadInOut>(key: &[u8], [nonce, tag, data]: [&[u8]; 3]) -> Option<Vec<u8>> {
@@ -80,11 +80,11 @@ fn open<C: KeyInit + AeadInOut>(key: &[u8], [nonce, tag, data]: [&[u8]; 3]) -> O
 }
 
 /// Deriving the key takes tens of milliseconds, so it is done once.
-fn file_key(places: &Places) -> Option<&'static [u8; 32]> {
+fn file_key() -> Option<&'static [u8; 32]> {
     static KEY: OnceLock<Option<[u8; 32]>> = OnceLock::new();
     let derive = || {
         let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let salt = format!("{machine}-{}-gemini-cli", places.account.as_ref()?.name);
+        let salt = format!("{machine}-{}-gemini-cli", account()?.name);
         let mut key = [0; 32];
         // Node's default costs.
         scrypt::scrypt(b"gemini-cli-oauth", salt.as_bytes(), &scrypt::Params::new(14, 8, 1).ok()?, &mut key)

@@ -130,7 +130,7 @@ impl UserSsh {
                 (_, Some(("%%", after))) => ("%".into(), after),
                 (_, Some(("%d", after))) => (self.home().into(), after),
                 (_, Some(("%u", after))) => {
-                    (self.places.account.as_ref().map_or("*", |it| &it.name).into(), after)
+                    (host::places::account().map_or("*", |it| &it.name).into(), after)
                 }
                 (_, Some((_, after))) if next == '%' => ("*".into(), after),
                 _ => (next.to_string().into(), &rest[next.len_utf8()..]),

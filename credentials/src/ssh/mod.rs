@@ -93,7 +93,7 @@ impl UserSsh {
 
     /// ssh goes by the account, not by `$HOME`.
     fn home(&self) -> &Path {
-        self.places.account.as_ref().map_or(&self.places.home, |account| &account.dir)
+        host::places::account().map_or(&self.places.home, |account| &account.dir)
     }
 
     fn variable(&self, name: &str) -> Option<PathBuf> {

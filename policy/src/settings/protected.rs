@@ -109,7 +109,7 @@ pub struct Protected {
     defaults: Vec<PathPattern>,
     /// Each with whether it protects.
     changes: Vec<(PathPattern, bool)>,
-    /// For each last byte of a name, the globs that could match it. A walk asks about every file in the project.
+    /// The globs, by their last byte in lower case. A walk asks about every file in the project.
     globs_by_end: OnceLock<Vec<Vec<Box<[u8]>>>>,
 }
 
@@ -145,11 +145,15 @@ impl Protected {
     pub fn mentions(&self, name: &[u8]) -> bool {
         let by_end = self.globs_by_end.get_or_init(|| {
             let patterns = self.defaults.iter().chain(self.changes.iter().map(|(pattern, _)| pattern));
-            let globs = BTreeSet::from_iter(patterns.flat_map(|pattern| &pattern.names));
-            let ending_in = |byte| globs.iter().filter(move |glob| fits(glob.as_bytes().last(), Some(&byte)));
-            (0..=u8::MAX).map(|byte| ending_in(byte).map(|glob| glob.as_bytes().into()).collect()).collect()
+            let mut by_end = vec![Vec::new(); usize::from(u8::MAX) + 1];
+            for glob in BTreeSet::from_iter(patterns.flat_map(|pattern| &pattern.names)) {
+                let end = glob.bytes().last().unwrap_or_default();
+                by_end[usize::from(end.to_ascii_lowercase())].push(glob.as_bytes().into());
+            }
+            by_end
         });
-        let mut globs = by_end[usize::from(name.last().copied().unwrap_or_default())].iter();
+        let end = name.last().copied().unwrap_or_default().to_ascii_lowercase();
+        let mut globs = by_end[usize::from(end)].iter().chain(&by_end[usize::from(b'*')]);
         globs.any(|glob| fits(glob.first(), name.first()) && matches(glob, name))
     }
 

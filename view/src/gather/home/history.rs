@@ -58,10 +58,11 @@ impl View<'_> {
             let needed = places.home.starts_with(path) || places.project.root.starts_with(path);
             !named && !needed && !path.starts_with("/dev") && this.requests.shows_host(path)
         };
-        let stem = resolve(&pattern.iter().take_while(is_plain).collect::<PathBuf>()).path;
         let sorts_files = matches!(keep, Keep::Name | Keep::Marker(_) | Keep::Field(_))
             && !pattern.iter().all(|part| is_plain(&part));
-        let lists = sorts_files && is_filtered(self, &stem);
+        let stem =
+            sorts_files.then(|| resolve(&pattern.iter().take_while(is_plain).collect::<PathBuf>()).path);
+        let stem = stem.filter(|stem| is_filtered(self, stem));
         let (mut kept, mut others) = (Vec::new(), Vec::new());
         for path in glob::expand(pattern).iter().map(|path| resolve(path).path) {
             if is_filtered(self, &path) {
@@ -69,7 +70,9 @@ impl View<'_> {
             }
         }
         // A conversation that begins later has no mask, so its folder shows only what is kept.
-        if lists && self.requests.list_only(&stem) {
+        if let Some(stem) = stem
+            && self.requests.list_only(&stem)
+        {
             let named = Vec::from_iter(self.shown.iter().filter(|shown| shown.starts_with(&stem)).cloned());
             let newest = kept.iter().chain(&others).max().cloned().unwrap_or_default();
             for path in kept.iter().chain(&named) {

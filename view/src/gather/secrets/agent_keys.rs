@@ -21,7 +21,7 @@ impl View<'_> {
                 self.replace_command(file, pointer, placeholder, policy)
             }
             (Part::GeminiKey, _) => {
-                let stub = placeholder.and_then(|placeholder| gemini_store::stub(placeholder, self.places));
+                let stub = placeholder.and_then(gemini_store::stub);
                 self.requests.mask(&file.path);
                 if let Some(contents) = stub {
                     self.home_layer.replace_copy(&file.path, None)?;

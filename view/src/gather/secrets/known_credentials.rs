@@ -65,7 +65,7 @@ impl View<'_> {
     ) -> Result<()> {
         let places = self.places;
         // With HOME set to something else, the account's own home still has the keys.
-        let account_home = places.account.as_ref().and_then(|account| account.dir.canonicalize().ok());
+        let account_home = host::places::account().and_then(|account| account.dir.canonicalize().ok());
         let homes = Vec::from_iter(
             [places.home.clone()].into_iter().chain(account_home.filter(|own| *own != places.home)),
         );

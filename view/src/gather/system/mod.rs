@@ -94,7 +94,7 @@ impl View<'_> {
             ));
         }
         // So would a directory service, and ssh and git need to know who the user is.
-        if let (Some(user), Ok(real)) = (&self.places.account, std::fs::read_to_string("/etc/passwd"))
+        if let (Some(user), Ok(real)) = (host::places::account(), std::fs::read_to_string("/etc/passwd"))
             && !real.lines().any(|line| line.split(':').next() == Some(&user.name))
         {
             let home = user.dir.display();
