@@ -2,7 +2,7 @@
 //! name to a failure, which is how a user recognises a company's TLS inspection.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -13,6 +13,7 @@ use crate::der::element;
 use crate::{Error, provider};
 
 const SYSTEM_FOLDER: &str = "/etc/ssl/certs";
+const SYSTEM_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 /// The server chooses the issuer's name, and it ends up in a message.
 const MAX_ISSUER_CHARS: usize = 200;
 
@@ -27,13 +28,33 @@ pub(crate) fn host_roots() -> rustls_native_certs::CertificateResult {
     found
 }
 
+/// The part of [`host_roots`] that is in one file, which is several times quicker to read than a folder of them.
+fn bundled_roots() -> Vec<CertificateDer<'static>> {
+    let system = || std::env::var_os("SSL_CERT_DIR").is_none().then(|| SYSTEM_BUNDLE.into());
+    let bundle = std::env::var_os("SSL_CERT_FILE").or_else(system);
+    rustls_native_certs::load_certs_from_paths(bundle.as_deref().map(Path::new), None).certs
+}
+
+fn verifier(certificates: Vec<CertificateDer<'static>>) -> Option<Arc<WebPkiServerVerifier>> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates);
+    WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build().ok()
+}
+
 /// rustls's own check of a server's certificate, with the issuer named in each failure.
 #[derive(Debug)]
-pub struct UpstreamVerifier(Arc<WebPkiServerVerifier>);
+pub struct UpstreamVerifier {
+    first: Arc<WebPkiServerVerifier>,
+    /// With all the host's roots, which are read when `first` refuses a server. It holds `None` if there are no more.
+    wider: OnceLock<Option<Arc<WebPkiServerVerifier>>>,
+}
 
 impl UpstreamVerifier {
     /// Trusts the host's roots. Reading them takes milliseconds, so call it at first use.
     pub fn from_system() -> Result<Self, Error> {
+        if let Some(first) = verifier(bundled_roots()) {
+            return Ok(Self { first, wider: OnceLock::new() });
+        }
         let found = host_roots();
         let cause = found.errors.first().map(|error| format!(" ({error})")).unwrap_or_default();
         Self::new(found.certs).map_err(|_| Error::NoRoots(cause))
@@ -41,10 +62,8 @@ impl UpstreamVerifier {
 
     /// Trusts only these roots. It fails if none of them can be parsed.
     pub fn new(certificates: Vec<CertificateDer<'static>>) -> Result<Self, Error> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(certificates);
-        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build();
-        verifier.map(Self).map_err(|_| Error::NoRoots(String::new()))
+        let first = verifier(certificates).ok_or(Error::NoRoots(String::new()))?;
+        Ok(Self { first, wider: None.into() })
     }
 }
 
@@ -57,7 +76,11 @@ impl ServerCertVerifier for UpstreamVerifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        self.0.verify_server_cert(leaf, chain, name, ocsp, now).map_err(|error| {
+        let verify = |with: &WebPkiServerVerifier| with.verify_server_cert(leaf, chain, name, ocsp, now);
+        let verified = verify(&self.first).or_else(|refusal| {
+            self.wider.get_or_init(|| verifier(host_roots().certs)).as_deref().map_or(Err(refusal), verify)
+        });
+        verified.map_err(|error| {
             let issuer = issuer(leaf).unwrap_or_else(|| "unreadable".into());
             rustls::Error::General(format!("{error} (issuer: {issuer:?})"))
         })
@@ -69,7 +92,7 @@ impl ServerCertVerifier for UpstreamVerifier {
         leaf: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.0.verify_tls12_signature(message, leaf, signature)
+        self.first.verify_tls12_signature(message, leaf, signature)
     }
 
     fn verify_tls13_signature(
@@ -78,11 +101,11 @@ impl ServerCertVerifier for UpstreamVerifier {
         leaf: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.0.verify_tls13_signature(message, leaf, signature)
+        self.first.verify_tls13_signature(message, leaf, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_verify_schemes()
+        self.first.supported_verify_schemes()
     }
 }
 

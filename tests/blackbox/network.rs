@@ -223,6 +223,16 @@ fn ssl_cert_file_names_the_roots_for_upstreams() {
 }
 
 #[test]
+fn a_root_that_is_only_in_the_systems_folder_counts_too() {
+    world(|w| {
+        w.root("sed -i '/END CERTIFICATE/q' /etc/ssl/certs/ca-certificates.crt");
+        assert_eq!(statuses(w, WWW, &["https://www.example.com/"]), "502");
+        w.root("cp /opt/world/ca.pem /etc/ssl/certs/company.pem");
+        assert_eq!(statuses(w, WWW, &["https://www.example.com/"]), "200");
+    });
+}
+
+#[test]
 fn a_name_that_does_not_exist_gives_502() {
     world(|w| {
         w.resolve("www.example.com", &[]);
