@@ -47,5 +47,11 @@ pub(crate) const HIDDEN: &[&str] = &[
 
 /// Whether a path, relative to home, is hidden by default.
 pub fn is_credential(path: &Path) -> bool {
-    HIDDEN.iter().any(|hidden| path.starts_with(hidden))
+    starts_with_any(path, HIDDEN)
+}
+
+/// Whether `path` is or lies in one of `list`. Comparing bytes first rules out nearly all of them at little cost.
+pub(crate) fn starts_with_any(path: &Path, list: &[&str]) -> bool {
+    let first = path.iter().next().unwrap_or_default().as_encoded_bytes();
+    list.iter().any(|known| known.as_bytes().starts_with(first) && path.starts_with(known))
 }

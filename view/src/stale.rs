@@ -9,6 +9,7 @@ use std::time::SystemTime;
 
 use rustix::fs::{Statx, StatxFlags};
 
+use crate::credential_paths::starts_with_any;
 use crate::folders::{entries, kind};
 use crate::is_credential;
 use changes::home::layer::{HomeLayer, is_opaque};
@@ -129,7 +130,7 @@ pub fn search(upper: &Path, home: &Path, limit: usize) -> Vec<PathBuf> {
 
 fn is_state(path: &Path) -> bool {
     let in_agents = AGENTS.iter().find_map(|agent| path.strip_prefix(agent).ok()?.iter().next());
-    STATE.iter().any(|state| path.starts_with(state))
+    starts_with_any(path, STATE)
         || in_agents.is_some_and(|name| !AGENTS_SETTINGS.iter().any(|setting| name == *setting))
         // Dropping the jail's version would not show the host's.
         || is_credential(path)

@@ -195,11 +195,16 @@ fn compare(path: &Path, before: Option<&Folder>, after: Option<&Folder>, changes
         Some(folder) => folder.unclaimed(),
         None => Cow::Owned(Folder::default()),
     });
-    fn names(folder: &Folder) -> impl Iterator<Item = &OsString> {
-        folder.files.iter().map(|file| &file.name).chain(folder.folders.iter().map(|folder| &folder.name))
-    }
+    // In nearly every folder no file has changed, which takes no search to see.
+    let is_same_file = |(old, new): (&Entry, &Entry)| old.name == new.name && is_same(&old.item, &new.item);
+    let has_same_files =
+        before.files.len() == after.files.len() && before.files.iter().zip(&after.files).all(is_same_file);
+    let [old_names, new_names] = [&before, &after].map(|folder| {
+        let files = if has_same_files { &[] } else { &folder.files[..] };
+        files.iter().map(|file| &file.name).chain(folder.folders.iter().map(|folder| &folder.name))
+    });
     let is_new = |name: &&OsString| before.file(name).is_none() && before.folder(name).is_none();
-    for name in names(&before).chain(names(&after).filter(is_new)) {
+    for name in old_names.chain(new_names.filter(is_new)) {
         let folders = [before.folder(name), after.folder(name)];
         let item = |side: &Folder, folder: Option<&Folder>| {
             folder.map(Folder::item).or_else(|| Some(side.file(name)?.item.clone()))
