@@ -1,5 +1,6 @@
-"""Whether cost grows faster than the work. Each function returns the lines that it found."""
+"""Whether cost grows faster than the work. Most functions return the lines that they found."""
 
+import copy
 import resource
 import secrets
 import shutil
@@ -8,9 +9,10 @@ import time
 from pathlib import Path
 
 import measures
-from lab import Lab
+from lab import Lab, Route
 
 SOAK_SAMPLES = 10
+LARGE_FILES = 100_000
 
 
 def figures(lab: Lab) -> str:
@@ -19,10 +21,8 @@ def figures(lab: Lab) -> str:
 
 
 def base(lab: Lab) -> list[str]:
-    """What a profile adds to the start, and what the supervisor holds with next to nothing to do."""
-    plain, profiled = lab.medians([[*lab.jail, "true"], [lab.jail[0], "--profile=claude", "true"]], runs=100)
-    idle = measures.memory(lab, lab.ours, 1)
-    return [f"start-up {plain * 1e3:.1f} ms, {profiled * 1e3:.1f} ms with claude's profile; one stream: {idle:.0f} MiB"]
+    """What the supervisor holds with next to nothing to do."""
+    return [f"one stream: {measures.memory(lab, lab.ours, 1):.0f} MiB"]
 
 
 def streams(lab: Lab) -> list[str]:
@@ -76,25 +76,54 @@ def start_and_exit(lab: Lab) -> tuple[float, float]:
     return started - began, time.monotonic() - started
 
 
-def project(lab: Lab) -> list[str]:
-    """Tracked files, twenty to a folder. The first run at each size saves its restore point anew."""
-    lines, made = [], 0
+def commit_files(lab: Lab, first: int, end: int) -> None:
+    """Adds tracked files, twenty to a folder."""
+    for made in range(first, end, 20):
+        folder = lab.project / f"p{made // 2000}" / str(made)
+        folder.mkdir(parents=True)
+        for name in range(20):
+            (folder / f"{name}.js").write_text(f"{made // 2000} {name}\n")
     git = ["git", "-c", "user.name=Bench", "-c", "user.email=bench@example.com", "-c", "gc.auto=0"]
-    for count in 30_000, 300_000:
-        while made < count:
-            folder = lab.project / f"p{made // 2000}" / str(made)
-            folder.mkdir(parents=True)
-            for name in range(20):
-                (folder / f"{name}.js").write_text(f"{made // 2000} {name}\n")
-            made += 20
-        for step in ["add", "-A"], ["commit", "-qm", "files"], ["gc", "-q"], ["status"]:
-            lab.run([*git, *step])
+    for step in ["add", "-A"], ["commit", "-qm", "files"], ["gc", "-q"], ["status"]:
+        lab.run([*git, *step])
+
+
+def git_status(lab: Lab) -> float:
+    began = time.monotonic()
+    lab.run(["git", "status"])
+    return time.monotonic() - began
+
+
+def large_project(lab: Lab) -> Lab:
+    """The lab with a large project in place of its own, in which a run has already saved a restore point."""
+    large = copy.copy(lab)
+    large.project = lab.home / "large"
+    if not large.project.exists():
+        lab.run(["git", "init", "-q", str(large.project)])
+        commit_files(large, 0, LARGE_FILES)
+        shutil.copy(lab.project / ".env", large.project)
+        start_and_exit(large)
+    return large
+
+
+def large_start(lab: Lab, route: Route) -> float:
+    large = large_project(lab)
+    return (start_and_exit(large)[0] if route.prefix else git_status(large)) * 1e3
+
+
+def large_exit(lab: Lab, route: Route) -> float:
+    large = large_project(lab)
+    return (start_and_exit(large)[1] if route.prefix else git_status(large)) * 1e3
+
+
+def project(lab: Lab) -> list[str]:
+    """The first run at each size saves its restore point anew."""
+    lines = []
+    for made, count in (0, 30_000), (30_000, 300_000):
+        commit_files(lab, made, count)
         shutil.rmtree(lab.home / ".local/state", ignore_errors=True)
-        first, rounds = start_and_exit(lab)[0], []
-        for _ in range(7):
-            began = time.monotonic()
-            lab.run(["git", "status"])
-            rounds.append((time.monotonic() - began, *start_and_exit(lab)))
+        first = start_and_exit(lab)[0]
+        rounds = [(git_status(lab), *start_and_exit(lab)) for _ in range(7)]
         status, start, end = (statistics.median(column) for column in zip(*rounds, strict=True))
         costs = {"first start": first, "start": start, "exit": end}
         shown = ", ".join(f"{name} {cost * 1e3:.0f} ms ({cost / status:.1f} times)" for name, cost in costs.items())

@@ -28,6 +28,7 @@ class Figure:
 
 FIGURES = {
     "start": Figure(measures.start_up, "ms", "bubblewrap"),
+    "claude": Figure(measures.start_up_with_profile, "ms", "bubblewrap"),
     "first": Figure(measures.first_request, "ms", "no jail"),
     "requests": Figure(measures.requests, "a second", "nginx"),
     "cpu": Figure(measures.cpu, "µs a request", "nginx"),
@@ -39,6 +40,8 @@ FIGURES = {
     "event": Figure(measures.event, "µs added", "nginx", added=True),
     "build": Figure(measures.build, "s", "no jail"),
     "install": Figure(measures.install, "s", "no jail"),
+    "large-start": Figure(growth.large_start, "ms", "git status"),
+    "large-exit": Figure(growth.large_exit, "ms", "git status"),
 }
 GROWTH: dict[str, Callable[[Lab], list[str]]] = {
     "base": growth.base,

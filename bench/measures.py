@@ -68,6 +68,11 @@ def start_up(lab: Lab, route: Route) -> float:
     return lab.medians([[*(route.prefix or BWRAP), "true"]], runs=40)[0] * 1e3
 
 
+def start_up_with_profile(lab: Lab, route: Route) -> float:
+    prefix = [route.prefix[0], "--profile=claude", "--"] if route.prefix else BWRAP
+    return lab.medians([[*prefix, "true"]], runs=40)[0] * 1e3
+
+
 def first_request(lab: Lab, route: Route) -> float:
     """A whole run of one request, which pays for all that the start left until then."""
     curl = ["curl", "-sSfo", "/dev/null", f"https://{route.api}/empty"]
