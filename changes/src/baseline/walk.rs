@@ -268,7 +268,9 @@ struct Place<'a> {
     depth: usize,
 }
 
-/// Each with whether it is a folder.
+/// Each with whether it is a folder. If it were inlined, its buffer would be on the stack once for each level of the
+/// walk, and a deep tree would overflow that.
+#[inline(never)]
 fn names(folder: &OwnedFd) -> Result<Vec<(OsString, bool)>, Errno> {
     let mut buffer = [MaybeUninit::uninit(); 16 << 10];
     let (mut listing, mut names) = (RawDir::new(folder, &mut buffer), Vec::new());
