@@ -100,7 +100,6 @@ fn await_plan(channel: &Channel, identity: Identity) -> Result<(Plan, [Channel; 
         match (order, <[OwnedFd; 2]>::try_from(descriptors)) {
             (ToInit::IdsAreMapped, _) => {}
             (ToInit::ReportExecs, _) => report_execs(channel)?,
-            (ToInit::Clear(work), _) => mounts::clear_work(work.as_ref()),
             (ToInit::Start(plan), Ok(init_channel)) => return Ok((plan, init_channel.map(Channel::from))),
             _ => return Err(io::Error::other("an order came before the plan")).during(|| Step::Init),
         }
