@@ -14,6 +14,8 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ORIGIN, EVENTS, NGINX = "203.0.113.10", "203.0.113.11", "203.0.113.20"
 HOSTS = {"api.example.com": ORIGIN, "events.example.com": EVENTS, "nginx.example.com": NGINX}
+PROVIDER = "203.0.113.12"
+HOSTS["api.anthropic.com"] = PROVIDER
 KEY = "sk-bench-" + secrets.token_hex(24)
 GROUP, CIPHER = "X25519", "TLS_AES_256_GCM_SHA384"
 POLICY = """[network]
@@ -22,6 +24,7 @@ allow = ["api.example.com", "events.example.com"]
 hosts = ["api.example.com", "events.example.com"]
 """
 PROGRAMS = ["bwrap", "cc", "curl", "git", "hyperfine", "ip", "make", "nginx", "npm", "openssl", "setpriv", "wrk"]
+PROGRAMS += ["zstd"]
 START_WAIT_SECONDS = 20
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import growth
 import measures
+import turns
 from lab import PROGRAMS, Lab, Route, enter
 
 
@@ -50,6 +51,7 @@ GROWTH: dict[str, Callable[[Lab], list[str]]] = {
     "saves": growth.saves,
     "soak": growth.soak,
 }
+DEFAULT = [*FIGURES, *turns.FIGURES]
 
 
 def spread(samples: list[float]) -> str:
@@ -71,14 +73,14 @@ def compare(lab: Lab, name: str, rounds: int) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"default: {' '.join(FIGURES)}; also: {' '.join(GROWTH)}")
+    parser.add_argument("names", nargs="*", help=f"default: {' '.join(DEFAULT)}; also: {' '.join(GROWTH)}")
     parser.add_argument("--binary", type=Path, required=True)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--stage", choices=["enter", "measure"], help=argparse.SUPPRESS)
     parser.add_argument("--scratch", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     os.environ["PATH"] += ":/usr/sbin:/sbin"
-    if unknown := set(options.names) - {*FIGURES, *GROWTH}:
+    if unknown := set(options.names) - {*DEFAULT, *GROWTH}:
         parser.error(f"there is no figure named {', '.join(unknown)}")
     if missing := [program for program in PROGRAMS if not shutil.which(program)]:
         parser.error(f"install {', '.join(missing)} first")
@@ -95,8 +97,9 @@ def main() -> int:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     lab = Lab(options.scratch, options.binary.resolve())
     print("| Figure | egressjail | Beside it | Ratio |\n|---|---|---|---|")
-    for name in options.names or FIGURES:
-        print(compare(lab, name, options.rounds) if name in FIGURES else "\n".join(GROWTH[name](lab)), flush=True)
+    for name in options.names or DEFAULT:
+        lines = [compare(lab, name, options.rounds)] if name in FIGURES else (GROWTH | turns.FIGURES)[name](lab)
+        print("\n".join(lines), flush=True)
     return 0
 
 

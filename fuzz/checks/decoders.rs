@@ -1,7 +1,7 @@
 //! A compressed body opens to the same text however it is cut, and what is closed again opens to what went in.
 
 use hyper::body::Bytes;
-use scan::{Coding, Decoder, Wrapper};
+use scan::{Coding, Decoder, Wrapper, decode_zstd};
 
 use crate::pieces::Pieces;
 
@@ -15,6 +15,11 @@ pub fn check(input: &[u8]) {
         let mut closed = Vec::from_iter(Pieces::of(input).map(|piece| wrapper.wrap(piece, false)));
         closed.push(wrapper.wrap(&[], true));
         assert_eq!(open(coding, [&closed.concat()[..]]).as_deref(), Some(input), "{coding:?}");
+        let whole = Wrapper::new(coding).wrap_whole(input.into());
+        assert_eq!(whole, Wrapper::new(coding).wrap(input, true), "{coding:?}");
+    }
+    if !input.is_empty() {
+        assert_eq!(decode_zstd(input, MAX_OPENED_BYTES).ok(), open(Coding::Zstd, [input]));
     }
 }
 

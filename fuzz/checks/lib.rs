@@ -13,6 +13,7 @@ pub mod editor;
 pub mod forge;
 pub mod git_config;
 pub mod http;
+pub mod json;
 pub mod mcp;
 pub mod pack;
 mod pieces;

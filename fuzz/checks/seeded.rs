@@ -46,4 +46,4 @@ macro_rules! targets {
     };
 }
 
-targets!(cloud database decoders dns dotenv editor forge git_config http mcp pack policy push scan scrub shell ssh terminal tls_hello websocket);
+targets!(cloud database decoders dns dotenv editor forge git_config http json mcp pack policy push scan scrub shell ssh terminal tls_hello websocket);

@@ -18,7 +18,7 @@ impl Log for Unlogged {
     fn record(&self, _: &Event) {}
 }
 
-static PROXY: LazyLock<Arc<Proxy>> = LazyLock::new(|| {
+pub(crate) static PROXY: LazyLock<Arc<Proxy>> = LazyLock::new(|| {
     let policy = Policy::new(vec![Layer::parse("p", "secret.KEY.hosts = 'a'").unwrap()]).unwrap();
     let vault = Vault::new(b"salt");
     Proxy::new(Config {

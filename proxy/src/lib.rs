@@ -12,6 +12,7 @@
 //! |---|---|
 //! | `limits` | every size and wait, with its reason |
 //! | `refusal` | why a request went no further, in words for the agent |
+//! | `long_work` | keeps long work from stalling other traffic |
 //! | `event` | what is logged |
 //! | `prompt` | what the user is asked |
 //! | `asker` | whose request a task serves |
@@ -35,6 +36,8 @@
 //! | `accept` | listens, and tells each connection's protocol |
 
 #![warn(missing_docs)]
+// To prove that a connection can move between threads, the compiler follows every future that it awaits.
+#![recursion_limit = "256"]
 
 mod accept;
 mod api;
@@ -48,6 +51,7 @@ mod exfil;
 mod forge;
 pub mod git;
 mod limits;
+mod long_work;
 mod mcp;
 mod message;
 #[doc(hidden)]
@@ -75,6 +79,7 @@ pub use api::{Config, Proxy};
 pub use asker::Asker;
 pub use dns::ADDRESS_POOL;
 pub use event::{Event, Kind, Log, Outcome};
+pub use long_work::runtime;
 pub use prompt::{Approver, Asking, Declined, Details, Prompt};
 pub use refusal::{Reason, Refusal, permit, place};
 pub use run::scanners::WatchedValues;

@@ -114,13 +114,22 @@ pub const MAX_SMALL_BODY_BYTES: u64 = 1 << 20;
 pub const SHORT_PAUSE: Duration = Duration::from_millis(10);
 /// After this silence the word goes too, since its sender may be waiting for an answer.
 pub const LONG_PAUSE: Duration = Duration::from_secs(2);
-/// More text than this is searched on another thread.
+/// More text than this is searched or parsed on another thread.
 pub const MAX_INLINE_SCAN_BYTES: usize = 32 << 10;
 /// A whole body up to this is first tried as plain text, which takes less time than waking a thread and a copy.
 pub const MAX_INLINE_PLAIN_BYTES: usize = 256 << 10;
-/// Searches on other threads at once. Each may hold decompression windows of many megabytes.
-/// Searches on other threads. More wait their turn.
-pub const MAX_SCANS_AT_ONCE: usize = 8;
+/// Checks of one class of cost that run on other threads. Each may hold decompression windows of many megabytes.
+/// More wait their turn.
+pub const MAX_JOBS_AT_ONCE: usize = 8;
+/// What one connection may send or decompress before the others have their turn. It takes well under a millisecond.
+pub const PACE_BYTES: usize = 256 << 10;
+/// Data that is held whole is sent in pieces of this size.
+pub const SENT_PIECE_BYTES: usize = 64 << 10;
+/// Turns of busy connections after which the sockets of the others are looked at. With tokio's 61, a stream waits for
+/// 16 MiB of another's upload.
+pub const TURNS_BETWEEN_POLLS: u32 = 12;
+/// With more secrets than this, their indexes are built again on another thread. Fewer take about a millisecond.
+pub const MAX_INLINE_INDEXED_VALUES: usize = 32;
 /// What a body's `Content-Encoding` may expand to whatever its size, so that a bomb costs bounded time.
 pub const FREE_EXPANSION_BYTES: usize = 128 << 20;
 /// How much more it may expand for each byte that is sent. Ordinary data stays far below this.
@@ -139,8 +148,6 @@ pub const MAX_SPENT_TEXTS: usize = 200_000;
 /// Of a method, a path or a command in the log, so that the jail cannot fill the disk with one line.
 pub const MAX_LOGGED_BYTES: usize = 1024;
 
-/// Levels of JSON that is judged. Common readers stop between 64 and 1,000.
-pub const MAX_JSON_DEPTH: usize = 256;
 /// A request to an MCP server that has a rule, or a list of its tools. The protocol's own SDKs stop at 4 MiB.
 pub const MAX_RPC_BYTES: usize = 16 << 20;
 /// Requests in one JSON-RPC batch. MCP has dropped batches, and no client made large ones.

@@ -6,6 +6,8 @@ pub use crate::accept::passthrough::server_name;
 pub use crate::database::{postgres_wire, redis_wire, scram};
 pub use crate::decide::minting::{aws_call, google_call};
 pub use crate::dns::{DnsQuestion, JailResolver};
+pub use crate::exfil::model::strip as strip_turn;
+pub use crate::exfil::sealed::sealed_ranges;
 pub use crate::exfil::{Remedy, ScanContext};
 pub use crate::forge::fields::{graphql_actions, mutation_class};
 pub use crate::forge::rest_actions;

@@ -13,6 +13,9 @@ pub const INFLATE_STEP_BYTES: usize = 32 << 10;
 /// Four times what RFC 9659 lets an HTTP server use.
 const MAX_ZSTD_WINDOW_BITS: u8 = 25;
 
+/// The most that deflate can store in one block.
+const STORED_BLOCK_BYTES: usize = u16::MAX as usize;
+
 /// `xz -9` needs 65 MiB.
 const MAX_XZ_MEMORY_KIB: u32 = 80 << 10;
 
@@ -117,10 +120,7 @@ impl FormatDecoder {
             // Strict: with no extension for windows over 16 MiB.
             Coding::Brotli => Self::Brotli(Box::new(BrotliState::new_strict(heap(), heap(), heap()))),
             Coding::Zstd => {
-                let limits = DecodeLimits::DEFAULT
-                    .with_max_window_log(MAX_ZSTD_WINDOW_BITS)
-                    .map_err(io::Error::other)?;
-                let config = DecoderConfig::from(limits).with_frame_mode(FrameMode::Single);
+                let config = DecoderConfig::from(zstd_limits()?).with_frame_mode(FrameMode::Single);
                 Self::Zstd(Box::new(mzstd::Decompressor::new(config).into_session()))
             }
         })
@@ -174,6 +174,21 @@ impl FormatDecoder {
     }
 }
 
+fn zstd_limits() -> io::Result<DecodeLimits> {
+    DecodeLimits::DEFAULT.with_max_window_log(MAX_ZSTD_WINDOW_BITS).map_err(io::Error::other)
+}
+
+/// Opens a whole body of zstd, unless it holds more than `limit` bytes. It spares the three copies that a [`Decoder`]
+/// makes of each byte.
+pub fn decode_zstd(body: &[u8], limit: usize) -> io::Result<Vec<u8>> {
+    /// More than text expands by. Room that is not used takes no memory.
+    const EXPECTED_RATIO: usize = 16;
+    let config = DecoderConfig::from(zstd_limits()?.with_max_output_bytes(Some(limit as u64)));
+    let mut plain = Vec::with_capacity(limit.min(body.len() * EXPECTED_RATIO));
+    mzstd::Decompressor::new(config).decompress_into(body, &mut plain).map_err(io::Error::other)?;
+    Ok(plain)
+}
+
 /// Writes a coding's stored blocks, without compressing: the client is on this machine, and no byte waits in a
 /// window.
 pub struct Wrapper {
@@ -192,6 +207,40 @@ impl Wrapper {
     /// Encodes the next piece, and ends the body if `is_last`.
     pub fn wrap(&mut self, plain: &[u8], is_last: bool) -> Bytes {
         let mut out = Vec::with_capacity(plain.len() + 64);
+        self.start(&mut out);
+        for block in plain.chunks(STORED_BLOCK_BYTES) {
+            self.block_head(&mut out, block);
+            out.extend(block);
+        }
+        if is_last {
+            self.end(&mut out);
+        }
+        out.into()
+    }
+
+    /// Encodes a whole body in the memory that it already has.
+    pub fn wrap_whole(mut self, mut body: Vec<u8>) -> Bytes {
+        let heads = Vec::from_iter(body.chunks(STORED_BLOCK_BYTES).map(|block| {
+            let mut head = Vec::new();
+            self.start(&mut head);
+            self.block_head(&mut head, block);
+            head
+        }));
+        let (length, tail) = (body.len(), self.wrap(&[], true));
+        let mut end = length + heads.iter().map(Vec::len).sum::<usize>();
+        body.resize(end, 0);
+        // From the back, so that no block is written over before it has moved.
+        for (number, head) in heads.iter().enumerate().rev() {
+            let block = number * STORED_BLOCK_BYTES..length.min((number + 1) * STORED_BLOCK_BYTES);
+            end -= head.len() + block.len();
+            body.copy_within(block, end + head.len());
+            body[end..end + head.len()].copy_from_slice(head);
+        }
+        body.extend_from_slice(&tail);
+        body.into()
+    }
+
+    fn start(&mut self, out: &mut Vec<u8>) {
         if !std::mem::replace(&mut self.started, true) {
             out.extend_from_slice(match self.coding {
                 // No name, no time and an unknown system.
@@ -203,17 +252,10 @@ impl Wrapper {
                 Coding::Zstd => &[0x28, 0xb5, 0x2f, 0xfd, 0, 0x38],
             });
         }
-        for block in plain.chunks(u16::MAX.into()) {
-            self.block(&mut out, block);
-        }
-        if is_last {
-            self.end(&mut out);
-        }
-        out.into()
     }
 
     /// RFC 1951 section 3.2.4, RFC 7932 section 9.2 and RFC 8878 section 3.1.1.2.
-    fn block(&mut self, out: &mut Vec<u8>, block: &[u8]) {
+    fn block_head(&mut self, out: &mut Vec<u8>, block: &[u8]) {
         let length = block.len() as u32;
         match self.coding {
             Coding::Gzip | Coding::Deflate => {
@@ -222,7 +264,6 @@ impl Wrapper {
             Coding::Brotli => out.extend(&((length - 1) << 3 | 1 << 19).to_le_bytes()[..3]),
             Coding::Zstd => out.extend(&(length << 3).to_le_bytes()[..3]),
         }
-        out.extend(block);
         match self.coding {
             Coding::Gzip => self.crc.update(block),
             Coding::Deflate => self.adler = block.iter().fold(self.adler, adler32),

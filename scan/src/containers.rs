@@ -173,6 +173,11 @@ impl Containers {
         self.searched = self.searched.max(end.saturating_sub(HEADER_BYTES as u64));
     }
 
+    /// Leaves closed what starts at the stream's first byte. Any later magic number still counts.
+    pub fn pass_over_first_magic(&mut self) {
+        self.searched = 1;
+    }
+
     /// Searches all that the window decodes to.
     pub fn advance(&mut self, window: &Window, budget: &mut WorkBudget) -> Result<(), Stop> {
         let Window { bytes, offset, .. } = *window;

@@ -8,7 +8,7 @@
 //! |---|---|
 //! | cut a stream into overlapping windows | `stream` |
 //! | open what is compressed in it | `containers`, `coding`, `encoded` |
-//! | search a window, and again under each encoding | `search`, `stretches`, `radix`, `escapes`, `clean_runs` |
+//! | search a window, and again under each encoding | `search`, `stretches`, `radix`, `escapes`, `clean_runs`, `clean_windows` |
 //! | match known values, and credentials by their form | `values`, `index`, `tokens`, `forms`, `private_keys`, `randomness` |
 //! | overwrite a match | `marker` |
 //!
@@ -19,6 +19,7 @@
 #![warn(missing_docs)]
 
 mod clean_runs;
+mod clean_windows;
 mod coding;
 mod containers;
 mod encoded;
@@ -40,12 +41,13 @@ use std::sync::Arc;
 
 use ring::digest::{SHA256, digest};
 
-pub use coding::{Coding, Decoder, Wrapper};
+pub use coding::{Coding, Decoder, INFLATE_STEP_BYTES, Wrapper, decode_zstd};
 pub use containers::is_compressed;
 pub use forms::{Body, Form, forms, services};
 pub use marker::MARKER;
 pub use randomness::looks_random;
 pub use stream::{Keep, Report, Stream};
+pub use stretches::ByteSet;
 pub use tokens::form_of;
 pub use values::{MIN_VALUE_BYTES, Watched};
 
@@ -86,6 +88,7 @@ pub struct Scanner {
     by_form: bool,
     ignored: HashSet<String>,
     clean_runs: clean_runs::CleanRuns,
+    clean_windows: clean_windows::CleanWindows,
 }
 
 impl Scanner {
@@ -97,6 +100,7 @@ impl Scanner {
             by_form,
             ignored,
             clean_runs: Default::default(),
+            clean_windows: Default::default(),
         })
     }
 
@@ -109,6 +113,7 @@ impl Scanner {
             by_form: self.by_form,
             ignored,
             clean_runs: Default::default(),
+            clean_windows: Default::default(),
         })
     }
 

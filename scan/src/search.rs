@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::clean_windows::WindowTag;
 use crate::containers::{self, WorkBudget};
 use crate::encoded::EncodedArchive;
 use crate::radix::{self, RadixDecoder, SymbolRun};
@@ -83,6 +84,20 @@ impl<'a> TextSearch<'a> {
             allowance: None,
             stateful_steps: 0,
         }
+    }
+
+    /// [`TextSearch::hits`] for a window that may have been searched before.
+    pub fn hits_unless_seen(&mut self, window: &[u8]) -> Vec<Hit> {
+        let tag = WindowTag::of(window).filter(|_| !self.pieces);
+        if tag.as_ref().is_some_and(|tag| self.scanner.clean_windows.contains(tag)) {
+            return Vec::new();
+        }
+        let hits = self.hits(window, 0);
+        // Only a result that rests on nothing but the window and the scanner holds next time.
+        if let Some(tag) = tag.filter(|_| hits.is_empty() && self.stateful_steps == 0 && !self.gave_up) {
+            self.scanner.clean_windows.insert(tag);
+        }
+        hits
     }
 
     pub fn hits(&mut self, text: &[u8], encodings: usize) -> Vec<Hit> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::containers::{Containers, Window, WorkBudget};
 use crate::encoded::EncodedArchive;
 use crate::search::{Hit, MAX_PIECE_TEXT_BYTES, TextSearch, is_plain};
-use crate::{Finding, Scanner, Stop, marker};
+use crate::{Coding, Finding, Scanner, Stop, marker};
 
 /// How much is gathered before it is searched, unless it is asked for sooner.
 const WINDOW_BYTES: usize = 256 << 10;
@@ -40,6 +40,7 @@ pub struct Stream {
     scanner: Arc<Scanner>,
     nesting: usize,
     pieces: bool,
+    is_repeated: bool,
     /// Until a window needs the full search.
     seems_plain: bool,
     /// As it arrived. The first `released` bytes have gone out, and stay as context.
@@ -68,6 +69,7 @@ impl Stream {
             scanner,
             nesting,
             pieces: true,
+            is_repeated: false,
             seems_plain: true,
             buffer: Vec::new(),
             released: 0,
@@ -83,6 +85,20 @@ impl Stream {
     /// Leaves out the search for short pieces, the one part that depends on what other streams have carried.
     pub fn without_pieces(self) -> Self {
         Self { pieces: false, ..self }
+    }
+
+    /// For text that will be sent again. A window that the scanner has found clean is not searched a second time.
+    pub fn repeated(self) -> Self {
+        Self { is_repeated: true, ..self }
+    }
+
+    /// For data in `coding` whose text has been searched already. Only what it has beside that text is looked for.
+    pub fn without_opening(mut self, coding: Coding) -> Self {
+        // Data in the other codings could be read in more than one way, and each is tried.
+        if matches!(coding, Coding::Gzip | Coding::Zstd) {
+            self.containers.pass_over_first_magic();
+        }
+        self
     }
 
     /// Whether [`Stream::push`] would take this many bytes without searching yet.
@@ -252,7 +268,11 @@ impl Stream {
         let mut search = TextSearch::new(&self.scanner, budget);
         (search.nesting, search.offset) = (self.nesting, self.offset);
         search.pieces = self.pieces && self.buffer.len() <= MAX_PIECE_TEXT_BYTES;
-        let mut hits = search.hits(&self.buffer, 0);
+        let mut hits = if self.is_repeated {
+            search.hits_unless_seen(&self.buffer)
+        } else {
+            search.hits(&self.buffer, 0)
+        };
         if search.gave_up || self.encoded.as_ref().is_some_and(|encoded| encoded.gave_up) {
             self.report.unreadable = Some("encoded data that expands too far");
         }

@@ -13,11 +13,12 @@ pub const BLOCK: usize = 64;
 pub struct ByteSet([u8; 16]);
 
 impl ByteSet {
+    /// The set of these bytes.
     pub const fn of(members: &[u8]) -> Self {
         Self([0; 16]).with(members)
     }
 
-    pub const fn with(mut self, mut members: &[u8]) -> Self {
+    pub(crate) const fn with(mut self, mut members: &[u8]) -> Self {
         while let [byte, rest @ ..] = members {
             self.0[(*byte & 15) as usize] |= 1 << (*byte >> 4);
             members = rest;
@@ -25,7 +26,12 @@ impl ByteSet {
         self
     }
 
-    pub fn contains(&self, byte: u8) -> bool {
+    /// Whether every byte of `text` is a member.
+    pub fn has_all(&self, text: &[u8]) -> bool {
+        first_stretch(text, 0, 1, self).unwrap_or_default() == (0..text.len())
+    }
+
+    pub(crate) fn contains(&self, byte: u8) -> bool {
         self.0[usize::from(byte & 15)].unbounded_shr(u32::from(byte >> 4)) & 1 == 1
     }
 

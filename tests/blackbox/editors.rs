@@ -190,7 +190,14 @@ fn a_bad_message_is_refused_with_its_reason_and_the_next_one_passes() {
         assert!(peak.trim_end_matches("kB").trim().parse::<u32>().unwrap() < 180 * 1024, "{peak}");
         let out = run.finish();
         let answers = Vec::from_iter(out.stderr.lines().filter(|line| line.starts_with('{')));
-        let reasons = ["duplicate key", "batch", "EOF", "recursion", "250000 values", "longer than 32 MiB"];
+        let reasons = [
+            "duplicate key",
+            "batch",
+            "not valid JSON",
+            "127 levels deep",
+            "250000 values",
+            "longer than 32 MiB",
+        ];
         assert_eq!(answers.len(), reasons.len(), "{answers:#?}");
         answers.iter().zip(reasons).for_each(|(answer, reason)| assert_has(answer, reason));
         assert_has(answers[5], r#""id":7"#);

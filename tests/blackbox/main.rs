@@ -107,6 +107,7 @@ mod ssh;
 mod terminal;
 mod terminal_prompts;
 mod toolchains;
+mod turns;
 mod undo_run;
 mod upgrade;
 mod walls;

@@ -1,10 +1,10 @@
 //! Reads one line as one JSON-RPC message, and writes it anew, so that every reader sees what the filter saw.
 
-use std::cell::Cell;
 use std::fmt;
 
-use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde_json::{Map, Value, json};
+use serde::de::{self, Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 /// One line. A prompt with several screenshots has a few MiB.
 pub const MAX_EDITOR_MESSAGE_BYTES: usize = 32 << 20;
@@ -29,11 +29,12 @@ impl Message {
         if line.len() > MAX_EDITOR_MESSAGE_BYTES {
             return Err(format!("it is longer than {} MiB", MAX_EDITOR_MESSAGE_BYTES >> 20));
         }
+        let strictly = |line: &[u8]| json::tree(line, MAX_EDITOR_MESSAGE_VALUES);
         let value = strictly(line).or_else(|cause| match without_lone_surrogates(line) {
             Some(mended) => strictly(&mended),
             None => Err(cause),
         });
-        let mut members = match value.map_err(|cause| format!("it is not valid JSON: {cause}"))? {
+        let mut members = match value.map_err(|cause| cause.to_string())? {
             Value::Object(members) => members,
             Value::Array(_) => return Err("it is a batch; send one message on each line".into()),
             _ => return Err("it is not a JSON object".into()),
@@ -107,66 +108,6 @@ fn without_lone_surrogates(line: &[u8]) -> Option<Vec<u8>> {
     mended
 }
 
-/// serde_json limits the depth to 128.
-fn strictly(line: &[u8]) -> serde_json::Result<Value> {
-    let mut parser = serde_json::Deserializer::from_slice(line);
-    let value = StrictValue { room: &Cell::new(MAX_EDITOR_MESSAGE_VALUES) }.deserialize(&mut parser)?;
-    parser.end().map(|()| value)
-}
-
-/// Builds a value in which no object has a key twice.
-#[derive(Clone, Copy)]
-struct StrictValue<'a> {
-    /// How many more values the message may have.
-    room: &'a Cell<usize>,
-}
-
-impl<'de> DeserializeSeed<'de> for StrictValue<'_> {
-    type Value = Value;
-
-    fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<Value, D::Error> {
-        let too_many = || de::Error::custom(format!("more than {MAX_EDITOR_MESSAGE_VALUES} values"));
-        self.room.set(self.room.get().checked_sub(1).ok_or_else(too_many)?);
-        from.deserialize_any(self)
-    }
-}
-
-macro_rules! scalars {
-    ($($visit:ident: $type:ty),*) => {$(
-        fn $visit<E>(self, scalar: $type) -> Result<Value, E> {
-            Ok(scalar.into())
-        }
-    )*};
-}
-
-impl<'de> Visitor<'de> for StrictValue<'_> {
-    type Value = Value;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a JSON value")
-    }
-
-    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
-
-    fn visit_unit<E>(self) -> Result<Value, E> {
-        Ok(Value::Null)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
-        std::iter::from_fn(|| items.next_element_seed(self).transpose()).collect()
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Value, A::Error> {
-        let mut object = Map::new();
-        while let Some(key) = members.next_key()? {
-            if object.insert(key, members.next_value_seed(self)?).is_some() {
-                return Err(de::Error::custom("a duplicate key"));
-            }
-        }
-        Ok(object.into())
-    }
-}
-
 /// As much as can be read of a refused line, so that whoever waits for it gets the error.
 #[derive(Default)]
 pub struct Envelope {
@@ -196,7 +137,8 @@ impl<'de> Visitor<'de> for &mut Envelope {
             self.is_call |= key == "method";
             self.is_reply |= key == "result" || key == "error";
             if key == "id" {
-                self.id = Some(members.next_value_seed(StrictValue { room: &Cell::new(1) })?).filter(is_id);
+                let id = json::tree(members.next_value::<&RawValue>()?.get().as_bytes(), 1);
+                self.id = Some(id.map_err(de::Error::custom)?).filter(is_id);
             } else {
                 members.next_value::<IgnoredAny>()?;
             }

@@ -1,5 +1,6 @@
 //! The layers merged into one [`Policy`]. Each file beside this one adds the decisions on one subject.
 
+mod fields;
 pub(crate) mod forge;
 pub(crate) mod git;
 pub(crate) mod guard;

@@ -4,10 +4,12 @@
 //! repeated key counts each time. A URL passes if a GET of it is allowed or it is a `data:` URL, and a server if a POST
 //! to it is allowed. A tool's list of hosts must appear once, spelt as in the policy, and hold only strings.
 
-use serde::de::{Deserializer, MapAccess, Visitor};
-use serde_json::value::RawValue;
+use std::slice;
+
+use json::{Json, Reader};
 
 use crate::decide::Policy;
+use crate::decide::fields::{self, Found};
 use crate::error::Origin;
 use crate::matching::host::Host;
 use crate::matching::host_set::ImpliedPorts;
@@ -15,9 +17,6 @@ use crate::matching::path;
 use crate::network::provider_fetch::{Api, FetchTool, ProviderFetch, fold};
 use crate::request::Request;
 use crate::verdict::Verdict;
-
-/// Lists within lists, on the way to a field. No API has even two.
-const MAX_LIST_DEPTH: usize = 4;
 
 /// How much of a URL a refusal quotes. The jail chose the text, and it must not flood the notice.
 const MAX_QUOTED_CHARS: usize = 80;
@@ -82,14 +81,7 @@ impl Policy {
     /// Refuses a request that would make the provider connect to a host that is not allowed. `body` is the whole of
     /// a request or WebSocket message, decompressed.
     pub fn check_provider_fetch(&self, apis: &[Api], body: &[u8]) -> Result<(), ProviderFetchRefusal> {
-        apis.iter().try_for_each(|api| {
-            let refusal = |detail, quiet| ProviderFetchRefusal { detail, rule: api.origin.clone(), quiet };
-            let json = serde_json::from_slice(body).map_err(|_| refusal(NOT_JSON.into(), false))?;
-            api.check_urls(self, json).map_err(|detail| refusal(detail, false))?;
-            api.tools
-                .iter()
-                .try_for_each(|tool| tool.check(self, json).map_err(|detail| refusal(detail, tool.quiet)))
-        })
+        apis.iter().try_for_each(|api| api.check(self, body))
     }
 }
 
@@ -109,29 +101,36 @@ fn in_first_region(host: &Host) -> Option<Host> {
 }
 
 impl Api {
-    fn check_urls(&self, policy: &Policy, body: &RawValue) -> Result<(), String> {
-        for (fields, method) in [(&self.urls, "GET"), (&self.servers, "POST")] {
-            for url in find(body, &Vec::from_iter(fields.iter().map(|field| &field[..])), 0)? {
-                if method == "POST" || !is_reference(url) {
-                    admit(policy, url, method)?;
-                }
-            }
+    fn check(&self, policy: &Policy, body: &[u8]) -> Result<(), ProviderFetchRefusal> {
+        let refusal = |detail, quiet| ProviderFetchRefusal { detail, rule: self.origin.clone(), quiet };
+        let mut groups = vec![&self.urls[..], &self.servers[..]];
+        groups.extend(self.tools.iter().map(|tool| slice::from_ref(&tool.at)));
+        let found = Reader::whole(body, |reader| fields::find(reader, &groups));
+        let mut found = found.map_err(|_| refusal(NOT_JSON.into(), false))?.into_iter();
+        for (method, urls) in ["GET", "POST"].into_iter().zip(&mut found) {
+            check_urls(policy, urls, method).map_err(|detail| refusal(detail, false))?;
+        }
+        for (tool, objects) in self.tools.iter().zip(found) {
+            tool.check(policy, objects).map_err(|detail| refusal(detail, tool.quiet))?;
         }
         Ok(())
     }
 }
 
+fn check_urls(policy: &Policy, urls: Found, method: &str) -> Result<(), String> {
+    for url in urls.ok_or(NOT_JSON)? {
+        if method == "POST" || !is_reference(url) {
+            admit(policy, url, method)?;
+        }
+    }
+    Ok(())
+}
+
 impl FetchTool {
-    fn check(&self, policy: &Policy, body: &RawValue) -> Result<(), String> {
+    fn check(&self, policy: &Policy, tools: Found) -> Result<(), String> {
         let Self { at, kind, hosts, .. } = self;
-        for tool in find(body, &[at], 0)? {
-            let is_kind = |kind: &String| {
-                let types = find(tool, &[&["type".to_owned()]], 0)?;
-                Ok::<_, String>(
-                    types.iter().any(|named| text(named).is_none_or(|named| named.starts_with(kind))),
-                )
-            };
-            if kind.as_ref().map_or(Ok(true), is_kind)? {
+        for tool in tools.ok_or(NOT_JSON)? {
+            if kind.as_ref().map_or(Some(true), |kind| may_be_kind(tool, kind)).ok_or(NOT_JSON)? {
                 let limited =
                     hosts.as_ref().and_then(|hosts| unambiguous_list(tool, hosts)).unwrap_or_default();
                 if limited.is_empty() {
@@ -145,22 +144,25 @@ impl FetchTool {
     }
 }
 
-fn text(value: &RawValue) -> Option<String> {
-    serde_json::from_str(value.get()).ok()
+/// Whether some server could take the tool's `type` to begin with `kind`. `None` if that cannot be read.
+fn may_be_kind(tool: Json, kind: &str) -> Option<bool> {
+    let types = fields::find(&mut tool.reader(), &[&[vec!["type".into()]]]).ok()?.pop()??;
+    Some(types.iter().any(|named| named.string().is_none_or(|named| named.starts_with(kind))))
 }
 
 /// Whether it is a word such as `turn0search1`, which names an earlier result in place of a URL, and no public host.
-fn is_reference(value: &RawValue) -> bool {
-    text(value)
+fn is_reference(value: Json) -> bool {
+    value
+        .string()
         .is_some_and(|word| word.starts_with("turn") && word.bytes().all(|it| it.is_ascii_alphanumeric()))
 }
 
 /// Judges a URL, or a bare host. An object is a container for another field.
-fn admit(policy: &Policy, value: &RawValue, method: &str) -> Result<(), String> {
-    if value.get().starts_with("\"data:") || !value.get().starts_with('"') {
+fn admit(policy: &Policy, value: Json, method: &str) -> Result<(), String> {
+    if value.text().starts_with("\"data:") || !value.text().starts_with('"') {
         return Ok(());
     }
-    let url = text(value).ok_or(NOT_JSON)?;
+    let url = value.string().ok_or(NOT_JSON)?;
     let (port, rest) = url
         .strip_prefix("http://")
         .map_or((443, url.strip_prefix("https://").unwrap_or(&url)), |rest| (80, rest));
@@ -178,65 +180,24 @@ fn admit(policy: &Policy, value: &RawValue, method: &str) -> Result<(), String> 
     }
 }
 
-/// Every value at any of `fields`, in one pass a level. A key that is repeated counts each time, since servers
-/// differ on which one wins. Nulls count as absent.
-fn find<'a>(value: &'a RawValue, fields: &[&[String]], lists: usize) -> Result<Vec<&'a RawValue>, String> {
-    let (json, mut found) = (value.get(), Vec::new());
-    if json.starts_with('[') {
-        if lists >= MAX_LIST_DEPTH {
-            return Err(NOT_JSON.into());
-        }
-        for item in serde_json::from_str::<Vec<&RawValue>>(json).map_err(|_| NOT_JSON)? {
-            found.extend(find(item, fields, lists + 1)?);
-        }
-        return Ok(found);
-    }
-    found.extend((json != "null" && fields.iter().any(|field| field.is_empty())).then_some(value));
-    if json.starts_with('{') && fields.iter().any(|field| !field.is_empty()) {
-        for (key, member) in members(value).ok_or(NOT_JSON)? {
-            let key = fold(&key);
-            let below =
-                fields.iter().filter_map(|field| field.split_first().filter(|(first, _)| **first == key));
-            let below: Vec<_> = below.map(|(_, rest)| rest).collect();
-            if !below.is_empty() {
-                found.extend(find(member, &below, 0)?);
-            }
-        }
-    }
-    Ok(found)
-}
-
 /// The strings at `field`, if every server would find just those. This list makes a request harmless, so a key that is
 /// repeated or spelt otherwise, which a server might drop, makes it count as absent.
-fn unambiguous_list<'a>(mut value: &'a RawValue, field: &[String]) -> Option<Vec<&'a RawValue>> {
+fn unambiguous_list<'a>(mut value: Json<'a>, field: &[String]) -> Option<Vec<Json<'a>>> {
     for key in field {
-        let folded = fold(key);
-        let mut alike = members(value)?.into_iter().filter(|(name, _)| fold(name) == folded);
-        value = alike.next().filter(|(name, _)| name == key && alike.next().is_none())?.1;
+        let (folded, mut alike) = (fold(key), Vec::new());
+        value.for_each_member(|name, member| {
+            let name = name.string();
+            // A server could take a broken key for any other.
+            if name.as_ref().is_none_or(|name| fold(name) == folded) {
+                alike.push((name, member));
+            }
+        });
+        value = match &alike[..] {
+            [(Some(name), member)] if name == key => *member,
+            _ => return None,
+        };
     }
-    let items: Vec<&RawValue> = serde_json::from_str(value.get()).unwrap_or_else(|_| vec![value]);
-    items.iter().all(|item| text(item).is_some_and(|host| !host.starts_with("data:"))).then_some(items)
-}
-
-fn members(object: &RawValue) -> Option<Vec<(String, &RawValue)>> {
-    serde_json::Deserializer::from_str(object.get()).deserialize_map(MemberVisitor).ok()
-}
-
-/// Reads an object's members without reading into their values.
-struct MemberVisitor;
-
-impl<'a> Visitor<'a> for MemberVisitor {
-    type Value = Vec<(String, &'a RawValue)>;
-
-    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<Self::Value, M::Error> {
-        let mut members = Vec::new();
-        while let Some(member) = map.next_entry()? {
-            members.push(member);
-        }
-        Ok(members)
-    }
+    let mut items = Vec::new();
+    value.for_each_item(|item| items.push(item));
+    items.iter().all(|item| item.string().is_some_and(|host| !host.starts_with("data:"))).then_some(items)
 }

@@ -1,6 +1,8 @@
 //! `[provider_fetch]`: a model's API connects to hosts that a request names, such as an MCP server or the URL of
 //! an image. Those hosts get the same verdict as if the jail had asked for them itself.
 
+use std::borrow::Cow;
+
 use crate::error::{Error, Origin};
 use crate::matching::host_set::HostSet;
 use crate::matching::path::PathGlob;
@@ -30,7 +32,7 @@ pub struct Api {
     pub(crate) origin: Origin,
 }
 
-type FieldPath = Vec<String>;
+pub(crate) type FieldPath = Vec<String>;
 
 /// An object that lets the model fetch what it likes.
 #[derive(Clone, Debug)]
@@ -122,7 +124,7 @@ impl Api {
 }
 
 fn field(text: &str) -> Result<FieldPath, String> {
-    Ok(keys(text)?.iter().map(|key| fold(key)).collect())
+    Ok(keys(text)?.iter().map(|key| fold(key).into()).collect())
 }
 
 fn keys(text: &str) -> Result<FieldPath, String> {
@@ -135,6 +137,9 @@ fn keys(text: &str) -> Result<FieldPath, String> {
 }
 
 /// Servers variously ignore case, and take `fileUri` for `file_uri`.
-pub(crate) fn fold(key: &str) -> String {
-    key.to_uppercase().to_lowercase().replace('_', "")
+pub(crate) fn fold(key: &str) -> Cow<'_, str> {
+    match key.bytes().all(|byte| byte.is_ascii_lowercase()) {
+        true => key.into(),
+        false => key.to_uppercase().to_lowercase().replace('_', "").into(),
+    }
 }

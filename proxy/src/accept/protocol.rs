@@ -55,6 +55,7 @@ enum Protocol {
 /// Boxed, so that the request path is compiled once, here, and not again in each crate that awaits it.
 pub fn serve(proxy: Arc<Proxy>, client: TcpStream, dialled: Host, port: u16) -> Serving {
     Box::pin(async move {
+        proxy.run.refresh_indexes().await;
         let host = full_name(&proxy, &dialled, port).await.unwrap_or_else(|| dialled.clone());
         let serving = std::pin::pin!(serve_by_protocol(proxy.clone(), client, host.clone(), dialled, port));
         proxy.while_allowed(&host, port, serving).await;

@@ -7,6 +7,7 @@ use hyper::header::CONTENT_ENCODING;
 use hyper::http::request::Parts;
 use percent_encoding::percent_decode;
 
+use crate::long_work::{Cost, off_thread};
 use crate::message::body::RequestBody;
 use crate::message::head::{judged, split_at_first};
 use crate::refusal::{Reason, Refusal};
@@ -82,7 +83,9 @@ pub async fn check_aws(
         }
         _ => Default::default(),
     };
-    settle(to, signer, aws_call(service, head, &form))
+    let (service, head) = (service.to_owned(), head.clone());
+    let call = off_thread(Cost::of_reading(form.len()), move || Ok(aws_call(&service, &head, &form))).await?;
+    settle(to, signer, call)
 }
 
 /// Refuses a request that would carry `secret` in a header or its query, if it mints at Google.
@@ -102,7 +105,9 @@ pub async fn check_google(
             (segments == ["v2", "token"]).then(|| "a registry login".into())
         }
         (Some("batch"), Some(body)) if is_googles => {
-            google_batch(host, head, &body.gather(&to.run.gather_slots).await?)
+            let (host, head, sent) =
+                (host.to_owned(), head.clone(), body.gather(&to.run.gather_slots).await?);
+            off_thread(Cost::of_reading(sent.len()), move || Ok(google_batch(&host, &head, &sent))).await?
         }
         _ => google_call(host, head.uri.path(), judged(head, false).only_reads()),
     };

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use hyper::header::HeaderMap;
 use policy::{Api, ProviderFetchRefusal};
 
+use crate::long_work::{Cost, off_thread};
 use crate::message::body::RequestBody;
-use crate::message::coding::decode;
+use crate::message::coding::{declared, decode};
 use crate::refusal::{Reason, Refusal};
 use crate::run::RunState;
 
@@ -25,16 +25,25 @@ impl ProviderFetchCheck {
         (!apis.is_empty()).then(|| Self { run: run.clone(), apis })
     }
 
+    /// Checks a request's body, unless the search for secrets has done so while it had it open.
     pub async fn body(&self, headers: &HeaderMap, body: &mut RequestBody) -> Result<(), Refusal> {
         let sent = body.gather(&self.run.gather_slots).await?;
-        let plain = match crate::message::coding::declared(headers) {
-            _ if sent.is_empty() => return Ok(()),
-            Ok(None) => Some(sent),
-            Ok(Some(coding)) => decode(coding, sent).ok().map(Bytes::from),
-            Err(_) => None,
-        };
-        let unreadable = "its body cannot be decompressed, so the hosts that it names cannot be checked";
-        self.message(&plain.ok_or_else(|| Refusal::new(Reason::ProviderFetch, unreadable))?)
+        if sent.is_empty() || body.is_fetch_checked {
+            return Ok(());
+        }
+        let (check, length) = (self.clone(), sent.len());
+        match declared(headers).map_err(|_| Self::undecodable())? {
+            None => off_thread(Cost::of_reading(length), move || check.message(&sent)).await,
+            Some(coding) => {
+                let open = move || decode(coding, sent).map_err(|_| Self::undecodable());
+                off_thread(Cost::of_opening(length), move || check.message(&open()?)).await
+            }
+        }
+    }
+
+    pub fn undecodable() -> Refusal {
+        let detail = "its body cannot be decompressed, so the hosts that it names cannot be checked";
+        Refusal::new(Reason::ProviderFetch, detail)
     }
 
     pub fn message(&self, json: &[u8]) -> Result<(), Refusal> {

@@ -52,6 +52,7 @@ pub async fn serve(
     let mut record = PendingEvent::new(run, host, *port);
     let outcome = async {
         strip_proxy_headers(connection, &mut head)?;
+        run.refresh_indexes().await;
         let scan_context = ScanContext::new(run, Kind::Http, host, *port);
         let stripped =
             exfil::head::strip(&scan_context, &connection.last_headers, &mut head, body.is_some())?;
@@ -160,7 +161,7 @@ async fn forward<'a>(
     let mut sent = SentValues::default();
     if let Some(mut request) = to_sign {
         if let Some(body) = body.as_mut().filter(|_| will_sign) {
-            request.hash_again(&mut head, &Box::pin(body.gather(&run.gather_slots)).await?)?;
+            Box::pin(request.hash_again(run, &mut head, body)).await?;
         }
         let name = request.signer().name().to_owned();
         sent = SentValues { values: Box::pin(request.sign(&mut head)).await?, have_signed: true };
@@ -213,6 +214,7 @@ async fn forward<'a>(
     }
     proxy.foreign_keys.note_cookies(to, response.headers());
     // Only now, since the vault may have gained a value while the reply was awaited.
+    run.refresh_indexes().await;
     let scrubber = run.vault.scrubber(bound)?;
     let scrubber = scrubber.as_ref();
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {

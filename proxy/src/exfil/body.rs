@@ -18,11 +18,14 @@ use scan::Keep;
 use tokio::sync::oneshot::{self, error::TryRecvError};
 use tokio::time::timeout;
 
-use super::stream_scan::{StreamScan, is_cheap, scan_off_thread};
-use super::{Remedy, ScanContext, head, model};
+use super::stream_scan::StreamScan;
+use super::whole::WholeScan;
+use super::{Remedy, ScanContext, head};
+use crate::decide::provider_fetch::ProviderFetchCheck;
 use crate::limits::{LONG_PAUSE, MAX_INLINE_PLAIN_BYTES, MAX_SMALL_BODY_BYTES, SHORT_PAUSE};
+use crate::long_work::{Cost, off_thread};
 use crate::message::body::{RequestBody, drain};
-use crate::message::coding::{self, Coding, Wrapper};
+use crate::message::coding;
 use crate::message::grpc::GrpcFraming;
 use crate::message::sigv4::SigV4Header;
 use crate::refusal::Refusal;
@@ -91,21 +94,28 @@ pub async fn check(
     if let Some(trailers) = source.trailers() {
         head::strip_trailers(&mut scan_context, trailers, remedy)?;
     }
-    let is_cheap = coding.is_none() && is_cheap(&sent);
-    let is_short = sent.len() <= MAX_INLINE_PLAIN_BYTES;
-    if coding.is_none() && is_short && scan_context.scanner.is_plain(&sent) {
+    let (length, is_model) = (sent.len(), remedy == Remedy::OnlyStrip);
+    let (is_short, may_be_plain) = (length <= MAX_INLINE_PLAIN_BYTES, coding.is_none() && !is_model);
+    if may_be_plain && is_short && scan_context.scanner.is_plain(&sent) {
         return Ok(LateRefusal(None));
     }
-    let search = move || match coding.is_none() && !is_short && scan_context.scanner.is_plain(&sent) {
-        true => Ok(None),
-        false => strip(scan_context, sent, coding, remedy),
+    let cost = if coding.is_some() { Cost::of_opening(length) } else { Cost::of_scanning(&sent) };
+    let names_hosts = is_model && length > 0 && coding::declared(&head.headers).is_ok();
+    let fetch_check =
+        names_hosts.then(|| ProviderFetchCheck::at(&scan_context.run, head.uri.path())).flatten();
+    let is_fetch_checked = fetch_check.is_some();
+    let search = move || match may_be_plain && !is_short && scan_context.scanner.is_plain(&sent) {
+        true => Ok(sent),
+        false => WholeScan { scan_context, coding, remedy, fetch_check }.strip(sent),
     };
-    if let Some(clean) = scan_off_thread(is_cheap, search).await? {
-        if let Some(length) = head.headers.get_mut(CONTENT_LENGTH) {
-            *length = clean.len().into();
-        }
-        source.replace(clean);
+    // The search edits the data in place if nobody else holds it.
+    source.replace(Bytes::new());
+    let clean = off_thread(cost, search).await?;
+    if let Some(declared) = head.headers.get_mut(CONTENT_LENGTH).filter(|_| clean.len() != length) {
+        *declared = clean.len().into();
     }
+    source.replace(clean);
+    source.is_fetch_checked = is_fetch_checked;
     Ok(LateRefusal(None))
 }
 
@@ -137,37 +147,6 @@ fn is_sealed(head: &Parts) -> bool {
             .split(['/', ':', '?', '&'])
             .any(|word| word.len() == 64 && word.bytes().all(|byte| byte.is_ascii_hexdigit()));
     is_hashed || is_named_by_hash || head.headers.keys().any(|name| is_digest(name.as_str()))
-}
-
-/// What to send in place of a whole body, if it holds a secret.
-fn strip(
-    mut scan_context: ScanContext,
-    sent: Bytes,
-    coding: Option<Coding>,
-    remedy: Remedy,
-) -> Result<Option<Bytes>, Refusal> {
-    let mut plain = match coding.map(|coding| coding::decode(coding, sent.clone())) {
-        None => sent.to_vec(),
-        Some(Ok(plain)) => plain,
-        // Too large to hold, or broken: it can go only as it is.
-        Some(Err(_)) => {
-            let mut stream_scan = StreamScan::new(scan_context, PLACE, remedy, coding);
-            stream_scan.scan(sent, Some(Keep::Nothing))?;
-            return stream_scan.finish().map(|()| None);
-        }
-    };
-    let changed = match remedy {
-        Remedy::OnlyStrip => model::strip(&mut scan_context, &mut plain, PLACE)?,
-        _ => scan_context.clean(&mut plain, PLACE, remedy)?,
-    };
-    let Some(coding) = coding else { return Ok(changed.then(|| plain.into())) };
-    // A coding has room for more than the text, such as a file's name. Wrapping it again drops that.
-    let wraps = changed
-        || match scan_context.clean(&mut sent.to_vec(), PLACE, Remedy::Refuse) {
-            Err(refusal) if remedy != Remedy::OnlyStrip => return Err(refusal),
-            beside => beside.is_err(),
-        };
-    Ok(wraps.then(|| Wrapper::new(coding).wrap(&plain, true)))
 }
 
 type Step = Option<io::Result<(Frame<Bytes>, Option<BodyScanner>)>>;

@@ -5,7 +5,9 @@ pub mod body;
 pub mod head;
 pub mod issued_tokens;
 pub mod model;
+pub mod sealed;
 pub mod stream_scan;
+mod whole;
 
 use std::collections::HashSet;
 use std::sync::Arc;

@@ -1,111 +1,112 @@
 //! Strips a request to a model so that the provider still accepts it, this turn and every later one.
+//!
+//! A conversation has tens of megabytes and is sent again each turn, so it is edited in place and never copied whole.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 use std::ops::Range;
 
-use scan::{Keep, Report};
-use serde_json::value::RawValue;
+use scan::Keep;
 
+use super::sealed::sealed_ranges;
 use super::{Remedy, ScanContext, refusal};
+use crate::limits::MAX_BUFFER_BYTES;
 use crate::refusal::Refusal;
 
-/// How deep signatures and images are looked for. An image in a tool's result is at most nine deep.
-const MAX_DEPTH: usize = 12;
+/// Scanned text is compared with the body in blocks of this size, and only one that differs is read byte by byte.
+const COMPARED_BYTES: usize = 4 << 10;
 
-/// Returns whether `body` changed.
-pub fn strip(scan_context: &mut ScanContext, body: &mut Vec<u8>, place: &str) -> Result<bool, Refusal> {
-    let (mut clean, mut report) = scan(scan_context, body, place)?;
-    if !report.findings.is_empty()
-        && let Ok(json) = serde_json::from_slice::<&RawValue>(body)
-    {
-        let mut kept = Vec::new();
-        find_sealed(json, 0, &mut kept);
-        let start = |text: &str| text.as_ptr().addr() - body.as_ptr().addr();
-        let kept: Vec<Range<usize>> = kept.iter().map(|text| start(text)..start(text) + text.len()).collect();
-        if kept.iter().any(|range| clean[range.clone()] != body[range.clone()]) {
-            // Again without them, so that only what is stripped is reported.
-            let mut rest = body.clone();
-            for range in &kept {
-                rest[range.clone()].fill(b' ');
-            }
-            (clean, report) = scan(scan_context, &rest, place)?;
-            for range in kept {
-                clean[range.clone()].copy_from_slice(&body[range]);
-            }
-        }
-        restore_syntax(body, &mut clean);
+/// Returns whether `body` changed. Its sealed strings stay whatever they hold, so they are not searched.
+pub fn strip(scan_context: &mut ScanContext, body: &mut [u8], place: &str) -> Result<bool, Refusal> {
+    let sealed = sealed_ranges(body);
+    let mut editor =
+        Editor { syntax: sealed.is_some().then(Syntax::default), body, pending: VecDeque::new() };
+    // Pieces are left out, since they count by what was sent before, and a turn that changes spoils the cache.
+    let mut stream = scan_context.stream().without_pieces().repeated();
+    for window in windows(editor.body.len(), &sealed.unwrap_or_default()) {
+        let clean = stream.push(editor.lend(window)).map_err(|stop| refusal(&stop, place))?;
+        editor.put_back(&clean);
     }
+    editor.put_back(&stream.release(Keep::Nothing).map_err(|stop| refusal(&stop, place))?);
+    let report = stream.take_report();
     let changed = !report.findings.is_empty();
-    *body = clean;
     scan_context.settle(report, place, Remedy::OnlyStrip).map(|()| changed)
 }
 
-/// Pieces are left out, since they count by what was sent before, and a turn that changes spoils the cache.
-fn scan(scan_context: &ScanContext, text: &[u8], place: &str) -> Result<(Vec<u8>, Report), Refusal> {
-    let mut stream = scan_context.stream().without_pieces();
-    let mut clean = stream.push(text).map_err(|stop| refusal(&stop, place))?;
-    clean.extend(stream.release(Keep::Nothing).map_err(|stop| refusal(&stop, place))?);
-    Ok((clean, stream.take_report()))
+/// All of a body but its `sealed` ranges, in parts that are small enough to copy.
+fn windows(length: usize, sealed: &[Range<usize>]) -> impl Iterator<Item = Range<usize>> {
+    let starts = std::iter::once(0).chain(sealed.iter().map(|range| range.end));
+    let ends = sealed.iter().map(|range| range.start).chain([length]);
+    starts.zip(ends).flat_map(|(start, end)| {
+        (start..end).step_by(MAX_BUFFER_BYTES).map(move |at| at..end.min(at + MAX_BUFFER_BYTES))
+    })
 }
 
-/// Collects the strings that the provider would reject if they changed: media, signatures, and signed thinking,
-/// which the provider itself wrote.
-fn find_sealed<'a>(json: &'a RawValue, depth: usize, sealed: &mut Vec<&'a str>) {
-    let text = json.get();
-    if depth > MAX_DEPTH {
-        return;
+/// Writes what comes out of the scan over the bytes that went in.
+struct Editor<'a> {
+    body: &'a mut [u8],
+    /// What has gone in and not come out.
+    pending: VecDeque<Range<usize>>,
+    /// `None` if the body is not JSON.
+    syntax: Option<Syntax>,
+}
+
+impl Editor<'_> {
+    fn lend(&mut self, range: Range<usize>) -> &[u8] {
+        self.pending.push_back(range.clone());
+        &self.body[range]
     }
-    if text.starts_with('[') {
-        let items: Vec<&RawValue> = serde_json::from_str(text).unwrap_or_default();
-        for item in items {
-            find_sealed(item, depth + 1, sealed);
+
+    fn put_back(&mut self, mut clean: &[u8]) {
+        while !clean.is_empty()
+            && let Some(Range { start, end }) = self.pending.pop_front()
+        {
+            let block;
+            (block, clean) = clean.split_at(clean.len().min(end - start).min(COMPARED_BYTES));
+            let done = start + block.len();
+            if done < end {
+                self.pending.push_front(done..end);
+            }
+            match &mut self.syntax {
+                _ if self.body[start..done] == *block => {}
+                Some(syntax) => syntax.overwrite(self.body, start, block),
+                None => self.body[start..done].copy_from_slice(block),
+            }
         }
-    } else if text.starts_with('{') {
-        let fields: BTreeMap<String, &RawValue> = serde_json::from_str(text).unwrap_or_default();
-        let string =
-            |key: &str| fields.get(key).and_then(|value| value.get().strip_prefix('"')?.strip_suffix('"'));
-        let kind = string("type").unwrap_or_default();
-        let has_media = ["media_type", "mimeType", "mime_type"].into_iter().filter_map(string).any(is_media);
-        for (key, value) in &fields {
-            let Some(text) = string(key) else {
-                find_sealed(value, depth + 1, sealed);
+    }
+}
+
+/// Follows where the strings of a JSON text begin and end.
+#[derive(Default)]
+struct Syntax {
+    /// The content of the last string that was found. Nothing behind it has been overwritten.
+    string: Option<Range<usize>>,
+}
+
+impl Syntax {
+    /// Writes `clean` at `start`. A match can run from one string into the next, so what lies between strings stays,
+    /// digits apart.
+    fn overwrite(&mut self, json: &mut [u8], start: usize, clean: &[u8]) {
+        for (at, &now) in (start..).zip(clean) {
+            if json[at] == now {
                 continue;
-            };
-            let is_sealed = match &**key {
-                "thinking" => kind == "thinking" && string("signature").is_some_and(is_base64),
-                "signature" => kind == "thinking" && is_base64(text),
-                "data" => (has_media || kind == "redacted_thinking") && is_base64(text),
-                "thoughtSignature" | "thought_signature" | "encrypted_content" | "encrypted_index" => {
-                    is_base64(text)
-                }
-                "url" | "image_url" | "file_data" => {
-                    let parts = text.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,"));
-                    parts.is_some_and(|(kind, data)| is_media(kind) && is_base64(data))
-                }
-                _ => false,
-            };
-            sealed.extend(is_sealed.then_some(text));
+            }
+            if self.is_in_string(json, at) {
+                json[at] = now;
+            } else if json[at].is_ascii_digit() {
+                json[at] = b'1';
+            }
         }
     }
-}
 
-fn is_media(kind: &str) -> bool {
-    ["image", "audio", "video"].iter().any(|media| kind.starts_with(media)) || kind.ends_with("/pdf")
-}
-
-/// In either alphabet. JSON may escape a slash.
-fn is_base64(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/-_=\\".contains(&byte))
-}
-
-/// A match can run from one string into the next. What lies between them is put back, digits apart.
-fn restore_syntax(json: &[u8], clean: &mut [u8]) {
-    let (mut in_string, mut is_escaped) = (false, false);
-    for (&was, now) in json.iter().zip(clean) {
-        let is_quote = was == b'"' && !is_escaped;
-        if is_quote || !in_string && was != *now {
-            *now = if was.is_ascii_digit() { b'1' } else { was };
+    /// `at` must not lie before the last place that was asked about.
+    fn is_in_string(&mut self, json: &[u8], at: usize) -> bool {
+        loop {
+            let from = match &self.string {
+                Some(string) if at < string.end => return at >= string.start,
+                Some(string) => string.end + 1,
+                None => 0,
+            };
+            self.string = Some(json::next_string(json, from).unwrap_or(json.len()..json.len()));
         }
-        (in_string, is_escaped) = (in_string != is_quote, was == b'\\' && !is_escaped);
     }
 }

@@ -2,31 +2,12 @@
 
 use bytes::Bytes;
 use scan::{Keep, Report, Stop, Stream};
-use tokio::sync::Semaphore;
 
 use super::{Remedy, ScanContext, refusal};
-use crate::limits::{FREE_EXPANSION_BYTES, MAX_EXPANSION_RATIO, MAX_INLINE_SCAN_BYTES, MAX_SCANS_AT_ONCE};
+use crate::limits::{FREE_EXPANSION_BYTES, MAX_EXPANSION_RATIO, MAX_INLINE_SCAN_BYTES};
+use crate::long_work::{Cost, off_thread};
 use crate::message::coding::{Coding, Decoder};
-use crate::refusal::{Reason, Refusal};
-
-/// Whether scanning this is quicker than handing it to a thread. A few binary bytes can be a bomb.
-pub fn is_cheap(bytes: &[u8]) -> bool {
-    bytes.len() <= MAX_INLINE_SCAN_BYTES && str::from_utf8(bytes).is_ok()
-}
-
-/// Runs `scan` where it keeps no other traffic waiting.
-pub async fn scan_off_thread<T: Send + 'static>(
-    is_cheap: bool,
-    scan: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
-) -> Result<T, Refusal> {
-    static TURNS: Semaphore = Semaphore::const_new(MAX_SCANS_AT_ONCE);
-    if is_cheap {
-        return scan();
-    }
-    let turn = TURNS.acquire().await;
-    let scanned = tokio::task::spawn_blocking(move || (scan(), drop(turn)).0).await;
-    scanned.unwrap_or_else(|_| Err(Refusal::new(Reason::Unreadable, "the search for secrets did not finish")))
-}
+use crate::refusal::Refusal;
 
 /// The scan of a body or a message that is not held whole.
 pub struct StreamScan {
@@ -86,7 +67,7 @@ impl StreamScan {
     ) -> Result<(Box<Self>, Vec<u8>), Refusal> {
         self.holds_little = (self.holds_little || self.held() == 0)
             && self.held() + bytes.len() <= MAX_INLINE_SCAN_BYTES
-            && is_cheap(&bytes);
+            && Cost::of_scanning(&bytes) == Cost::Slight;
         let only_gathers = keep.is_none() && self.stream.has_room(bytes.len());
         let is_cheap = self.declared.is_none() && (self.holds_little || only_gathers);
         if !is_cheap
@@ -95,7 +76,8 @@ impl StreamScan {
         {
             return Ok((self, out));
         }
-        scan_off_thread(is_cheap, move || self.scan(bytes, keep).map(|out| (self, out))).await
+        let cost = if is_cheap { Cost::Slight } else { Cost::Moderate };
+        off_thread(cost, move || self.scan(bytes, keep).map(|out| (self, out))).await
     }
 
     pub fn scan(&mut self, bytes: Bytes, keep: Option<Keep>) -> Result<Vec<u8>, Refusal> {

@@ -29,6 +29,7 @@ use hyper::{Method, StatusCode};
 use policy::{GitRequest, Host, Permit, Repository, SecretRule, Verdict};
 
 use crate::git::GitGate;
+use crate::long_work::{Cost, off_thread};
 use crate::message::body::RequestBody;
 use crate::message::coding;
 use crate::message::head::{judged, remove_headers};
@@ -269,10 +270,17 @@ async fn actions(
     if is_graphql || params::is_json_object(&sent) {
         head.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     }
+    let cost = Cost::of_reading(sent.len());
     if !is_graphql {
         let mut types = head.headers.get_all(CONTENT_TYPE).iter();
         let is_form = types.all(|it| it.as_bytes().starts_with(b"application/x-www-form-urlencoded"));
-        return Ok(call.actions(Params::of_call(route.api, call.query, &sent, is_form).as_ref()));
+        let route = route.clone();
+        return off_thread(cost, move || {
+            let call =
+                RestCall { method: method.as_str(), route: &route, query: uri.query().unwrap_or_default() };
+            Ok(call.actions(Params::of_call(route.api, call.query, &sent, is_form).as_ref()))
+        })
+        .await;
     }
     if method != Method::POST || !call.query.is_empty() {
         return Err(Refusal::new(
@@ -280,7 +288,8 @@ async fn actions(
             "only a POST with the whole document in its body can be judged, not a URL or a hash",
         ));
     }
-    fields::graphql_actions(&sent).map_err(|detail| Refusal::new(reason, detail))
+    off_thread(cost, move || fields::graphql_actions(&sent).map_err(|detail| Refusal::new(reason, detail)))
+        .await
 }
 
 /// What a REST call with a form or JSON for its body does. `None` if `target` is no clear path of a REST API.

@@ -3,17 +3,17 @@
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
+use super::limits::MAX_FORGE_BODY_BYTES;
 use super::route::Api;
-use crate::message::json::Json;
 
 /// Names and values. Lists and objects are kept as JSON.
 #[derive(Default)]
 pub struct Params(Vec<(String, String)>);
 
-/// Reads JSON in which no key is doubled. The error is a clause.
-pub fn strict_json(text: &[u8]) -> Result<Value, String> {
-    Json::parse(text).map_err(|error| error.to_string())?;
-    serde_json::from_slice(text).map_err(|_| "it has a broken string or number, or is nested too deep".into())
+/// Reads JSON in which no key is doubled.
+pub fn strict_json(text: &[u8]) -> Result<Value, json::JsonError> {
+    // Each value takes a byte or more, so the body's own limit is the only one.
+    json::tree(text, MAX_FORGE_BODY_BYTES)
 }
 
 /// Whether a body is taken for JSON, whatever its declared type.

@@ -15,7 +15,7 @@ pub enum Api {
 }
 
 /// A request's place in an API.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Route {
     /// Whose paths these are.
     pub api: Api,

@@ -8,6 +8,7 @@ use super::GitGate;
 use super::commands::is_ref_name;
 use super::limits::MAX_APPROVED_UPLOADS;
 use crate::event::Kind;
+use crate::long_work::{Cost, off_thread};
 use crate::message::body::RequestBody;
 use crate::prompt::{Details, Prompt};
 use crate::refusal::{Reason, Refusal};
@@ -26,7 +27,8 @@ pub async fn batch(
 ) -> Result<bool, Refusal> {
     let batch = match body {
         Some(body) if matches!(crate::message::coding::declared(&head.headers), Ok(None)) => {
-            LfsBatch::parse(&body.gather(&git.run.gather_slots).await?)
+            let sent = body.gather(&git.run.gather_slots).await?;
+            off_thread(Cost::of_reading(sent.len()), move || Ok(LfsBatch::parse(&sent))).await?
         }
         _ => None,
     };

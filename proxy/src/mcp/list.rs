@@ -2,10 +2,10 @@
 //!
 //! This only spares the agent a refusal, since each call is judged anyway. So what cannot be read passes as it is.
 
+use json::Json;
 use policy::{ToolRules, ToolVerdict};
 
 use crate::limits::MAX_RPC_BYTES;
-use crate::message::json::Json;
 
 /// Holds back one message at a time: a whole JSON body, or one event of a stream.
 pub struct ListFilter {

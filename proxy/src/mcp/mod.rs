@@ -16,7 +16,8 @@ use hyper::http::request::Parts;
 use policy::{Origin, ToolRules, ToolVerdict};
 
 use crate::event::Kind;
-use crate::limits::{MAX_RPC_BYTES, MAX_SHOWN_ARGUMENT_CHARS};
+use crate::limits::MAX_RPC_BYTES;
+use crate::long_work::{Cost, off_thread};
 use crate::message::body::RequestBody;
 use crate::message::coding;
 use crate::message::head::{judged, tokens};
@@ -36,7 +37,7 @@ pub async fn check(
     record: &mut PendingEvent<'_>,
 ) -> Result<Option<Listing>, Refusal> {
     let Some(rules) = to.run.policy().tool_rules(&to.host, to.port, &judged(head, body.is_some())) else {
-        note_calls(&head.headers, body.as_ref(), record);
+        note_calls(&head.headers, body.as_ref(), record).await?;
         return Ok(None);
     };
     let is_rpc = rules.is_endpoint() || rpc::is_declared(&head.headers) && is_json(&head.headers);
@@ -45,16 +46,17 @@ pub async fn check(
         None => Ok(None),
     };
     let mut messages = Messages::default();
-    let read = match &text {
+    let mut read = match &text {
         _ if head.headers.contains_key(UPGRADE) => {
             Err(Malformed::new(INVALID_REQUEST, "it opens a WebSocket, whose calls would not be judged"))
         }
-        Ok(Some(text)) => {
-            check_charset(&head.headers).and_then(|()| messages.read(text, &head.headers, is_rpc))
-        }
+        Ok(Some(_)) => check_charset(&head.headers),
         Ok(None) => rpc::check_no_call(&head.headers),
         Err(detail) => Err(Malformed::new(PARSE_ERROR, detail)),
     };
+    if let (Ok(()), Ok(Some(text))) = (&read, text) {
+        (messages, read) = read_messages(text, head.headers.clone(), is_rpc).await?;
+    }
     let (code, mut refusal) = match read {
         Err(Malformed { code, detail }) => {
             let detail = format!("the host has an [[mcp]] rule, and {detail}");
@@ -85,10 +87,29 @@ pub fn applies(to: &Destination, headers: &HeaderMap) -> bool {
 }
 
 /// Logs the calls to a server that has no rule. Nothing is held back or refused for the log's sake.
-fn note_calls(headers: &HeaderMap, body: Option<&RequestBody>, record: &mut PendingEvent) {
-    let (text, mut messages) = (body.and_then(RequestBody::whole).unwrap_or_default(), Messages::default());
-    let _ = messages.read(&text, &HeaderMap::new(), is_json(headers));
-    record.tools = Vec::from_iter(messages.calls.iter().map(|call| (call.name.to_string(), None)));
+async fn note_calls(
+    headers: &HeaderMap,
+    body: Option<&RequestBody>,
+    record: &mut PendingEvent<'_>,
+) -> Result<(), Refusal> {
+    let text = body.and_then(RequestBody::whole).unwrap_or_default();
+    let (messages, _) = read_messages(text, HeaderMap::new(), is_json(headers)).await?;
+    record.tools = Vec::from_iter(messages.calls.into_iter().map(|call| (call.name, None)));
+    Ok(())
+}
+
+/// Gives what [`Messages::read`] has read, beside its result.
+async fn read_messages(
+    text: Bytes,
+    headers: HeaderMap,
+    is_rpc: bool,
+) -> Result<(Messages, Result<(), Malformed>), Refusal> {
+    off_thread(Cost::of_reading(text.len()), move || {
+        let mut messages = Messages::default();
+        let read = messages.read(&text, &headers, is_rpc);
+        Ok((messages, read))
+    })
+    .await
 }
 
 /// The decoded body, unless it is empty or no server would take it for JSON. An error is a clause.
@@ -114,7 +135,12 @@ async fn read_body(
     let sent = body.gather_up_to(&to.run.gather_slots, MAX_RPC_BYTES).await.map_err(|it| it.detail)?;
     let too_large = || format!("{undecodable} into {} MiB", MAX_RPC_BYTES >> 20);
     let plain = match coding.filter(|_| !sent.is_empty()) {
-        Some(coding) => coding::decode_up_to(coding, sent, MAX_RPC_BYTES).map_err(|_| too_large())?.into(),
+        Some(coding) => {
+            let cost = Cost::of_opening(sent.len());
+            let opened =
+                off_thread(cost, move || Ok(coding::decode_up_to(coding, sent, MAX_RPC_BYTES))).await;
+            opened.map_err(|refusal| refusal.detail)?.map_err(|_| too_large())?.into()
+        }
         None => sent,
     };
     Ok(Some(plain).filter(|plain| !plain.is_empty() && (is_declared || may_be_json(plain))))
@@ -151,7 +177,7 @@ fn check_charset(headers: &HeaderMap) -> Result<(), Malformed> {
 async fn judge(
     to: &Destination,
     rules: &ToolRules,
-    calls: &[ToolCall<'_>],
+    calls: &[ToolCall],
     record: &mut PendingEvent<'_>,
 ) -> Result<(), Refusal> {
     let refuse = |rule: &Origin, detail: String| Refusal {
@@ -184,9 +210,7 @@ async fn judge(
 
 fn prompt(to: &Destination, call: &ToolCall, server: &str, rule: &Origin) -> Prompt {
     let (place, tool) = (place(&to.host, to.port), &call.name);
-    let arguments = call.arguments.map_or("", |arguments| arguments.text());
-    let shown: String = arguments.chars().take(MAX_SHOWN_ARGUMENT_CHARS).collect();
-    let hidden = arguments.len() - shown.len();
+    let (shown, hidden) = (call.shown_arguments.clone(), call.hidden_bytes);
     Prompt {
         kind: Kind::Mcp,
         summary: format!("Call the MCP tool {tool:?} at {place}? The rule at {rule} asks."),

@@ -18,8 +18,10 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::list::ListFilter;
 use crate::limits::{MAX_BUFFER_BYTES, MAX_HEAD_BYTES, MAX_RPC_BATCH};
+use crate::long_work::{Cost, off_thread, poll_pace};
 use crate::message::coding::{self, Decoder};
 use crate::message::head::remove_headers;
+use crate::refusal::Refusal;
 use crate::reply::ReplyBody;
 use crate::run::destination::Destination;
 
@@ -83,7 +85,8 @@ impl Listing {
         let body = FilteredBody {
             source: Some(source),
             decoder: coding.map(Decoder::new),
-            filter: ListFilter::new(self.rules, is_stream),
+            filter: Some(ListFilter::new(self.rules, is_stream)),
+            filtering: None,
             slots: to.run.gather_slots.clone(),
             turn: None,
             place: (to.host.clone(), to.port),
@@ -94,12 +97,17 @@ impl Listing {
     }
 }
 
+/// The filter at work on one piece. It comes back with what may go to the client.
+type Filtering = Pin<Box<dyn Future<Output = Result<(ListFilter, Vec<u8>), Refusal>> + Send>>;
+
 /// A reply's body, decoded, and without the denied tools.
 pub struct FilteredBody {
     /// Gone once it has ended.
     source: Option<ReplyBody>,
     decoder: Option<Decoder>,
-    filter: ListFilter,
+    /// Away while `filtering` has it.
+    filter: Option<ListFilter>,
+    filtering: Option<Filtering>,
     slots: Arc<Semaphore>,
     /// A large message's turn to be held in memory.
     turn: Option<OwnedSemaphorePermit>,
@@ -112,6 +120,9 @@ impl FilteredBody {
     /// The next piece of the body, decoded, or `None` at its end.
     fn poll_plain(&mut self, context: &mut Context) -> Poll<io::Result<Option<Bytes>>> {
         while let Some(source) = &mut self.source {
+            if self.decoder.is_some() {
+                ready!(poll_pace(context, scan::INFLATE_STEP_BYTES));
+            }
             if let Some(plain) = self.decoder.as_mut().map(Decoder::step).transpose()?.flatten() {
                 return Poll::Ready(Ok(Some(plain)));
             }
@@ -125,20 +136,34 @@ impl FilteredBody {
         Poll::Ready(Ok(None))
     }
 
-    fn pass(&mut self, plain: &[u8], out: &mut Vec<u8>) {
-        if self.filter.held() <= MAX_BUFFER_BYTES {
+    /// Gives the filter the next piece, or the end of the body. Either may complete a large message.
+    fn start_filtering(&mut self, plain: Option<Bytes>) {
+        let Some(mut filter) = self.filter.take() else { return };
+        if filter.held() <= MAX_BUFFER_BYTES {
             self.turn = None;
         }
-        self.filter.feed(plain, out);
-        if self.filter.held() > MAX_BUFFER_BYTES && self.turn.is_none() {
+        let cost = Cost::of_reading(filter.held() + plain.as_ref().map_or(0, Bytes::len));
+        self.filtering = Some(Box::pin(off_thread(cost, move || {
+            let mut out = Vec::new();
+            match plain {
+                Some(plain) => filter.feed(&plain, &mut out),
+                None => filter.finish(&mut out),
+            }
+            Ok((filter, out))
+        })));
+    }
+
+    fn end_filtering(&mut self, mut filter: ListFilter, out: &mut Vec<u8>) {
+        if filter.held() > MAX_BUFFER_BYTES && self.turn.is_none() {
             self.turn = self.slots.clone().try_acquire_owned().ok();
             if self.turn.is_none() {
-                self.filter.let_pass(out);
+                filter.let_pass(out);
             }
         }
-        if let Some(endpoint) = self.filter.endpoint.take() {
+        if let Some(endpoint) = filter.endpoint.take() {
             self.errors = self.streams.open(self.place.clone(), &endpoint);
         }
+        self.filter = Some(filter);
     }
 }
 
@@ -148,18 +173,25 @@ impl Body for FilteredBody {
 
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         let (this, mut out) = (self.get_mut(), Vec::new());
-        while out.is_empty() && this.source.is_some() {
-            if let Some(errors) = this.errors.as_mut().filter(|_| this.filter.is_between_events())
+        while out.is_empty() {
+            if let Some(filtering) = &mut this.filtering {
+                let filtered = ready!(filtering.as_mut().poll(context));
+                this.filtering = None;
+                let filter;
+                (filter, out) = filtered.map_err(|refusal| io::Error::other(refusal.detail))?;
+                this.end_filtering(filter, &mut out);
+            } else if this.source.is_none() {
+                return Poll::Ready(None);
+            } else if let Some(errors) = &mut this.errors
+                && this.filter.as_ref().is_some_and(ListFilter::is_between_events)
                 && let Poll::Ready(Some(error)) = errors.poll_recv(context)
             {
                 out = format!("event: message\ndata: {error}\n\n").into();
-                break;
-            }
-            match ready!(this.poll_plain(context))? {
-                Some(plain) => this.pass(&plain, &mut out),
-                None => this.filter.finish(&mut out),
+            } else {
+                let plain = ready!(this.poll_plain(context))?;
+                this.start_filtering(plain);
             }
         }
-        Poll::Ready((!out.is_empty()).then(|| Ok(Frame::data(out.into()))))
+        Poll::Ready(Some(Ok(Frame::data(out.into()))))
     }
 }

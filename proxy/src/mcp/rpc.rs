@@ -5,10 +5,10 @@ use std::borrow::Cow;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use hyper::header::HeaderMap;
+use json::{Json, JsonError, folds_to};
 use policy::MAX_TOOL_NAME_BYTES;
 
-use crate::limits::{MAX_RPC_BATCH, MAX_RPC_ID_BYTES};
-use crate::message::json::{Json, JsonError, folds_to};
+use crate::limits::{MAX_RPC_BATCH, MAX_RPC_ID_BYTES, MAX_SHOWN_ARGUMENT_CHARS};
 
 const CALL: &str = "tools/call";
 const LIST: &str = "tools/list";
@@ -24,23 +24,25 @@ pub const REFUSED: i32 = -31403;
 
 /// The JSON-RPC messages of one request.
 #[derive(Debug, Default)]
-pub struct Messages<'a> {
+pub struct Messages {
     is_batch: bool,
-    /// The ids of those that await an answer.
-    ids: Vec<Json<'a>>,
+    /// The ids of those that await an answer, as they were written.
+    ids: Vec<String>,
     /// The calls of tools, in order.
-    pub calls: Vec<ToolCall<'a>>,
+    pub calls: Vec<ToolCall>,
     /// Whether one of them asks for the list of tools.
     pub lists_tools: bool,
 }
 
 /// One `tools/call`.
 #[derive(Debug)]
-pub struct ToolCall<'a> {
+pub struct ToolCall {
     /// The tool, as the server will read its name.
-    pub name: Cow<'a, str>,
-    /// Its arguments, if it has any.
-    pub arguments: Option<Json<'a>>,
+    pub name: String,
+    /// The start of its arguments, for a prompt.
+    pub shown_arguments: String,
+    /// How many more bytes they have.
+    pub hidden_bytes: usize,
 }
 
 /// Why a body cannot be judged.
@@ -68,10 +70,10 @@ fn invalid(detail: &str) -> Malformed {
     Malformed::new(INVALID_REQUEST, detail)
 }
 
-impl<'a> Messages<'a> {
+impl Messages {
     /// Reads `body`. Unless `is_rpc`, it may also be JSON of another kind, which holds no message. After an error,
     /// `self` still has the ids that were read.
-    pub fn read(&mut self, body: &'a [u8], headers: &HeaderMap, is_rpc: bool) -> Result<(), Malformed> {
+    pub fn read(&mut self, body: &[u8], headers: &HeaderMap, is_rpc: bool) -> Result<(), Malformed> {
         let json = Json::parse(body)?;
         self.is_batch = json.is_array();
         let (mut count, mut outcome) = (0, Ok(()));
@@ -83,7 +85,7 @@ impl<'a> Messages<'a> {
     }
 
     /// Returns whether it is a JSON-RPC message.
-    fn add(&mut self, message: Json<'a>, headers: &HeaderMap, is_rpc: bool) -> Result<bool, Malformed> {
+    fn add(&mut self, message: Json, headers: &HeaderMap, is_rpc: bool) -> Result<bool, Malformed> {
         if self.ids.len().max(self.calls.len()) == MAX_RPC_BATCH {
             return Err(invalid(&format!("its batch has more than {MAX_RPC_BATCH} requests")));
         }
@@ -104,7 +106,7 @@ impl<'a> Messages<'a> {
             if id.is_array() || id.is_object() || id.text().len() > MAX_RPC_ID_BYTES {
                 return Err(invalid("an id in it is not a number or a short string"));
             }
-            self.ids.push(id);
+            self.ids.push(id.text().into());
         }
         check_header(headers, "mcp-method", name)?;
         self.lists_tools |= is(LIST);
@@ -124,7 +126,7 @@ impl<'a> Messages<'a> {
     /// An error for each message that awaits an answer, or else one without an id.
     pub fn errors(&self, code: i32, text: &str) -> Vec<String> {
         let error = serde_json::json!({ "code": code, "message": text });
-        let ids = self.ids.iter().map(|id| id.text()).chain(self.ids.is_empty().then_some("null"));
+        let ids = self.ids.iter().map(String::as_str).chain(self.ids.is_empty().then_some("null"));
         ids.map(|id| format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{error}}}"#)).collect()
     }
 
@@ -135,15 +137,18 @@ impl<'a> Messages<'a> {
     }
 }
 
-impl<'a> ToolCall<'a> {
-    fn read(params: Option<Json<'a>>) -> Result<Self, Malformed> {
+impl ToolCall {
+    fn read(params: Option<Json>) -> Result<Self, Malformed> {
         let [name, arguments] =
             params.map_or(Ok([None; 2]), |params| params.fields(["name", "arguments"]))?;
         let is_name = |name: &Cow<str>| {
             (1..=MAX_TOOL_NAME_BYTES).contains(&name.len()) && !name.contains(char::is_control)
         };
+        let arguments = arguments.map_or("", Json::text);
+        let shown_arguments: String = arguments.chars().take(MAX_SHOWN_ARGUMENT_CHARS).collect();
+        let hidden_bytes = arguments.len() - shown_arguments.len();
         match name.and_then(Json::string).filter(is_name) {
-            Some(name) => Ok(Self { name, arguments }),
+            Some(name) => Ok(Self { name: name.into(), shown_arguments, hidden_bytes }),
             None => {
                 Err(invalid("a call in it does not name its tool with a short line of text in params.name"))
             }

@@ -1,10 +1,11 @@
 //! A request's body. It streams, unless a check has to see all of it first.
 
 use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -16,7 +17,8 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-use crate::limits::{DRAIN_WAIT, GATHER_WAIT, MAX_GATHERED_BYTES};
+use crate::limits::{DRAIN_WAIT, GATHER_WAIT, MAX_GATHERED_BYTES, MAX_SMALL_BODY_BYTES, SENT_PIECE_BYTES};
+use crate::long_work::poll_pace;
 use crate::refusal::{Reason, Refusal};
 
 /// The client's body, or what a step has put in its place.
@@ -25,6 +27,8 @@ pub struct RequestBody {
     /// Stands in for all the rest: the body as it comes out of the scan, or a push that was held on disk.
     replacement: Option<BoxBody<Bytes, io::Error>>,
     is_push: bool,
+    /// The hosts that its data would have a provider connect to have been checked.
+    pub is_fetch_checked: bool,
     source: Option<Incoming>,
     /// Read, and not yet sent.
     gathered: VecDeque<Frame<Bytes>>,
@@ -85,7 +89,21 @@ impl RequestBody {
     /// Gives a gathered body other data.
     pub fn replace(&mut self, data: Bytes) {
         self.gathered.retain(Frame::is_trailers);
-        self.gathered.push_front(Frame::data(data));
+        if !data.is_empty() {
+            self.gathered.push_front(Frame::data(data));
+        }
+        self.is_fetch_checked = false;
+    }
+
+    /// The next frame to send. Gathered data goes in pieces, between which other traffic has its turn.
+    pub fn poll_piece(&mut self, context: &mut Context) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        match self.gathered.front_mut().and_then(Frame::data_mut) {
+            Some(data) if data.len() > SENT_PIECE_BYTES => {
+                ready!(poll_pace(context, SENT_PIECE_BYTES));
+                Poll::Ready(Some(Ok(Frame::data(data.split_to(SENT_PIECE_BYTES)))))
+            }
+            _ => Pin::new(self).poll_frame(context),
+        }
     }
 
     /// All its data, if that has been gathered.
@@ -118,23 +136,39 @@ impl RequestBody {
         if self.turn.is_none() {
             self.turn = slots.clone().acquire_owned().await.ok();
         }
-        let (mut whole, mut trailers) = (BytesMut::new(), None);
+        let declared = self.size_hint().exact().map_or(0, |length| length.min(limit as u64) as usize);
+        let (mut whole, mut trailers) = (Vec::with_capacity(declared), None);
         while let Some(frame) =
             timeout(GATHER_WAIT, self.frame()).await.map_err(|_| unchecked("it stalled"))?
         {
             match frame.map_err(|_| unchecked("it was cut short"))?.into_data() {
-                Ok(data) if whole.len() + data.len() > limit => {
-                    return Err(unchecked(&format!("it is larger than {} MiB", limit >> 20)));
+                Ok(data) => {
+                    let too_large = |_| unchecked(&format!("it is larger than {} MiB", limit >> 20));
+                    append_up_to(&mut whole, &data, limit).map_err(too_large)?;
+                    poll_fn(|context| poll_pace(context, data.len())).await;
                 }
-                Ok(data) => whole.extend_from_slice(&data),
                 Err(frame) => trailers = Some(frame),
             }
         }
-        let whole = whole.freeze();
+        let whole = Bytes::from(whole);
         (self.replacement, self.source, self.is_push) = (None, None, false);
         self.keep(whole.clone(), trailers);
         Ok(whole)
     }
+}
+
+/// Adds `more` to something that is held whole, unless that would then be longer than `limit`.
+pub fn append_up_to(whole: &mut Vec<u8>, more: &[u8], limit: usize) -> io::Result<()> {
+    let length = whole.len() + more.len();
+    if length > limit {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    // To grow by doubling would copy megabytes at a stroke, and hold them twice. Room that is not used takes no memory.
+    if length > whole.capacity().max(MAX_SMALL_BODY_BYTES as usize) {
+        whole.reserve_exact(limit - whole.len());
+    }
+    whole.extend_from_slice(more);
+    Ok(())
 }
 
 fn unchecked(problem: &str) -> Refusal {

@@ -5,6 +5,7 @@ use std::io;
 use bytes::Bytes;
 use hyper::header::{CONTENT_ENCODING, HeaderMap, TRANSFER_ENCODING};
 
+use super::body::append_up_to;
 use super::head::tokens;
 use crate::limits::MAX_GATHERED_BYTES;
 
@@ -34,13 +35,13 @@ pub fn decode(coding: Coding, body: Bytes) -> io::Result<Vec<u8>> {
 
 /// Opens a whole body, unless it holds more than `limit` bytes.
 pub fn decode_up_to(coding: Coding, body: Bytes, limit: usize) -> io::Result<Vec<u8>> {
+    if coding == Coding::Zstd && !body.is_empty() {
+        return scan::decode_zstd(&body, limit);
+    }
     let (mut decoder, mut plain) = (Decoder::new(coding), Vec::new());
     decoder.feed(body);
     while let Some(piece) = decoder.step()? {
-        if plain.len() + piece.len() > limit {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-        plain.extend(piece);
+        append_up_to(&mut plain, &piece, limit)?;
     }
     decoder.finish().map(|()| plain)
 }

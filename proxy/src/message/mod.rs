@@ -5,5 +5,4 @@ pub mod coding;
 pub mod frames;
 pub mod grpc;
 pub mod head;
-pub mod json;
 pub mod sigv4;

@@ -23,6 +23,7 @@ use tokio::time::{Sleep, sleep};
 
 use crate::exfil::issued_tokens::TokenCollector;
 use crate::limits::CUT_PAUSE;
+use crate::long_work::poll_pace;
 use crate::message::coding::{Decoder, Unreadable, Wrapper};
 use crate::message::grpc::GrpcFraming;
 use crate::message::head::remove_headers;
@@ -117,6 +118,10 @@ impl ReplyBody {
     /// The next piece of the body, decoded, or `None` at its end.
     fn poll_plain(&mut self, context: &mut Context) -> Poll<io::Result<Option<Bytes>>> {
         loop {
+            // A few bytes can expand to gigabytes.
+            if self.coded.is_some() {
+                ready!(poll_pace(context, scan::INFLATE_STEP_BYTES));
+            }
             if let Some(coded) = &mut self.coded
                 && let Some(plain) = coded.0.step()?
             {

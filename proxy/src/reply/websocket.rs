@@ -1,5 +1,6 @@
 //! Relays a WebSocket message by message: scrubbing the server's, and checking the client's.
 
+use std::future::poll_fn;
 use std::io;
 
 use bytes::BytesMut;
@@ -7,9 +8,11 @@ use scan::Keep;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::upgrade::ClientChecks;
-use crate::exfil::stream_scan::{StreamScan, is_cheap, scan_off_thread};
+use crate::exfil::stream_scan::StreamScan;
 use crate::exfil::{Remedy, model};
-use crate::limits::{MAX_GATHERED_BYTES, TUNNEL_BUFFER_BYTES};
+use crate::limits::{MAX_GATHERED_BYTES, SENT_PIECE_BYTES, TUNNEL_BUFFER_BYTES};
+use crate::long_work::{Cost, off_thread, poll_pace};
+use crate::message::body::append_up_to;
 use crate::message::frames::{CONTINUATION, FramePiece, FrameReader, Header, apply_mask};
 use crate::refusal::{Reason, Refusal};
 use crate::secrets::scrub::Scrubber;
@@ -85,23 +88,20 @@ pub async fn copy_checked(
                 stream_scan.scan_context.clean(&mut payload, PLACE, checks.remedy).map_err(refused)?;
                 let mut control = FrameWriter { opcode: header.opcode, ..FrameWriter::default() };
                 control.begin(true, header.length, mask);
-                control.send(payload.into(), server).await?;
+                control.send(&payload, server).await?;
                 continue;
             }
             if is_first && header.opcode != CONTINUATION {
                 writer.opcode = header.opcode;
             }
             if needs_whole {
-                if message.len() + payload.len() > MAX_GATHERED_BYTES {
-                    return Err(io::ErrorKind::FileTooLarge.into());
-                }
-                message.extend_from_slice(&payload);
+                append_up_to(&mut message, &payload, MAX_GATHERED_BYTES)?;
                 if ends {
                     let clean = whole(checks, &mut stream_scan, std::mem::take(&mut message))
                         .await
                         .map_err(refused)?;
                     writer.begin(true, clean.len() as u64, mask);
-                    writer.send(clean, server).await?;
+                    writer.send(&clean, server).await?;
                 }
                 continue;
             }
@@ -116,7 +116,7 @@ pub async fn copy_checked(
                 writer.begin(false, clean.len() as u64, mask);
             }
             if ends || !clean.is_empty() {
-                writer.send(clean, server).await?;
+                writer.send(&clean, server).await?;
             }
             if ends {
                 stream_scan.restart();
@@ -131,12 +131,14 @@ async fn whole(
     stream_scan: &mut StreamScan,
     mut message: Vec<u8>,
 ) -> Result<Vec<u8>, Refusal> {
-    let mut scan_context = stream_scan.scan_context.clone();
-    (stream_scan.scan_context, message) = scan_off_thread(is_cheap(&message), move || {
-        model::strip(&mut scan_context, &mut message, PLACE).map(|_| (scan_context, message))
+    let (mut scan_context, check) = (stream_scan.scan_context.clone(), checks.check.clone());
+    (stream_scan.scan_context, message) = off_thread(Cost::of_scanning(&message), move || {
+        model::strip(&mut scan_context, &mut message, PLACE)?;
+        check.iter().try_for_each(|check| check.message(&message))?;
+        Ok((scan_context, message))
     })
     .await?;
-    checks.check.iter().try_for_each(|check| check.message(&message)).map(|()| message)
+    Ok(message)
 }
 
 /// Writes a client's frames.
@@ -162,11 +164,20 @@ impl FrameWriter {
         (self.mask, self.sent) = (mask, 0);
     }
 
-    async fn send(&mut self, mut payload: Vec<u8>, server: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
-        apply_mask(&mut payload, self.mask, self.sent);
-        self.sent += payload.len() as u64;
-        payload.splice(..0, self.head.drain(..));
-        server.write_all(&payload).await?;
+    /// A large payload goes in pieces, between which other traffic has its turn.
+    async fn send(&mut self, payload: &[u8], server: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+        let mut out = std::mem::take(&mut self.head);
+        for piece in payload.chunks(SENT_PIECE_BYTES) {
+            poll_fn(|context| poll_pace(context, piece.len())).await;
+            let start = out.len();
+            out.extend_from_slice(piece);
+            apply_mask(&mut out[start..], self.mask, self.sent);
+            self.sent += piece.len() as u64;
+            server.write_all(&out).await?;
+            out.clear();
+        }
+        // The header is still here if its frame is empty.
+        server.write_all(&out).await?;
         server.flush().await
     }
 }

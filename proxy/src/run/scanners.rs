@@ -1,6 +1,7 @@
 //! The scanners that know this run's secrets. They are built at first use, and again when the vault gains a value.
 
 use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -9,7 +10,11 @@ use scan::{Scanner, Settings, Watched, fingerprint};
 use super::RunState;
 use super::host_name::caseless;
 use super::issued_tokens::IssuedTokens;
+use crate::limits::MAX_INLINE_INDEXED_VALUES;
 use crate::secrets::vault::Value;
+
+/// Long enough to be looked up in every index, and a piece of no value.
+const SAMPLE_TEXT: &str = "                                ";
 
 /// Gives the values of watched files. It is called once, when the first request leaves.
 pub type WatchedValues = Box<dyn FnOnce() -> Vec<Arc<Watched>> + Send>;
@@ -21,6 +26,10 @@ pub struct ScannerCache {
     watched: OnceLock<Vec<Arc<Watched>>>,
     /// With the count of the vault's changes that it was built at.
     scanner: Mutex<Option<(u64, Arc<Scanners>)>>,
+    /// Whether the last scanners had too many values to be built on the proxy's thread.
+    is_large: AtomicBool,
+    /// The count of the vault's changes that [`RunState::refresh_indexes`] last saw. It is locked during a build.
+    refreshed_at: tokio::sync::Mutex<u64>,
 }
 
 /// The scanners for one state of the vault.
@@ -79,7 +88,32 @@ impl RunState {
         let (changes, mut cached) = (self.vault.changes(), self.scanner_cache.scanner.lock());
         match &*cached {
             Some((built_at, scanner)) if *built_at == changes => scanner.clone(),
-            _ => cached.insert((changes, Scanners::new(self.settings()))).1.clone(),
+            _ => {
+                let settings = self.settings();
+                let is_large = settings.values.len() > MAX_INLINE_INDEXED_VALUES;
+                self.scanner_cache.is_large.store(is_large, Ordering::Relaxed);
+                cached.insert((changes, Scanners::new(settings))).1.clone()
+            }
+        }
+    }
+
+    /// After a change of the vault, builds large scanners and scrubbers on another thread. This only spares other
+    /// traffic a wait: whoever finds one out of date builds it on the spot.
+    pub async fn refresh_indexes(self: &Arc<Self>) {
+        if self.scanner_cache.is_large.load(Ordering::Relaxed) {
+            Box::pin(self.refresh_large_indexes()).await;
+        }
+    }
+
+    async fn refresh_large_indexes(self: &Arc<Self>) {
+        let mut refreshed_at = self.scanner_cache.refreshed_at.lock().await;
+        let changes = self.vault.changes();
+        if *refreshed_at != changes {
+            let run = self.clone();
+            // Each index is built at its first use, and these use them all.
+            let build = move || (run.redact(SAMPLE_TEXT), run.scanner().passes(SAMPLE_TEXT.as_bytes()));
+            let _ = tokio::task::spawn_blocking(build).await;
+            *refreshed_at = changes;
         }
     }
 

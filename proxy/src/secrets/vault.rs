@@ -225,11 +225,17 @@ impl Vault {
 
     /// The scrubber for a host that is bound to some secret, or to none.
     pub(crate) fn scrubber(&self, bound: bool) -> Result<Option<Arc<Scrubber>>, Refusal> {
-        let State { values, scrubbers, .. } = &mut *self.state.lock();
-        if scrubbers.is_none() {
-            let built = Scrubbers::new(values.make_contiguous());
-            *scrubbers = Some(built.map_err(|error| Refusal::upstream("cannot scrub replies", &error))?);
+        let (values, changes) = match &*self.state.lock() {
+            State { scrubbers: Some(scrubbers), .. } => return Ok(scrubbers.on(bound).cloned()),
+            State { values, changes, .. } => (Vec::from_iter(values.iter().cloned()), *changes),
+        };
+        // Without the lock, which the proxy's thread takes for each request.
+        let built =
+            Scrubbers::new(&values).map_err(|error| Refusal::upstream("cannot scrub replies", &error))?;
+        let (scrubber, mut state) = (built.on(bound).cloned(), self.state.lock());
+        if state.changes == changes {
+            state.scrubbers = Some(built);
         }
-        Ok(scrubbers.as_ref().and_then(|scrubbers| scrubbers.on(bound)).cloned())
+        Ok(scrubber)
     }
 }

@@ -9,10 +9,12 @@ use hyper::header::{AUTHORIZATION, HeaderValue};
 use hyper::http::request::Parts;
 use policy::{AwsPart, Permit, SecretPermit};
 
+use crate::long_work::{Cost, off_thread};
 use crate::message::body::RequestBody;
 use crate::message::head::narrow_encodings;
 use crate::message::sigv4::{CanonicalTarget, SigV4Header, sha256};
 use crate::refusal::{Reason, Refusal};
+use crate::run::RunState;
 use crate::run::destination::Destination;
 use crate::secrets::bound::BoundSecret;
 use crate::secrets::vault::Value;
@@ -87,7 +89,7 @@ pub async fn verify<'a>(
     }
     let payload = match (head.headers.get(HASH_HEADER), body) {
         (Some(declared), _) => declared.as_bytes().to_vec(),
-        (None, Some(body)) => sha256(&body.gather(&run.gather_slots).await?).into(),
+        (None, Some(body)) => hash_of(run, body).await?.into(),
         (None, None) => sha256(b"").into(),
     };
     if payload.starts_with(b"STREAMING-AWS4-") {
@@ -129,8 +131,13 @@ impl<'a> VerifiedRequest<'a> {
     }
 
     /// Has the signature cover the body as it is after the scan.
-    pub fn hash_again(&mut self, head: &mut Parts, body: &[u8]) -> Result<(), Refusal> {
-        let hash = sha256(body);
+    pub async fn hash_again(
+        &mut self,
+        run: &RunState,
+        head: &mut Parts,
+        body: &mut RequestBody,
+    ) -> Result<(), Refusal> {
+        let hash = hash_of(run, body).await?;
         if let Some(declared) = head.headers.get_mut(HASH_HEADER) {
             *declared = sensitive(&hash)?;
         }
@@ -163,6 +170,11 @@ impl<'a> VerifiedRequest<'a> {
         head.headers.insert(AUTHORIZATION, sensitive(&claim.header(named, &signature))?);
         Ok([Some(secret_key), key_id, token].into_iter().flatten().collect())
     }
+}
+
+async fn hash_of(run: &RunState, body: &mut RequestBody) -> Result<String, Refusal> {
+    let sent = body.gather(&run.gather_slots).await?;
+    off_thread(Cost::of_reading(sent.len()), move || Ok(sha256(&sent))).await
 }
 
 fn sensitive(text: &str) -> Result<HeaderValue, Refusal> {

@@ -64,7 +64,7 @@ impl Body for UploadBody {
             ready!(gate.as_mut().poll(context));
             self.gate = None;
         }
-        self.body.as_mut().map_or(Poll::Ready(None), |body| Pin::new(body).poll_frame(context))
+        self.body.as_mut().map_or(Poll::Ready(None), |body| body.poll_piece(context))
     }
 
     fn is_end_stream(&self) -> bool {

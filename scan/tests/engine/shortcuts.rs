@@ -82,3 +82,29 @@ fn each_of_a_thousand_values_is_found() {
         assert!(!holds(&clean(&scanner, [&lead, value.as_bytes()].concat()).0, value.as_bytes()), "{value}");
     }
 }
+
+#[test]
+fn a_repeated_text_is_searched_again_only_where_it_or_the_secrets_have_changed() {
+    let [value, later] = [5, 6].map(|seed| random(&mut Rng::with_seed(seed), BASE62, 40));
+    let send = |mut stream: Stream, text: &[u8]| {
+        let out = [stream.push(text).unwrap(), stream.release(Keep::Nothing).unwrap()].concat();
+        (out, stream.work())
+    };
+    let repeated =
+        |scanner: &std::sync::Arc<_>| Stream::new(std::sync::Arc::clone(scanner)).without_pieces().repeated();
+    let (scanner, text) = (watching(&[&value]), [later.as_bytes(), b" ", &prose(600_000)].concat());
+    assert!(send(repeated(&scanner), &text).1 >= text.len() as u64);
+    assert!(send(repeated(&scanner), &text) == (text.clone(), 0));
+    assert!(!holds(&send(repeated(&watching(&[&value, &later])), &text).0, later.as_bytes()));
+
+    // Across each edge of the first two windows, and behind the end of the text.
+    for edge in [240 << 10, 248 << 10, 256 << 10, text.len()] {
+        let mut changed = text.clone();
+        changed.splice(edge - 20..text.len().min(edge + 20), value.bytes());
+        let expected = clean(&scanner, &changed).0;
+        assert!(expected != changed, "{edge}");
+        for _turn in 0..2 {
+            assert!(send(repeated(&scanner), &changed).0 == expected, "{edge}");
+        }
+    }
+}
