@@ -54,6 +54,7 @@ pub async fn serve(
     let (registries, mut registry_call) = (&connection.proxy.registries, None);
     let outcome = async {
         strip_proxy_headers(connection, &mut head)?;
+        run.refresh_indexes().await;
         registry_call = registries.call(&connection.to, &mut head, body.is_some());
         let scan_context = ScanContext::new(run, Kind::Http, host, *port);
         let stripped =
@@ -175,7 +176,7 @@ async fn forward<'a>(
     let mut sent = SentValues::default();
     if let Some(mut request) = to_sign {
         if let Some(body) = body.as_mut().filter(|_| will_sign) {
-            request.hash_again(&mut head, &Box::pin(body.gather(&run.gather_slots)).await?)?;
+            Box::pin(request.hash_again(run, &mut head, body)).await?;
         }
         let name = request.signer().name().to_owned();
         sent = SentValues { values: Box::pin(request.sign(&mut head)).await?, have_signed: true };
@@ -232,6 +233,7 @@ async fn forward<'a>(
     }
     proxy.foreign_keys.note_cookies(to, response.headers());
     // Only now, since the vault may have gained a value while the reply was awaited.
+    run.refresh_indexes().await;
     let scrubber = run.vault.scrubber(bound)?;
     let scrubber = scrubber.as_ref();
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {

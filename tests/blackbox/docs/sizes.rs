@@ -13,6 +13,7 @@ const PROMISES: [(&str, &[&str]); 8] = [
             "view",
             "proxy",
             "policy",
+            "json",
             "config",
             "prompts",
             "terminal",
@@ -23,7 +24,18 @@ const PROMISES: [(&str, &[&str]); 8] = [
     ),
     (
         "binding",
-        &["proxy", "certs", "credentials", "policy", "config", "prompts", "terminal", "editor", "host"],
+        &[
+            "proxy",
+            "certs",
+            "credentials",
+            "policy",
+            "json",
+            "config",
+            "prompts",
+            "terminal",
+            "editor",
+            "host",
+        ],
     ),
     (
         "secrecy",
@@ -37,12 +49,13 @@ const PROMISES: [(&str, &[&str]); 8] = [
             "proxy",
             "scan",
             "policy",
+            "json",
             "config",
             "host",
         ],
     ),
-    ("minting", &["proxy", "policy", "config"]),
-    ("forge", &["proxy", "credentials", "policy", "config", "prompts", "terminal", "host"]),
+    ("minting", &["proxy", "policy", "json", "config"]),
+    ("forge", &["proxy", "credentials", "policy", "json", "config", "prompts", "terminal", "host"]),
     (
         "files",
         &[
@@ -51,6 +64,7 @@ const PROMISES: [(&str, &[&str]); 8] = [
             "containers",
             "changes",
             "policy",
+            "json",
             "config",
             "prompts",
             "terminal",
@@ -60,7 +74,10 @@ const PROMISES: [(&str, &[&str]); 8] = [
     ),
     (
         "control",
-        &["jail", "view", "changes", "policy", "config", "prompts", "terminal", "editor", "audit", "host"],
+        &[
+            "jail", "view", "changes", "policy", "json", "config", "prompts", "terminal", "editor", "audit",
+            "host",
+        ],
     ),
     ("closed", &["jail", "view", "host"]),
 ];
