@@ -10,13 +10,21 @@ use shell::{Context, Report};
 /// A larger `packed-refs` counts as empty, so the command asks.
 const MAX_REFS_BYTES: usize = 32 << 20;
 
-/// The verdict on a command line, for `check`, `hook` and `batch`.
+/// The verdict on a command line, for `check`, and for `hook` outside a jail.
 pub fn check_text(text: &str, context: &Context) -> Report {
-    let refs = std::cell::LazyCell::new(|| Refs::of(context.project));
-    shell::check_with(text, context, &|folder, name| {
-        is_in_project(context.project, &folder.join(name))
-            && !refs.as_ref().is_some_and(|refs| refs.has(name))
-    })
+    shell::check_with(text, context, &names_path(context.project))
+}
+
+/// The verdict for `hook` and `batch` in a jail.
+pub(crate) fn check_in_jail(text: &str, context: &Context) -> Report {
+    shell::check_in_jail(text, context, &names_path(context.project))
+}
+
+fn names_path(project: &Path) -> impl Fn(&Path, &str) -> bool {
+    let refs = std::cell::LazyCell::new(|| Refs::of(project));
+    move |folder, name| {
+        is_in_project(project, &folder.join(name)) && !refs.as_ref().is_some_and(|refs| refs.has(name))
+    }
 }
 
 /// The jail chooses `path`, so nothing outside the project is looked at.

@@ -49,11 +49,24 @@ pub fn check(text: &str, context: &Context) -> Report {
 
 /// As [`check`], for a caller that can tell `git checkout PATH` from `git checkout BRANCH` by a look at the files.
 pub fn check_with(text: &str, context: &Context, names_path: destructive::NamesPath) -> Report {
+    judge_text(text, context, names_path, false)
+}
+
+/// As [`check_with`], for a line that will run in a jail. A forced push does not ask here, because it is judged again
+/// with more to go on: by the proxy, which sees its refs, or else as git starts.
+pub fn check_in_jail(text: &str, context: &Context, names_path: destructive::NamesPath) -> Report {
+    judge_text(text, context, names_path, true)
+}
+
+fn judge_text(text: &str, context: &Context, names_path: destructive::NamesPath, is_in_jail: bool) -> Report {
     let script = parse(text);
     let mut findings = destructive::find_with(&script, context, names_path);
     let destructive = !findings.is_empty();
     findings.extend(checks::run(text, &script, context, false));
     apply_policy(&mut findings, &script, context.policy, false);
+    for finding in findings.iter_mut().filter(|finding| is_in_jail && asks_about_push(finding, &script)) {
+        finding.severity = Severity::Note;
+    }
     let declared = programs::declare(&script);
     let is_understood = script.failures.is_empty() && !destructive;
     Report {
@@ -63,6 +76,16 @@ pub fn check_with(text: &str, context: &Context, names_path: destructive::NamesP
         destructive,
         ..Report::of(findings, context.policy)
     }
+}
+
+fn asks_about_push(finding: &Finding, script: &Script) -> bool {
+    let is_push = |command| {
+        let words = Vec::from_iter(rules::words_of(command).into_iter().map(Option::unwrap_or_default));
+        let git = words.split_first().and_then(|(program, rest)| destructive::Git::parse(program, rest));
+        git.is_some_and(|git| git.subcommand == "push")
+    };
+    (finding.check, finding.severity) == ("destructive", Severity::Ask)
+        && finding.command.and_then(|at| script.commands.get(at)).is_some_and(is_push)
 }
 
 /// Judges a process that is about to start. It is never declared read-only or safe to run beside others.

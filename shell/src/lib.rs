@@ -27,7 +27,7 @@ use std::path::Path;
 
 pub use destructive::Process;
 pub use finding::Finding;
-pub use judge::{Report, Verdict, check, check_exec, check_with};
+pub use judge::{Report, Verdict, check, check_exec, check_in_jail, check_with};
 pub use parse::{parse, parse_arguments};
 
 /// Where a command would run.

@@ -1,14 +1,14 @@
 //! What the `[[git]]` rules say of a fetch, or of one ref of a push.
 //!
 //! `network.deny` and a `[[network.rule]]` that denies or asks outrank them. A ref that a rule covers, but not for a
-//! force or a deletion, is refused without a prompt. A `read_only` host takes pushes only to the project's remotes and
-//! to repositories that have a rule.
+//! force or a deletion, is refused without a prompt, unless the rule says "ask". A `read_only` host takes pushes only to
+//! the project's remotes and to repositories that have a rule.
 
 use crate::decide::Policy;
 use crate::error::Origin;
 use crate::matching::host::Host;
 use crate::matching::repository::{Repository, place_text};
-use crate::network::git::GitRule;
+use crate::network::git::{GitRule, Rewrite};
 use crate::network::grant::{Access, Grant};
 use crate::network::ssh::SshTarget;
 use crate::request::Request;
@@ -109,15 +109,16 @@ impl Policy {
     }
 
     /// The verdict on a change to the ref `name`. Rules add up: one that covers the ref and admits the change is
-    /// enough.
+    /// enough. One that asks does not lift another's refusal.
     pub fn decide_push(&self, repository: &Repository, name: &str, change: Change) -> GitVerdict<'_> {
         let covering = || self.git_rules_covering(repository, name);
-        let admits = |rule: &&GitRule| match change {
-            Change::Create | Change::FastForward => true,
+        let verdict = |rule: &GitRule| match change {
+            Change::Create | Change::FastForward => Rewrite::Allow,
             Change::Force | Change::Unknown => rule.force,
             Change::Delete => rule.delete,
         };
-        match (covering().find(admits), covering().next()) {
+        let first = |wanted| covering().find(|rule| verdict(rule) == wanted);
+        match (first(Rewrite::Allow), first(Rewrite::Deny)) {
             (Some(rule), _) => GitVerdict::Allow(&rule.origin),
             (None, Some(rule)) => GitVerdict::Deny(&rule.origin),
             (None, None) => GitVerdict::Uncovered,

@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::fmt;
 
+use toml::de::DeValue;
+
 use crate::error::{Error, Origin};
 use crate::matching::glob_index::{GlobIndex, key};
 use crate::matching::host::Host;
@@ -55,14 +57,35 @@ impl fmt::Display for ApiScope {
     }
 }
 
+/// What a rule says of forcing or deleting the refs that it covers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Rewrite {
+    Deny,
+    /// As if the rule did not cover the ref.
+    Ask,
+    Allow,
+}
+
+impl Rewrite {
+    fn parse(node: &TomlNode) -> Result<Option<Self>, Error> {
+        match node.value {
+            None => Ok(None),
+            Some(DeValue::Boolean(true)) => Ok(Some(Self::Allow)),
+            Some(DeValue::Boolean(false)) => Ok(Some(Self::Deny)),
+            Some(DeValue::String(word)) if word == "ask" => Ok(Some(Self::Ask)),
+            Some(_) => Err(node.expected(r#""ask", or true or false, without quotes"#)),
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct GitRule {
     pub(crate) repo: RepositoryPattern,
     pub(crate) fetch: bool,
     /// Each starts with a slash that ref names lack.
     pub(crate) push: Vec<PathGlob>,
-    pub(crate) force: bool,
-    pub(crate) delete: bool,
+    pub(crate) force: Rewrite,
+    pub(crate) delete: Rewrite,
     pub(crate) api: Vec<ApiScope>,
     pub origin: Origin,
 }
@@ -103,17 +126,17 @@ impl GitRule {
             table.fields(["repo", "fetch", "push", "force", "delete", "api"])?;
         let missing =
             || repo.error(r#"this rule names no repository; add repo = "git.example.com/team/app""#);
-        let forces = boolean(&force)?.unwrap_or(false);
+        let forces = Rewrite::parse(&force)?.unwrap_or(Rewrite::Deny);
         let rule = Self {
             repo: repo.optional(RepositoryPattern::parse)?.ok_or_else(missing)?.value,
             fetch: boolean(&fetch)?.unwrap_or(true),
             push: values(push.list(ref_glob)?),
             force: forces,
-            delete: boolean(&delete)?.unwrap_or(forces),
+            delete: Rewrite::parse(&delete)?.unwrap_or(forces),
             api: values(api.list(ApiScope::parse)?),
             origin: table.file.origin(table.at),
         };
-        if rule.push.is_empty() && (rule.force || rule.delete) {
+        if rule.push.is_empty() && [rule.force, rule.delete] != [Rewrite::Deny; 2] {
             return Err(push.error(r#"`force` and `delete` need refs; add push = ["refs/heads/agent/**"]"#));
         }
         Ok(rule)
@@ -122,8 +145,8 @@ impl GitRule {
     pub fn tightening(&self) -> Option<Self> {
         (!self.fetch).then(|| Self {
             push: Vec::new(),
-            force: false,
-            delete: false,
+            force: Rewrite::Deny,
+            delete: Rewrite::Deny,
             api: Vec::new(),
             ..self.clone()
         })
@@ -136,7 +159,8 @@ impl GitRule {
     /// Whether it lets the jail push to anyone's repository, or rewrite a main branch.
     pub fn is_wide(&self) -> bool {
         let has_main = self.covers("refs/heads/main") || self.covers("refs/heads/master");
-        !self.push.is_empty() && self.repo.is_whole_server() || has_main && (self.force || self.delete)
+        let rewrites = [self.force, self.delete].contains(&Rewrite::Allow);
+        !self.push.is_empty() && self.repo.is_whole_server() || has_main && rewrites
     }
 
     pub(crate) fn covers(&self, name: &str) -> bool {
@@ -167,7 +191,7 @@ impl fmt::Display for GitRule {
             return Ok(());
         }
         let refs = Vec::from_iter(self.push.iter().map(|glob| glob.to_string().split_off(1)));
-        let more = match (self.force, self.delete) {
+        let more = match (self.force == Rewrite::Allow, self.delete == Rewrite::Allow) {
             (true, true) => ", FORCE and DELETE included",
             (true, false) => ", FORCE included",
             (false, true) => ", DELETE included",

@@ -219,7 +219,7 @@ impl Judge<'_> {
                     self.change(&format!("{what}, as a push to {label},"), Some(repository), &[title]);
                 let Prompt { always, details, .. } = &mut question.prompt;
                 let can_save = key.is_none() && is_plain(&name);
-                *always = rule_text(repository, &format!("push = [{name:?}]")).filter(|_| can_save);
+                *always = rule_text(repository, &crate::git::saved_push(&[&name])).filter(|_| can_save);
                 details.warnings.extend(key.map(|_| "this push can remove commits from the remote".into()));
                 details.refs = vec![label];
                 Ok(Verdict::Ask(question))

@@ -134,7 +134,9 @@ async fn search(
 
 fn denial(change: Change) -> (&'static str, &'static str) {
     match change {
-        Change::Delete => ("deleting is not allowed", "The user can set delete = true in that rule."),
+        Change::Delete => {
+            ("deleting is not allowed", "The user can set delete = true or \"ask\" in that rule.")
+        }
         Change::Unknown => (
             "cannot tell whether this is a force",
             "Fetch the ref's history into the project (git fetch, with --unshallow if it is shallow) and push \
@@ -142,8 +144,8 @@ fn denial(change: Change) -> (&'static str, &'static str) {
         ),
         _ => (
             "force is not allowed",
-            "Add commits on top of the remote's, or push under a new name. The user can set force = true in \
-             that rule.",
+            "Add commits on top of the remote's, or push under a new name. The user can set force = true or \
+             \"ask\" in that rule.",
         ),
     }
 }
@@ -238,6 +240,11 @@ fn named(labels: &[String]) -> String {
     }
 }
 
+/// The keys that "always" saves for a push. A force asked before the answer, and must not be refused because of it.
+pub(crate) fn saved_push(names: &[&str]) -> String {
+    format!("push = {names:?}\nforce = \"ask\"")
+}
+
 fn prompt(
     repository: &Repository,
     refs: &[(&str, Change)],
@@ -261,7 +268,7 @@ fn prompt(
         subject: format!("push {name} {:?} {labels:?} {options:?}", details.user),
         implies: Vec::new(),
         shared: false,
-        always: can_save.then(|| format!("[[git]]\nrepo = {name:?}\npush = {names:?}\n")),
+        always: can_save.then(|| format!("[[git]]\nrepo = {name:?}\n{}\n", saved_push(&names))),
         details: Details { repository: Some(name), refs: labels, ..details },
     }
 }

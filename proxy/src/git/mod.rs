@@ -40,6 +40,7 @@ use tokio::sync::Semaphore;
 
 use crate::run::RunState;
 
+pub(crate) use gate::saved_push;
 pub use limits::MAX_OBJECT_BYTES;
 pub use object::{Hash, Id, Object, ObjectKind};
 pub use tree::entries as tree_entries;
