@@ -37,6 +37,8 @@ impl SyncRound<'_> {
         }
         let receipt = self.record.receipts.iter().position(|receipt| *receipt == digest(file, proposed));
         if receipt.and_then(|at| self.record.receipts.remove(at)).is_some() || is_made && proposed.is_none() {
+            // A switch back may bring the version that this one replaces.
+            self.memory.note_superseded(file, base.filter(|_| role == Role::Listed));
             return proposed.cloned();
         }
         let is_vouched = match role {

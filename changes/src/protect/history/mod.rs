@@ -5,6 +5,7 @@
 //! user amends, rebases or builds on them. These lists are in `history/` in the state folder, and serve all projects.
 
 mod merges;
+mod remotes;
 mod tips;
 mod walk;
 
@@ -29,7 +30,9 @@ use crate::git::tracked;
 use crate::git::tracked::GITLINK;
 use host::git::git_folder;
 use host::places::Places;
+use host::scratch_git::ScratchGit;
 use host::store;
+use remotes::Remote;
 use tips::{Tips, ids};
 pub(crate) use walk::Entry;
 use walk::Objects;
@@ -87,12 +90,22 @@ pub(crate) struct History<'a> {
     /// Under `--review`, the layer's objects. Its jail moves none of the host's refs.
     reviewed: Option<PathBuf>,
     unproven: Option<HashSet<Id>>,
-    at_remotes: BTreeMap<PathBuf, Vec<Id>>,
+    remotes: BTreeMap<PathBuf, Vec<Remote>>,
+    /// By git folder, the commits that its remotes have gained since its last fetch.
+    gained: BTreeMap<PathBuf, Vec<ScratchGit>>,
 }
 
 impl<'a> History<'a> {
     pub(crate) fn new(scope: &'a Scope, found: &'a ProtectedPaths) -> Self {
-        Self { scope, found, objects: None, reviewed: None, unproven: None, at_remotes: BTreeMap::new() }
+        Self {
+            scope,
+            found,
+            objects: None,
+            reviewed: None,
+            unproven: None,
+            remotes: BTreeMap::new(),
+            gained: BTreeMap::new(),
+        }
     }
 
     pub(crate) fn for_review(scope: &'a Scope, found: &'a ProtectedPaths, objects: PathBuf) -> Self {
@@ -129,8 +142,9 @@ impl<'a> History<'a> {
 
     fn objects(&mut self) -> &mut Objects<'a> {
         let folders = self.found.git_folders.iter().map(|git| git.join("objects"));
-        self.objects
-            .get_or_insert_with(|| Objects::new(self.scope, folders.chain(self.reviewed.clone()).collect()))
+        let gained = self.gained.values().flatten().map(|scratch| scratch.folder.join("objects"));
+        let folders = folders.chain(self.reviewed.clone()).chain(gained);
+        self.objects.get_or_insert_with(|| Objects::new(self.scope, folders.collect()))
     }
 
     /// The common folders of the work tree that holds `path`, and of the project.
@@ -226,14 +240,36 @@ impl<'a> History<'a> {
     /// No remote is asked unless what was fetched from one seems to have it.
     fn is_at_remote(&mut self, git: &Path, inside: &Path, wanted: Entry, limit: usize) -> bool {
         let (claimed, none) = (ids(&Tips::of(self.scope, git).unwrap_or_default().fetched), HashSet::new());
-        (self.reviewed.is_some() || self.objects().reach(&claimed, inside, wanted, limit, &none)) && {
-            let tips = self
-                .at_remotes
-                .entry(git.to_owned())
-                .or_insert_with(|| tips::at_remotes(self.scope, git))
-                .clone();
-            self.objects().reach(&tips, inside, wanted, limit, &none)
+        if self.reviewed.is_none() && !self.objects().reach(&claimed, inside, wanted, limit, &none) {
+            return false;
         }
+        let remotes =
+            self.remotes.entry(git.to_owned()).or_insert_with(|| Remote::all(self.scope, git)).clone();
+        let tips = Vec::from_iter(remotes.iter().flat_map(|remote| remote.tips.iter().copied()));
+        self.objects().reach(&tips, inside, wanted, limit, &none)
+            || self.fetch_gained(git, &remotes, claimed)
+                && self.objects().reach(&tips, inside, wanted, limit, &none)
+    }
+
+    /// A teammate may have pushed since the project's last fetch, and then only their commits lead from the remote's
+    /// tip to what was fetched. Returns whether there are new objects to search.
+    fn fetch_gained(&mut self, git: &Path, remotes: &[Remote], mut known: Vec<Id>) -> bool {
+        if self.gained.contains_key(git) {
+            return false;
+        }
+        known.retain(|id| self.objects().has(id));
+        let mut gained = Vec::new();
+        for remote in remotes {
+            let moved = Vec::from_iter(remote.branches.iter().copied().filter(|id| !self.objects().has(id)));
+            if !moved.is_empty() {
+                gained.extend(remote.fetch(self.scope, git, &moved, &known));
+            }
+        }
+        let has_gained = !gained.is_empty();
+        self.gained.insert(git.to_owned(), gained);
+        // The next question starts a git that has the new objects too.
+        self.objects.take_if(|_| has_gained);
+        has_gained
     }
 
     /// Takes in what runs have committed, and notes where the refs are now. `mark` stands for a run that begins if

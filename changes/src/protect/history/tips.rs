@@ -1,4 +1,4 @@
-//! The commits that a repository's refs and remotes lead to.
+//! The commits that a repository's refs lead to.
 
 use std::collections::HashSet;
 use std::io::Write;
@@ -11,17 +11,13 @@ use serde::{Deserialize, Serialize};
 use crate::baseline::Scope;
 use crate::git::refs;
 use crate::git::refs::Refs;
-use config::defaults::remotes;
-use credentials::ssh::git_ssh::GitSsh;
+use host::git::git_folder;
 use host::git::packed_refs;
-use host::git::{git_config, git_folder};
 use host::helper;
 use host::scratch_git::ScratchGit;
 
-/// For one remote's list of refs.
-const REMOTE_WAIT: Duration = Duration::from_secs(10);
-/// Further remotes are not asked for their refs, and vouch for nothing.
-const MAX_ASKED_REMOTES: usize = 4;
+/// For the list of refs in a reftable.
+const REFTABLE_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Tips {
@@ -68,44 +64,5 @@ fn in_reftable(scope: &Scope, git: &Path) -> anyhow::Result<Refs> {
     std::os::unix::fs::symlink(git.join("reftable"), scratch.folder.join("reftable"))?;
     let mut command = scratch.command(&["show-ref", "--head"]);
     command.env("GIT_OBJECT_DIRECTORY", git.join("objects"));
-    Ok(packed_refs::parse(&String::from_utf8_lossy(&helper::answer(command, REMOTE_WAIT)?.1)).collect())
-}
-
-/// The branches and tags that the user's own remotes of `git` have now. Each is asked from outside the jail.
-pub(crate) fn at_remotes(scope: &Scope, git: &Path) -> Vec<Id> {
-    let (helpers, config) =
-        (scope.helpers(), git_folder::read_config(git).ok().flatten().unwrap_or_default());
-    let Some(program) = helpers.find("git") else { return Vec::new() };
-    let pinned = remotes::peek(&scope.places, helpers).unwrap_or_default();
-    let is_projects = scope.places.project.git_folder().is_ok_and(|own| own.as_deref() == Some(git));
-    let mut settings = git_config::parse(&String::from_utf8_lossy(&config));
-    settings.retain(|setting| setting.section == "remote" && setting.key == "url");
-    let addresses = settings.into_iter().filter_map(|remote| {
-        // No path is pinned, and no jail can add or move a project's `origin`.
-        let path = scope.roots[0].join(remote.value.trim_start_matches("file://"));
-        match is_projects && remote.subsection == "origin" && path.is_dir() {
-            true => (!helpers.jail_can_change_tree(&path)).then(|| path.into_os_string()),
-            false => remotes::is_pinned(&scope.places, helpers, &pinned, &remote.value)
-                .then(|| remote.value.into()),
-        }
-    });
-    // Left to itself, git would miss the repository's own command, and run one that names a script of the jail's.
-    let ssh = match GitSsh::chosen(&scope.git_settings) {
-        Ok(chosen) => chosen.map_or("ssh".into(), |ssh| ssh.text()),
-        Err(_) => "false".into(),
-    };
-    let lists = addresses.take(MAX_ASKED_REMOTES).filter_map(|address| {
-        let mut command = host::detach::detached(helpers, &program).into_std();
-        command.args(["ls-remote", "--heads", "--tags", "--"]).arg(address);
-        command.envs([
-            ("GIT_TERMINAL_PROMPT", "0"),
-            ("GIT_ASKPASS", ""),
-            ("GIT_SSH_COMMAND", &ssh),
-            ("SSH_ASKPASS_REQUIRE", "never"),
-            ("GCM_INTERACTIVE", "never"),
-        ]);
-        helper::list_of_refs(command, REMOTE_WAIT).ok()
-    });
-    let tips = |list: Vec<u8>| Vec::from_iter(list.split(u8::is_ascii_whitespace).filter_map(Id::parse));
-    lists.flat_map(tips).collect()
+    Ok(packed_refs::parse(&String::from_utf8_lossy(&helper::answer(command, REFTABLE_WAIT)?.1)).collect())
 }
