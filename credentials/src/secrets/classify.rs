@@ -50,6 +50,16 @@ const HARMLESS: [&str; 10] = [
     "preferred_auth_method",
     "credential.helper",
 ];
+/// Bundlers copy the variables with these prefixes into the page.
+const BUNDLED_PREFIXES: [&str; 4] = ["VITE_", "REACT_APP_", "VUE_APP_", "GATSBY_"];
+/// Among those, the keys that their services issue for use in a page. People also put private keys there by mistake.
+#[rustfmt::skip]
+const BROWSER_WORDS: [&str; 13] = [
+    "ANON", "FIREBASE", "MAP", "MAPS", "MAPBOX", "MAPTILER", "PLACES", "SITEKEY", "RECAPTCHA", "TURNSTILE", "POSTHOG",
+    "AMPLITUDE", "MIXPANEL",
+];
+/// The same services' keys for servers.
+const SERVER_WORDS: [&str; 7] = ["SECRET", "PRIVATE", "ADMIN", "SERVICE", "SERVER", "PERSONAL", "PASSWORD"];
 /// What precedes the secret in a connection string, a URL's query or a header, in lower case.
 const LABELS: [&str; 9] =
     ["password=", "pwd=", "accountkey=", "accesskey=", "token=", "apikey=", "api_key=", "bearer ", "basic "];
@@ -158,7 +168,7 @@ pub(crate) fn secrets_in(name: &str, value: &str, host: Option<&str>) -> Vec<Sec
                 .map(part),
         );
     }
-    if !found.is_empty() || value.contains("://") || is_dummy(value) {
+    if !found.is_empty() || value.contains("://") || is_dummy(value) || is_for_browsers(&name, value) {
         return found;
     }
     let has_form = scan::form_of(value.as_bytes()).is_some() && !name.contains("PUBLIC");
@@ -169,6 +179,15 @@ pub(crate) fn secrets_in(name: &str, value: &str, host: Option<&str>) -> Vec<Sec
         whole.class = for_host(host, true);
     }
     Vec::from_iter((has_form || is_named(&name, value)).then_some(whole))
+}
+
+/// The user's browser sends such a key, past the proxy, so a placeholder would break the page and every build of it.
+pub(crate) fn is_for_browsers(name: &str, value: &str) -> bool {
+    let has = |words: &[&str]| name.split('_').any(|word| words.contains(&word));
+    BUNDLED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+        && has(&BROWSER_WORDS)
+        && !has(&SERVER_WORDS)
+        && !value.starts_with("sk")
 }
 
 fn labelled(value: &str) -> impl Iterator<Item = &str> {
@@ -240,13 +259,15 @@ mod tests {
     fn each_usual_setting_has_its_class() {
         let placeholders = "PAYMENTS_API_KEY=# STRIPE_SECRET_KEY=# GITHUB_CLIENT_SECRET=# AWS_SECRET_ACCESS_KEY=# \
             DB_PASSWORD=Summer2024! SMTP_PASS=kqzvjwxhgbmfplyt DATABASE_URL=postgres://u:#@db.example.com/app \
-            DB=Server=db.example.com;Password=#;Database=app ACCESS_TOKEN=# SLACK_WEBHOOK_URL=https://h.example/x/#";
+            DB=Server=db.example.com;Password=#;Database=app ACCESS_TOKEN=# SLACK_WEBHOOK_URL=https://h.example/x/# \
+            VITE_OPENAI_API_KEY=# MAPS_API_KEY=# VITE_FIREBASE_ADMIN_KEY=# VITE_MAPBOX_TOKEN=sk.#";
         let real = "SECRET_KEY=# SECRET_KEY_BASE=# DJANGO_SECRET_KEY=# NEXTAUTH_SECRET=# JWT_SECRET=# APP_KEY=base64:# \
             DATA_ENCRYPTION_KEY=# STRIPE_WEBHOOK_SECRET=whsec_## DATABASE_URL=postgres://u:#@localhost:5432/app \
             REDIS_URL=redis://:#@[::1]:6379 ACCESS_TOKEN_SECRET=#";
         let plain = "CACHE_KEY=# JWT_ALGORITHM=HS256 AUTH_URL=https://example.com/auth API_TOKEN=local_development_token \
             DATABASE_URL=postgres://postgres:postgres@db/app NEXT_PUBLIC_MAPS_KEY=# SSH_KEY=/home/me/key TOKEN_TTL=3600 \
-            API_KEY=${OTHER} API_KEY=your-key-here SENTRY_DSN=https://#@o1.example.com/2 COOKIE_DOMAIN=example.com";
+            API_KEY=${OTHER} API_KEY=your-key-here SENTRY_DSN=https://#@o1.example.com/2 COOKIE_DOMAIN=example.com \
+            VITE_SUPABASE_ANON_KEY=# REACT_APP_FIREBASE_API_KEY=#";
         for (settings, class) in [(placeholders, "placeholder"), (real, "real"), (plain, "plain")] {
             for (name, value) in settings.split(' ').filter_map(|setting| setting.split_once('=')) {
                 assert_eq!(class_of(name, value, None), class, "{name}={value}");

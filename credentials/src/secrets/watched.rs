@@ -17,7 +17,7 @@ use scan::{MIN_VALUE_BYTES, Watched};
 use serde_json::Value;
 
 use crate::jail_files::JailFiles;
-use crate::secrets::classify::is_dummy;
+use crate::secrets::classify::{is_dummy, is_for_browsers};
 use crate::secrets::{SecretFinder, dotenv};
 use host::notices::say;
 use host::places::Places;
@@ -259,6 +259,9 @@ fn is_tracked(index: &[u8], path: &Path) -> bool {
 /// What a setting holds that looks secret. Words such as `changeme` and `dev-secret` are in code and docs too.
 fn secret_in(name: &str, value: &str) -> Option<String> {
     let password = url_password(value);
+    if password.is_none() && is_for_browsers(name, value) {
+        return None;
+    }
     let is_named = password.is_some() || sensitive::is_secret(name, value);
     let value = password.unwrap_or_else(|| value.to_owned());
     let kinds = [char::is_numeric, char::is_lowercase, char::is_uppercase].map(|kind| value.contains(kind));

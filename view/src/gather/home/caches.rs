@@ -41,6 +41,10 @@ const KERNELS_OWN: [&str; 3] = ["/proc", "/sys", "/dev"];
 impl View<'_> {
     /// Comes before the listed home is filled and the credentials are hidden, so that both apply in these folders.
     pub fn provide_caches(&mut self, environment: &mut Environment) {
+        // No hard link can lead from uv's cache into the project, which is another mount, and uv warns at each try.
+        if self.places.project.root.join("uv.lock").exists() {
+            environment.variables.entry("UV_LINK_MODE".into()).or_insert("copy".into());
+        }
         let mut folders = BTreeSet::from_iter(self.keep_pnpm_store(environment).map(|store| (store, false)));
         for (name, value) in &environment.variables {
             let is = |known: &&str| name.eq_ignore_ascii_case(known);

@@ -133,13 +133,16 @@ impl View<'_> {
             if self.shown.contains(&path) || !matters || !seen.insert(path.clone()) {
                 continue;
             }
-            let (mut included, mut named) = (Vec::new(), Vec::new());
+            let (mut included, mut named, mut signers) = (Vec::new(), Vec::new(), Vec::new());
             let is_shown = !self.requests.is_in_empty_overlay(&path);
             self.show_edited(&path, |real| {
                 // git starts a relative path at the including file as it was named, which may be a symlink in home.
                 for setting in git_settings_with_paths(real) {
                     let bases = [path.parent().unwrap_or(&path), &places.home];
                     let paths = bases.map(|base| base.join(setting.path(&places.home)));
+                    if setting.key == "allowedsignersfile" {
+                        signers.push(setting.path(&places.home));
+                    }
                     if setting.is_include() { &mut included } else { &mut named }.extend(paths);
                 }
                 let stand_ins = if is_shown { finder.stand_ins_in(&path, real) } else { Vec::new() };
@@ -149,6 +152,10 @@ impl View<'_> {
                 for file in included.iter().chain(&named) {
                     self.add_to_listed_home(file);
                 }
+            }
+            // A jail that can write the config must not choose what the next one sees of `~/.ssh`.
+            if is_shown && !self.writable.iter().any(|root| path.starts_with(root)) {
+                signers.iter().for_each(|file| self.provide_allowed_signers(file));
             }
             let included = Vec::from_iter(included.iter().map(|file| resolve(file).path));
             files.extend(included.into_iter().filter(|file| {

@@ -6,9 +6,19 @@ use jail::Node;
 use proxy::ssh::{NO_PORT, NO_USER};
 
 use crate::View;
-use host::resolve::resolve_from;
+use host::resolve::{resolve, resolve_from};
+use host::store;
 
 const KNOWN_HOSTS: &str = "/run/egressjail/ssh_known_hosts";
+/// A larger list of allowed signers in `~/.ssh` stays hidden.
+const MAX_SIGNERS_BYTES: usize = 4 << 20;
+
+fn has_public_key(line: &str) -> bool {
+    let is_type =
+        |word: &str| ["ssh-", "ecdsa-", "sk-ssh-", "sk-ecdsa-"].iter().any(|start| word.starts_with(start));
+    let words = Vec::from_iter(line.split_whitespace());
+    words.windows(2).any(|pair| is_type(pair[0]) && pair[1].starts_with("AAAA"))
+}
 
 impl View<'_> {
     /// Has the jail's ssh accept `host_key`, which is the proxy's, from every server.
@@ -39,6 +49,21 @@ impl View<'_> {
                     self.requests.put(&path, Node::File { mode: 0o600, contents: text.into() });
                 }
             }
+        }
+    }
+
+    /// git verifies signatures against `file`, which people keep in `~/.ssh`. The jail gets its lines of public keys.
+    pub(crate) fn provide_allowed_signers(&mut self, file: &Path) {
+        let folder = resolve_from(&self.places.home, Path::new(".ssh")).path;
+        let Some(name) = file.file_name().filter(|_| resolve(&file.with_file_name("")).path == folder) else {
+            return;
+        };
+        let path = folder.join(name);
+        let Ok(Some(bytes)) = store::read_no_follow(&resolve(&path).path, MAX_SIGNERS_BYTES) else { return };
+        if !self.shown.contains(&folder) && !self.shown.contains(&path) {
+            let text = host::text::decode(&bytes).text;
+            let keys = text.lines().filter(|line| has_public_key(line)).map(|line| format!("{line}\n"));
+            self.requests.put(&path, Node::File { mode: 0o600, contents: String::from_iter(keys).into() });
         }
     }
 }
