@@ -62,6 +62,8 @@ pub struct Reloader {
     program: OsString,
     first: Arc<Policy>,
     at_start: FileVersions,
+    /// The notices that the user got at the start.
+    told: Vec<String>,
 }
 
 #[derive(serde::Serialize)]
@@ -78,9 +80,10 @@ impl Reloader {
         program: &OsStr,
         policy: &Arc<Policy>,
         at_start: FileVersions,
+        told: Vec<String>,
     ) -> Self {
         let (places, options, program) = (places.clone(), options.clone(), program.into());
-        Self { places, options, program, first: policy.clone(), at_start }
+        Self { places, options, program, first: policy.clone(), at_start, told }
     }
 
     pub async fn follow(
@@ -92,6 +95,7 @@ impl Reloader {
         record: Arc<AuditLog>,
     ) {
         let (this, mut seen) = (Arc::new(self), None);
+        let mut answers = 0;
         let (mut taken, mut is_racy) = (this.at_start.by_file.clone(), this.at_start.are_racy);
         loop {
             tokio::time::sleep(LOOK_PAUSE).await;
@@ -102,6 +106,10 @@ impl Reloader {
             if !is_due {
                 continue;
             }
+            // The user knows what their "always" has changed, and it is in force already.
+            let has_new_answer = std::mem::replace(&mut answers, prompt_queue.saved_count()) < answers;
+            let mut changed = now.iter().filter(|(file, stamp)| taken.get(*file) != Some(*stamp));
+            let is_answer = has_new_answer && changed.all(|(file, _)| *file == this.places.saved_policy());
             (taken, is_racy) = (now, false);
             let (reader, prompt_queue) = (this.clone(), prompt_queue.clone());
             let read = move || (prompt_queue.forget_withdrawn(&reader.places.saved_policy()), reader.read());
@@ -125,7 +133,9 @@ impl Reloader {
                     if !has_changed {
                         continue;
                     }
-                    notices.into_iter().for_each(|notice| record.notices.once(notice.clone(), || notice));
+                    for notice in notices.into_iter().filter(|notice| !this.told.contains(notice)) {
+                        record.notices.once(notice.clone(), || notice);
+                    }
                     (
                         "allow",
                         "the policy changed. Its network rules and [local] apply now, and the rest from the next start"
@@ -137,7 +147,9 @@ impl Reloader {
                 }
             };
             record.write(&Line { kind: "policy", verdict, detail: told.lines().next().unwrap_or_default() });
-            record.notices.once(format!("{taken:?}"), || told);
+            if verdict == "deny" || has_withdrawn || !is_answer {
+                record.notices.once(format!("{taken:?}"), || told);
+            }
         }
     }
 

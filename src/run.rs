@@ -249,7 +249,8 @@ impl<'a> Run<'a> {
             }?,
             home,
             review: options.review.then(|| review::before_run(&places, &policy)).transpose()?,
-            reloader: Some(Reloader::new(&places, &selection, program, &policy, stamps)).into(),
+            reloader: Some(Reloader::new(&places, &selection, program, &policy, stamps, loaded.notices))
+                .into(),
             standby: loaded.standby.into(),
             mcp_servers: loaded.mcp_servers,
             notices: Arc::new(Notices::new()?),

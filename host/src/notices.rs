@@ -36,7 +36,8 @@ pub struct Notices {
 struct Queue {
     /// By kind, which is the place in the code that gives them.
     subjects: HashMap<&'static Location<'static>, HashSet<String>>,
-    lines: Vec<String>,
+    /// Each with the topic under which it can be withdrawn.
+    lines: Vec<(Option<&'static str>, String)>,
 }
 
 impl Notices {
@@ -55,18 +56,30 @@ impl Notices {
             return;
         }
         let flood = subjects.len() > MAX_NOTICES;
-        queue.lines.push(if flood {
+        let line = if flood {
             "further notices of that kind are not shown; `egressjail log` has every refusal".into()
         } else {
             line()
-        });
+        };
+        queue.lines.push((None, line));
         self.wakeup.ring();
     }
 
     /// Queues a line that no flood may hide.
     pub fn always(&self, line: String) {
-        self.queue.lock().lines.push(line);
+        self.queue.lock().lines.push((None, line));
         self.wakeup.ring();
+    }
+
+    /// Queues advice, which a full-screen program may keep waiting until the user no longer needs it.
+    pub fn advise(&self, topic: &'static str, line: String) {
+        self.queue.lock().lines.push((Some(topic), line));
+        self.wakeup.ring();
+    }
+
+    /// Drops the advice on `topic` that is still waiting.
+    pub fn withdraw(&self, topic: &'static str) {
+        self.queue.lock().lines.retain(|(own, _)| *own != Some(topic));
     }
 
     /// Makes the descriptor unreadable until the next line comes.
@@ -81,7 +94,7 @@ impl Notices {
 
     /// Empties the queue, oldest line first.
     pub fn take(&self) -> Vec<String> {
-        std::mem::take(&mut self.queue.lock().lines)
+        self.queue.lock().lines.drain(..).map(|(_, line)| line).collect()
     }
 }
 
@@ -120,6 +133,15 @@ impl AsFd for Wakeup {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn advice_that_is_withdrawn_is_not_shown() {
+        let notices = Notices::new().expect("an eventfd");
+        notices.advise("publish", "how to publish".into());
+        notices.advise("share", "how to share".into());
+        notices.withdraw("publish");
+        assert_eq!(notices.take(), ["how to share"]);
+    }
 
     #[test]
     fn a_flood_of_one_kind_hides_no_other() {

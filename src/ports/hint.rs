@@ -17,6 +17,8 @@ const SERVER_LOOKS: usize = 30;
 const MAX_SERVER_NOTICES: usize = 3;
 /// More that come up together are counted, and not named.
 const MAX_NAMED_SERVERS: usize = 4;
+/// The topic of the notice.
+pub(super) const HOW_TO_PUBLISH: &str = "publish";
 
 impl Ports {
     pub(super) async fn mention_servers(self: Arc<Self>) {
@@ -33,7 +35,7 @@ impl Ports {
                     2..=MAX_NAMED_SERVERS => (format!("ports {}", new.join(", ")), new.join(" ")),
                     count => (format!("{count} ports, which `egressjail ps` lists"), "PORT".into()),
                 };
-                self.log.notices.always(format!(
+                self.log.notices.advise(HOW_TO_PUBLISH, format!(
                     "the jail listens on {ports}; for your browser, run `egressjail publish {command}` in another terminal"
                 ));
                 notices += 1;

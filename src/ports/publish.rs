@@ -86,6 +86,7 @@ impl Ports {
                 return Err(format!("port {port} is the proxy's own"));
             } else if !stop {
                 self.publish(published, &policy.decide_publish(port)?)?.is_requested = !is_saved;
+                self.log.notices.withdraw(super::hint::HOW_TO_PUBLISH);
             } else if let Some(named) = named {
                 return Err(format!("port {port} is published by {}; remove it there", named.rule()));
             } else {

@@ -103,11 +103,9 @@ fn always_writes_the_table_and_taking_it_out_closes_the_host_at_once() {
         assert_eq!(w.jail(&[], &format!(". ./.env; {CALL}")).success(), "hello");
         assert_eq!(w.requests().iter().filter(|request| request.mentions(API_KEY)).count(), 2);
 
-        terminal.wait_for("the policy changed");
+        wait_until("the jail has read it", || w.outside("egressjail log").contains("the policy changed"));
         w.outside(&format!("truncate -s0 {saved}"));
-        wait_until("the jail has read it again", || {
-            terminal.screen().matches("the policy changed").count() == 2
-        });
+        terminal.wait_for("the policy changed");
         terminal.enter("2");
         terminal.wait_for("answer>");
         assert_eq!(w.requests().len(), 2);

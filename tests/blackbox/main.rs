@@ -25,6 +25,7 @@ mod conversations;
 mod copilot;
 mod credentials;
 mod databases;
+mod day;
 mod declarations;
 mod docs;
 mod doctor;

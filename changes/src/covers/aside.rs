@@ -86,6 +86,16 @@ impl Covers {
         // What the last program has left is settled before the next can see it.
         self.take_back(state, false);
         let (program, rest) = arguments.split_first().filter(|_| !state.covers.is_empty())?;
+        let is_taken = crate::protect::takes_away(arguments, folder);
+        if let Some(path) =
+            state.covers.keys().find(|path| is_taken(path) && path.parent().is_some_and(&is_taken))
+        {
+            return Some(format!(
+                "{} holds the user's secrets, so no folder above it can be moved or removed in the jail. The user \
+                 can do that in another terminal",
+                self.name(path)
+            ));
+        }
         let is_covered =
             |word: &&String| state.covers.keys().any(|path| path.file_name() == Path::new(word).file_name());
         let named = rest.iter().filter(is_covered).map(|word| (word, absolute(folder, word.as_ref())));

@@ -10,6 +10,7 @@ use ring::digest::{SHA256, digest};
 use tokio::runtime::Handle;
 
 use super::events::WorkDue;
+use super::git_config;
 use super::keeper::ShadowKeeper;
 use super::pending::Pending;
 use crate::baseline::Scope;
@@ -41,11 +42,24 @@ pub struct FileChangePrompter {
     pub missed: Arc<Mutex<Vec<String>>>,
 }
 
+fn is_automatic(file: &Path) -> bool {
+    file.ancestors().any(|above| AUTOMATIC.iter().any(|path| above.ends_with(path)))
+}
+
 impl Pending {
     /// Programs write some paths by themselves at every start, and the jail's own copies serve them.
     pub(super) fn draws_question(&self) -> bool {
-        let is_automatic = |above: &Path| AUTOMATIC.iter().any(|path| above.ends_with(path));
-        self.role != Role::Config && !self.file.ancestors().any(is_automatic)
+        self.role != Role::Config && !is_automatic(&self.file)
+    }
+
+    /// Whether a later run should remind the user of it. What programs write by themselves would be named at every start.
+    pub(super) fn is_worth_a_reminder(&self) -> bool {
+        match self.role {
+            Role::Config => {
+                git_config::changed_keys(self.base.as_ref(), self.copy.as_ref()) != ["core.hookspath"]
+            }
+            _ => !is_automatic(&self.file),
+        }
     }
 }
 
@@ -86,13 +100,9 @@ impl ShadowKeeper {
     /// Returns what is to be looked at again.
     pub(super) fn take_answer(&mut self, asked: &[Pending], is_yes: bool) -> WorkDue {
         let is_yes = is_yes && self.approve(asked).is_ok();
-        for pending in asked {
-            let path = pending.shown(&self.scope);
-            if is_yes {
-                self.reporter.approved(&path)
-            } else {
-                self.reporter.pending(&path, pending.copy.is_none())
-            }
+        match is_yes {
+            true => asked.iter().for_each(|pending| self.reporter.approved(&pending.shown(&self.scope))),
+            false => self.report(asked),
         }
         WorkDue { roots: asked.iter().map(|pending| pending.root.clone()).collect(), ..WorkDue::default() }
     }

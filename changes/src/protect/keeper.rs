@@ -79,7 +79,7 @@ pub(crate) struct ShadowKeeper {
     pub(super) earlier: PathBuf,
     pub(super) claims: GitClaims,
     pub(super) own: Option<String>,
-    pending_at_start: BTreeMap<PathBuf, Pending>,
+    pub(super) pending_at_start: BTreeMap<PathBuf, Pending>,
     pub(super) mark: Option<File>,
     began: Time,
 }
@@ -191,7 +191,10 @@ impl ShadowKeeper {
     /// The protected paths that earlier runs left pending.
     pub(crate) fn inherited(&self) -> Vec<PathBuf> {
         let inherited = self.memory.pending.values().filter(|pending| pending.is_inherited);
-        inherited.map(|pending| pending.shown(&self.scope)).collect()
+        inherited
+            .filter(|pending| pending.is_worth_a_reminder())
+            .map(|pending| pending.shown(&self.scope))
+            .collect()
     }
 
     pub(super) fn round(&mut self, walk: &Walk, tree: &mut Snapshot, due: WorkDue) -> Result<()> {

@@ -44,18 +44,26 @@ impl ShadowKeeper {
             );
             return Some(Obstacle { why, is_fatal: false });
         }
-        let (moved, is_git) = moved_by(arguments).unwrap_or_default();
-        let is_moved = |root: &Path| {
-            let mut moved = moved.iter().map(|path| absolute(folder, path.as_ref()));
-            moved.any(|path| root.starts_with(&path) && (!is_git || path.is_dir()))
-        };
-        let root = covered().filter(|root| need.removes(root) || is_moved(root)).find(stays)?;
+        let is_taken = takes_away(arguments, folder);
+        let root = covered().filter(|root| is_taken(root)).find(stays)?;
         let why = format!(
             "{:?} is protected, so neither it nor a folder above it can be moved or removed in the jail. `git rm` \
              works for a tracked file; the user can do the rest in another terminal, or open it with --rw",
             self.scope.relative(root)
         );
         Some(Obstacle { why, is_fatal: false })
+    }
+}
+
+/// Says of a path whether a program with these arguments would move or remove it, or a folder above it.
+pub(crate) fn takes_away(arguments: &[String], folder: &Path) -> impl Fn(&Path) -> bool + use<> {
+    let need = WriteIntent::of(arguments, folder);
+    let (moved, is_git) = moved_by(arguments).unwrap_or_default();
+    let moved = moved.iter().map(|path| absolute(folder, path.as_ref()));
+    let moved = Vec::from_iter(moved.filter(|path| !is_git || path.is_dir()));
+    move |path| {
+        need.as_ref().is_some_and(|need| need.removes(path))
+            || moved.iter().any(|above| path.starts_with(above))
     }
 }
 

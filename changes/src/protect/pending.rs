@@ -120,17 +120,35 @@ impl Pending {
 
 impl ShadowKeeper {
     pub(super) fn report_pending(&mut self, wanted: impl Fn(&Pending) -> bool) {
+        let mut new = Vec::new();
         for pending in self.memory.pending.values_mut().filter(|pending| !pending.is_told && wanted(pending))
         {
             pending.is_told = true;
+            // An installer that writes its files again has changed nothing.
+            if self.pending_at_start.get(&pending.file).is_none_or(|old| old.copy != pending.copy) {
+                new.push(pending.clone());
+            }
+        }
+        self.report(&new);
+    }
+
+    /// Many files in one protected folder get one line.
+    pub(super) fn report(&mut self, changes: &[Pending]) {
+        let mut by_folder = BTreeMap::<&Path, Vec<PathBuf>>::new();
+        for pending in changes {
             let path = pending.shown(&self.scope);
-            match pending.role {
-                Role::Config => self.reporter.pending_keys(
+            let folder = pending.file.parent().filter(|folder| folder.starts_with(&pending.root));
+            match (pending.role, folder, &pending.copy) {
+                (Role::Config, ..) => self.reporter.pending_keys(
                     &path,
                     git_config::changed_keys(pending.base.as_ref(), pending.copy.as_ref()),
                 ),
+                (_, Some(folder), Some(_)) => by_folder.entry(folder).or_default().push(path),
                 _ => self.reporter.pending(&path, pending.copy.is_none()),
             }
+        }
+        for (folder, files) in by_folder {
+            self.reporter.pending_in(self.scope.relative(folder), &files);
         }
     }
 

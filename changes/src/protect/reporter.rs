@@ -13,6 +13,9 @@ use host::text::quoted;
 
 /// The rest are counted, and logged.
 const MAX_NAMED: usize = 20;
+/// More files of one folder are named by that folder.
+const MAX_NAMED_IN_FOLDER: usize = 5;
+const ONLY_IN_JAIL: &str = "this machine could run it, so only the jail has the change";
 /// A longer path or key is cut in a notice.
 const MAX_SHOWN_CHARS: usize = 300;
 
@@ -85,12 +88,23 @@ impl Reporter {
                 "it is protected, so it is deleted only in the jail",
                 "To delete yours: egressjail apply",
             ),
-            false => self.deny(
-                path,
-                "this machine could run it, so only the jail has the change",
-                "To keep it: egressjail apply",
-            ),
+            false => self.deny(path, ONLY_IN_JAIL, "To keep it: egressjail apply"),
         }
+    }
+
+    /// For new and changed `files` in `folder`. The log names each.
+    pub(crate) fn pending_in(&mut self, folder: &Path, files: &[PathBuf]) {
+        if files.len() <= MAX_NAMED_IN_FOLDER {
+            return files.iter().for_each(|file| self.pending(file, false));
+        }
+        files.iter().for_each(|file| self.log(file, "deny", "quarantined", ONLY_IN_JAIL));
+        self.tell(format!(
+            "quarantined {} files in {}: this machine could run them, so only the jail has the changes. To keep \
+             them: egressjail apply {}",
+            files.len(),
+            shown(folder),
+            word(folder)
+        ));
     }
 
     pub(crate) fn quarantined(&mut self, path: &Path) {

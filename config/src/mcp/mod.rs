@@ -89,7 +89,7 @@ pub(crate) fn configured(policy: &Policy, places: &Places, notices: &mut Vec<Str
             }
             Author::Jail if !trusted.has(&server) => continue,
             Author::Project if !trusted.has(&server) => {
-                "is not trusted yet, so it opens nothing. Review it with `egressjail trust`."
+                "is not trusted yet, so its host is treated like any other, and a login to it is not kept from the jail. Review it with `egressjail trust`."
             }
             author => {
                 if author == Author::User {

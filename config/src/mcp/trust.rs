@@ -65,10 +65,12 @@ pub(crate) fn review(places: &Places) -> Result<Option<bool>> {
         return Ok(None);
     }
     writeln!(out, "These MCP servers are not trusted yet:")?;
-    for server in &new {
+    // Several agents read the same file.
+    let lines = BTreeSet::from_iter(new.iter().map(|server| {
         let added = if server.author == Author::Jail { ", which a jail added," } else { "" };
-        writeln!(out, "  - {}{added} will {}", server.origin(), escaped(&describe(server)))?;
-    }
+        format!("  - {}{added} will {}", server.origin(), escaped(&describe(server)))
+    }));
+    lines.iter().try_for_each(|line| writeln!(out, "{line}"))?;
     if is_attended && !trust::confirmed()? {
         writeln!(out, "Not trusted.")?;
         return Ok(Some(false));

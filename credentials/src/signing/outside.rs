@@ -139,7 +139,7 @@ impl Signer {
         line.key_fingerprint = Some(fingerprint.clone());
         let prompt = Prompt {
             kind: Kind::Sign,
-            summary: format!("Put your signature on a git {kind}, with no login anywhere: {title}"),
+            summary: format!("Sign this git {kind} with your key? {title}"),
             subject: format!("sign {fingerprint}"),
             details: Details {
                 user: Some(signer),

@@ -316,6 +316,11 @@ impl PromptQueue {
         prompt
     }
 
+    /// How many answers of this run are saved in the user's policy.
+    pub fn saved_count(&self) -> usize {
+        self.state.lock().saved.len()
+    }
+
     /// Forgets each "always" of this run that the user has taken out of `file`. Returns whether there was one.
     pub fn forget_withdrawn(&self, file: &Path) -> bool {
         // Before the file is read, so that an answer which is being saved does not seem to be missing.
