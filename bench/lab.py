@@ -14,14 +14,17 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ORIGIN, EVENTS, NGINX = "203.0.113.10", "203.0.113.11", "203.0.113.20"
 HOSTS = {"api.example.com": ORIGIN, "events.example.com": EVENTS, "nginx.example.com": NGINX}
+H2_ORIGIN, H2_NGINX = "203.0.113.40", "203.0.113.41"
+HOSTS |= {"h2.example.com": H2_ORIGIN, "h2-nginx.example.com": H2_NGINX}
 KEY = "sk-bench-" + secrets.token_hex(24)
 GROUP, CIPHER = "X25519", "TLS_AES_256_GCM_SHA384"
 POLICY = """[network]
-allow = ["api.example.com", "events.example.com"]
+allow = ["api.example.com", "events.example.com", "h2.example.com"]
 [secret.BENCH_KEY]
-hosts = ["api.example.com", "events.example.com"]
+hosts = ["api.example.com", "events.example.com", "h2.example.com"]
 """
 PROGRAMS = ["bwrap", "cc", "curl", "git", "hyperfine", "ip", "make", "nginx", "npm", "openssl", "setpriv", "wrk"]
+PROGRAMS += ["h2load"]
 START_WAIT_SECONDS = 20
 
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import growth
+import http2
 import measures
 from lab import PROGRAMS, Lab, Route, enter
 
@@ -35,6 +36,8 @@ FIGURES = {
     "connections": Figure(measures.connections, "a second", "nginx"),
     "download": Figure(measures.download, "MiB/s", "nginx"),
     "upload": Figure(measures.upload, "MiB/s", "nginx"),
+    "h2-requests": Figure(http2.requests, "a second", "nginx"),
+    "h2-download": Figure(http2.download, "MiB/s", "nginx"),
     "memory": Figure(measures.memory, "MiB", "nginx"),
     "event": Figure(measures.event, "µs added", "nginx", added=True),
     "build": Figure(measures.build, "s", "no jail"),

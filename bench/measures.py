@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import itertools
 import json
 import os
 import re
@@ -36,18 +37,24 @@ def resident_mib(pid: int) -> float:
     return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / (1 << 20)
 
 
-def load(lab: Lab, route: Route, path: str, options: str) -> Load:
-    """wrk, and the CPU time that the proxy spent on each of its requests."""
-    wrk = f'wrk -t1 -d{SECONDS}s --latency {options} -H "Authorization: Bearer $BENCH_KEY" https://{route.api}{path}'
-    process = lab.start([*route.prefix, "sh", "-c", f"echo; read _; {wrk}; echo done; read _"])
+def run_load(lab: Lab, route: Route, command: str) -> tuple[str, float]:
+    """What the command printed, and the CPU seconds that the proxy spent meanwhile."""
+    process = lab.start([*route.prefix, "sh", "-c", f"echo; read _; {command}; echo done; read _"])
     assert process.stdin and process.stdout
     process.stdout.readline()
     proxy = lab.nginx_pid if route is lab.nginx else process.pid
     before = cpu_seconds(proxy)
     print(file=process.stdin, flush=True)
-    report = "".join(line for line in iter(process.stdout.readline, "done\n"))
+    report = "".join(itertools.takewhile(lambda line: line != "done\n", process.stdout))
     spent = cpu_seconds(proxy) - before
     process.communicate("\n")
+    return report, spent
+
+
+def load(lab: Lab, route: Route, path: str, options: str) -> Load:
+    """wrk, and the CPU time that the proxy spent on each of its requests."""
+    wrk = f'wrk -t1 -d{SECONDS}s --latency {options} -H "Authorization: Bearer $BENCH_KEY" https://{route.api}{path}'
+    report, spent = run_load(lab, route, wrk)
     if "Non-2xx" in report or "Socket errors" in report:
         raise RuntimeError(f"{route.name} failed requests:\n{report}")
 
