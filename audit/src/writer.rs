@@ -58,14 +58,16 @@ struct Clock {
 }
 
 impl Clock {
-    fn write(&mut self, time: SystemTime, line: &mut Vec<u8>) -> io::Result<()> {
+    fn write(&mut self, time: SystemTime, line: &mut Vec<u8>) {
         let now = time.duration_since(UNIX_EPOCH).unwrap_or_default();
         if now.as_secs() != self.second || self.text.is_empty() {
             self.second = now.as_secs();
             let time = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(self.second));
             self.text = time.to_string().replace('Z', ".");
         }
-        write!(line, "{}{:03}Z", self.text, now.subsec_millis())
+        line.extend_from_slice(self.text.as_bytes());
+        line.extend([100, 10, 1].map(|unit| b'0' + (now.subsec_millis() / unit % 10) as u8));
+        line.push(b'Z');
     }
 }
 
@@ -102,7 +104,7 @@ impl Writer {
         let line = &mut self.line;
         line.clear();
         write!(line, r#"{LINE_START}{VERSION},"time":""#)?;
-        self.clock.write(time, line)?;
+        self.clock.write(time, line);
         write!(line, r#"",{},"seq":{},"chain":"{}""#, self.common, self.count + 1, chain.name())?;
         if let Some(client) = client {
             line.extend_from_slice(br#","client":"#);

@@ -59,7 +59,10 @@ pub fn runs(text: &[u8], least: usize) -> impl Iterator<Item = Range<usize>> {
 pub fn spaced_hex(text: &[u8], bytes: usize) -> impl Iterator<Item = Range<usize>> {
     const SPACED: ByteSet = HEX_DIGITS.with(b" :+\r\n");
     const SEPARATED: ByteSet = SPACED.with(b"\t,;.-_|xX");
-    stretches(text, bytes * 2, &SEPARATED).flat_map(move |range| {
+    const SEPARATORS: ByteSet = ByteSet::of(b" :+\r\n\t,;.-_|");
+    // An unbroken row, such as a hash, is one of `runs`.
+    let is_broken = |range: &Range<usize>| first_stretch(&text[range.clone()], 0, 1, &SEPARATORS).is_some();
+    stretches(text, bytes * 2, &SEPARATED).filter(is_broken).flat_map(move |range| {
         let stretch = &text[range.clone()];
         let is_spaced = move |inner: &Range<usize>| {
             let inner = stretch[inner.clone()].trim_ascii();

@@ -85,6 +85,23 @@ pub async fn check_aws(
     settle(to, signer, aws_call(service, head, &form))
 }
 
+/// A quick no for most requests. Away from Google's hosts, only a method after a colon or after a service's dotted
+/// name can mint, and either mark may be escaped.
+pub fn may_be_googles(host: &str, path: &str) -> bool {
+    is_googles_api(host)
+        || is_googles_registry(host)
+        || host.starts_with("apikeys.")
+        || path.contains([':', '.', '%'])
+}
+
+fn is_googles_api(host: &str) -> bool {
+    host.ends_with(".googleapis.com")
+}
+
+fn is_googles_registry(host: &str) -> bool {
+    host == "gcr.io" || host.ends_with(".gcr.io") || host.ends_with(".pkg.dev")
+}
+
 /// Refuses a request that would carry `secret` in a header or its query, if it mints at Google.
 pub async fn check_google(
     to: &Destination,
@@ -93,15 +110,13 @@ pub async fn check_google(
     body: &mut Option<RequestBody>,
 ) -> Result<(), Refusal> {
     let host = to.host.name().unwrap_or_default();
-    let is_googles = host.ends_with(".googleapis.com");
-    let is_registry = host == "gcr.io" || host.ends_with(".gcr.io") || host.ends_with(".pkg.dev");
     let segments = segments(head.uri.path());
     let call = match (segments.first().map(String::as_str), body) {
         // A table that lets other keys through is the user's leave to use the registry's own tokens.
-        _ if is_registry && !secret.rule().places.other_keys => {
+        _ if is_googles_registry(host) && !secret.rule().places.other_keys => {
             (segments == ["v2", "token"]).then(|| "a registry login".into())
         }
-        (Some("batch"), Some(body)) if is_googles => {
+        (Some("batch"), Some(body)) if is_googles_api(host) => {
             google_batch(host, head, &body.gather(&to.run.gather_slots).await?)
         }
         _ => google_call(host, head.uri.path(), judged(head, false).only_reads()),
@@ -173,7 +188,7 @@ pub fn google_call(host: &str, path: &str, only_reads: bool) -> Option<String> {
     {
         return Some((*known).into());
     }
-    let has = |wanted: &str| host.ends_with(".googleapis.com") && before.iter().any(|it| it == wanted);
+    let has = |wanted: &str| is_googles_api(host) && before.iter().any(|it| it == wanted);
     let is_minting = match &**last {
         "keystring" => has("keys"),
         _ if only_reads => false,
@@ -254,6 +269,20 @@ mod tests {
                 "{service} {target} {form}"
             );
         }
+    }
+
+    #[test]
+    fn the_quick_no_lets_no_minting_call_by() {
+        for (host, path) in [
+            ("gateway.example.com", "/v1/a:signJwt"),
+            ("gateway.example.com", "/v1/a%3AsignJwt"),
+            ("gateway.example.com", "/google.iam.credentials.v1.IAMCredentials/SignJwt"),
+            ("apikeys.example.com", "/v2/keys"),
+            ("storage.googleapis.com", "/storage/v1/projects/p/hmacKeys"),
+        ] {
+            assert!(google_call(host, path, false).is_some() && may_be_googles(host, path), "{host}{path}");
+        }
+        assert!(may_be_googles("gcr.io", "/v2/token") && !may_be_googles("api.example.com", "/v1/messages"));
     }
 
     #[test]

@@ -134,8 +134,10 @@ async fn forward<'a>(
     if let Some(request) = &to_sign {
         Box::pin(minting::check_aws(to, (request.signer(), request.service()), &head, body)).await?;
     }
-    for secret in secrets().filter(|secret| secret.is_wanted(&head)) {
-        Box::pin(minting::check_google(to, secret, &head, body)).await?;
+    if minting::may_be_googles(host.name().unwrap_or_default(), head.uri.path()) {
+        for secret in secrets().filter(|secret| secret.is_wanted(&head)) {
+            Box::pin(minting::check_google(to, secret, &head, body)).await?;
+        }
     }
     git::http::check(&proxy.git, to, &permit, found.has_login(), &mut head, body, record).await?;
     // A conversation must go on without its secret, so it is signed as the scan leaves it.

@@ -15,6 +15,8 @@ use crate::message::head::remove_headers;
 
 /// Searched at once, when a run of bytes is long enough to hold a value.
 const SEARCH_BLOCK_BYTES: usize = 4096;
+/// Tested together, to rule out most places at little cost.
+const PROBE_BYTES: usize = 8;
 
 /// One scrubber for all values, and one for those too long to occur by chance.
 pub struct Scrubbers {
@@ -203,7 +205,15 @@ impl Scrubber {
         loop {
             // A value is a run of plausible bytes, so one other byte rules out every start just before it.
             let stretch = text.get(from..from + self.shortest)?;
-            if let Some(other) = stretch.iter().rposition(|&byte| !self.plausible[usize::from(byte)]) {
+            let is_plausible = |byte: &u8| self.plausible[usize::from(*byte)];
+            // Most data has another byte among any few. Not asking which one spares a branch that cannot be predicted.
+            if let Some(last) = stretch.last_chunk::<PROBE_BYTES>()
+                && !last.iter().fold(true, |all, byte| all & is_plausible(byte))
+            {
+                from += self.shortest - PROBE_BYTES + 1;
+                continue;
+            }
+            if let Some(other) = stretch.iter().rposition(|byte| !is_plausible(byte)) {
                 from += other + 1;
                 continue;
             }

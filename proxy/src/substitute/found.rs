@@ -52,7 +52,7 @@ pub(crate) fn carried(
     if all.is_empty() {
         return Vec::new();
     }
-    let find = |text: &[u8]| all.get(str::from_utf8(text).ok()?);
+    let find = |text: &[u8]| (!text.is_empty()).then(|| all.get(str::from_utf8(text).ok()?))?;
     let bind = |found: &Arc<Found>, line: String| {
         let (rule, table) = SecretRule::for_found(found.value.name(), &place(host, *port), &line)?;
         Some((BoundSecret::new(rule, found.value.clone()), table))
@@ -83,7 +83,7 @@ pub(crate) fn carried(
             carried.extend(carry(found, Some(name.clone()), Vec::from_iter(bound)));
         }
     }
-    for parameter in head.uri.query().unwrap_or_default().split('&') {
+    for parameter in head.uri.query().into_iter().flat_map(|query| query.split('&')) {
         let (name, value) = split_at_first(parameter.as_bytes(), b'=');
         if let Some(found) = find(&Vec::from_iter(percent_decode(value))) {
             let bound = bind(found, format!("query = [{:?}]", percent_decode(name).decode_utf8_lossy()));
