@@ -16,6 +16,7 @@
 //! | `prompt` | what the user is asked |
 //! | `asker` | whose request a task serves |
 //! | `dns` | gives each name an address, asking nobody |
+//! | `buffering` | reads and writes in bulk |
 //! | `tls` | handshakes with the jail and with upstreams |
 //! | `message` | HTTP heads, bodies and frames |
 //! | `secrets` | real values and their placeholders |
@@ -39,6 +40,7 @@
 mod accept;
 mod api;
 mod asker;
+mod buffering;
 mod database;
 mod decide;
 mod dns;

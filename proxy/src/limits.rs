@@ -44,6 +44,12 @@ pub const MAX_HEAD_BYTES: usize = 128 << 10;
 pub const MAX_HEADERS: usize = 256;
 /// What one direction of one connection buffers.
 pub const MAX_BUFFER_BYTES: usize = 256 << 10;
+/// Taken from a socket at once while TLS records arrive in bulk. More would not stay in the processor's cache.
+pub const READ_AHEAD_BYTES: usize = 128 << 10;
+/// Encrypted at once for one write. With rustls's 64 KiB, each write on loopback ends in a second, tiny packet.
+pub const TLS_WRITE_BYTES: usize = 192 << 10;
+/// HTTP/2 frames that are ready together are sent together, up to this.
+pub const HTTP2_BATCH_BYTES: usize = 128 << 10;
 /// For each direction of a tunnel: two TLS records, and little enough for thousands of tunnels.
 pub const TUNNEL_BUFFER_BYTES: usize = 32 << 10;
 /// A refused upload is read and dropped for this long, since many clients read nothing until it is sent.

@@ -95,6 +95,26 @@ fn streams_run_side_by_side_on_either_kind_of_upstream() {
 }
 
 #[test]
+fn large_bodies_arrive_whole_side_by_side_in_every_mix_of_versions() {
+    world(|w| {
+        w.route("/", |request| Reply::ok(request.body.clone()));
+        let echo = |version| {
+            let script = format!(
+                "cd /tmp && seq -f 'line %g' 150000 >sent && curl -sS {version} -Z --no-progress-meter -H Expect: \
+                 --data-binary @sent -o 'got#1' 'https://www.example.com/[1-3]' && cat got1 got2 got3 >got && \
+                 cat sent sent sent | cmp - got"
+            );
+            w.jail(WWW, &script).success();
+        };
+        echo("--http2");
+        w.offer_h2();
+        for version in VERSIONS {
+            echo(version);
+        }
+    });
+}
+
+#[test]
 fn grpc_streams_both_ways_with_trailers_and_the_key() {
     world(|w| {
         let server = serve(w, include_str!("probes/grpc_echo.py"));

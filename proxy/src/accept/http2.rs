@@ -10,6 +10,7 @@ use tokio::io::BufReader;
 
 use super::protocol::JailStream;
 use crate::asker::Asker;
+use crate::buffering::Batched;
 use crate::exchange;
 use crate::exchange::connection::Connection;
 use crate::limits::{CLIENT_STREAM_WINDOW, MAX_BUFFER_BYTES, MAX_HEAD_BYTES, MAX_STREAMS};
@@ -35,7 +36,7 @@ pub async fn serve(connection: Arc<Connection>, client: BufReader<impl JailStrea
         .max_send_buf_size(MAX_BUFFER_BYTES)
         .max_header_list_size(MAX_HEAD_BYTES as u32)
         .auto_date_header(false)
-        .serve_connection(TokioIo::new(client), service);
+        .serve_connection(TokioIo::new(Batched::new(client)), service);
     let mut server = std::pin::pin!(server);
     let served = tokio::select! {
         biased;

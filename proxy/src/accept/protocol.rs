@@ -37,7 +37,7 @@ impl JailStream for TcpStream {
 
 impl JailStream for FromJail {
     fn socket(&self) -> &TcpStream {
-        self.get_ref().0
+        self.get_ref().0.get_ref()
     }
 }
 

@@ -10,6 +10,7 @@ use tokio_rustls::TlsConnector;
 
 use super::{Duplex, Route, Stream};
 use crate::api::Proxy;
+use crate::buffering::ReadAhead;
 use crate::decide::address::AddressUse;
 use crate::decide::budget::Metered;
 use crate::decide::consent::ConsentRequest;
@@ -202,7 +203,8 @@ impl<'a> Session<'a> {
         let config = certs::database_client(roots, mode == TlsMode::VerifyFull)
             .map_err(|error| Refusal::upstream("cannot verify it", &error))?;
         let handshake = async {
-            timeout(DIAL_WAIT, TlsConnector::from(config).connect(server_name(host)?, stream)).await?
+            timeout(DIAL_WAIT, TlsConnector::from(config).connect(server_name(host)?, ReadAhead::new(stream)))
+                .await?
         };
         handshake.await.map(Box::new).map_err(|error| Refusal::upstream("the TLS handshake failed", &error))
     }

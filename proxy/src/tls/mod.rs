@@ -19,12 +19,13 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::{LazyConfigAcceptor, TlsConnector, client, server};
 
-use crate::limits::{CLIENT_IDLE, DIAL_WAIT, MAX_NAMES};
+use crate::buffering::ReadAhead;
+use crate::limits::{CLIENT_IDLE, DIAL_WAIT, MAX_NAMES, TLS_WRITE_BYTES};
 use crate::refusal::{Reason, Refusal};
 
 /// Boxed, since each future that a stream passes through would keep room for it.
-pub type FromJail = Box<server::TlsStream<TcpStream>>;
-pub type ToUpstream = Box<client::TlsStream<TcpStream>>;
+pub type FromJail = Box<server::TlsStream<ReadAhead<TcpStream>>>;
+pub type ToUpstream = Box<client::TlsStream<ReadAhead<TcpStream>>>;
 
 /// The first byte of a TLS handshake.
 pub const TLS_HANDSHAKE: u8 = 0x16;
@@ -67,7 +68,7 @@ impl Tls {
     /// Returns that name, which the caller must compare with `dialled`.
     pub async fn accept(&self, client: TcpStream, dialled: &Host) -> io::Result<(FromJail, Option<Host>)> {
         let handshake = async {
-            let start = LazyConfigAcceptor::new(Acceptor::default(), client).await?;
+            let start = LazyConfigAcceptor::new(Acceptor::default(), ReadAhead::new(client)).await?;
             let sni =
                 start.client_hello().server_name().map(Host::parse).transpose().map_err(io::Error::other)?;
             let groups = start.client_hello().named_groups().unwrap_or_default();
@@ -83,7 +84,9 @@ impl Tls {
             }
             let fingerprint = fingerprint(&start.client_hello(), dialled);
             let stream = start.into_stream(Arc::new(config)).into_fallible().await;
-            let stream = stream.map_err(|(error, socket)| self.blame(error, &socket, fingerprint))?;
+            let mut stream =
+                stream.map_err(|(error, socket)| self.blame(error, socket.get_ref(), fingerprint))?;
+            stream.get_mut().1.set_buffer_limit(Some(TLS_WRITE_BYTES));
             let mut trusting = self.trusting.lock();
             if trusting.len() < MAX_NAMES {
                 trusting.insert(fingerprint);
@@ -131,9 +134,12 @@ impl UpstreamTls {
         let config = config.map_err(|error| Refusal::upstream("cannot verify it", error))?.clone();
         let protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
         let handshake = async {
-            let connecting =
-                TlsConnector::from(config).with_alpn(protocols).connect(server_name(host)?, stream);
-            timeout(DIAL_WAIT, connecting).await?.map(Box::new)
+            let connecting = TlsConnector::from(config)
+                .with_alpn(protocols)
+                .connect(server_name(host)?, ReadAhead::new(stream));
+            let mut stream = timeout(DIAL_WAIT, connecting).await??;
+            stream.get_mut().1.set_buffer_limit(Some(TLS_WRITE_BYTES));
+            io::Result::Ok(Box::new(stream))
         };
         handshake.await.map(Some).or_else(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
             Some(rustls::Error::AlertReceived(AlertDescription::NoApplicationProtocol)) => Ok(None),

@@ -22,8 +22,9 @@ use super::dial::{Dialer, dial};
 use super::pool::{PoolKey, Sender};
 use super::translate;
 use super::upload::{DeferWriteErrors, UploadBody};
+use crate::buffering::Batched;
 use crate::decide::address::AddressUse;
-use crate::decide::budget::Metered;
+use crate::decide::budget::{Budgets, Metered};
 use crate::limits::{
     DIAL_WAIT, MAX_BUFFER_BYTES, MAX_HEAD_BYTES, MAX_HEADERS, REUSE_WAIT, UPSTREAM_CONNECTION_WINDOW,
     UPSTREAM_STREAM_WINDOW,
@@ -128,23 +129,15 @@ impl UpstreamClient {
             return Err(Refusal::new(Reason::Upstream, "too many requests are open at once; end some"));
         };
         if !tls {
-            return handshake(
-                Metered::new(
-                    dial(&self.dialer, permit, AddressUse::Unverified).await?,
-                    &self.dialer.budgets,
-                    permit,
-                ),
-                http2,
-                spread,
-            )
-            .await;
+            let stream = dial(&self.dialer, permit, AddressUse::Unverified).await?;
+            return handshake(stream, &self.dialer.budgets, permit, http2, spread).await;
         }
         let offers: &[&[&[u8]]] = if http2 { &[&[H2, HTTP1]] } else { &[&[HTTP1], &[H2]] };
         for offer in offers {
             let stream = dial(&self.dialer, permit, AddressUse::Verified).await?;
             if let Some(stream) = self.dialer.tls.upstream.connect(stream, permit.host(), offer).await? {
                 let http2 = stream.get_ref().1.alpn_protocol() == Some(H2);
-                return handshake(Metered::new(stream, &self.dialer.budgets, permit), http2, spread).await;
+                return handshake(stream, &self.dialer.budgets, permit, http2, spread).await;
             }
         }
         Err(Refusal::new(Reason::Upstream, "it speaks neither HTTP/1.1 nor HTTP/2"))
@@ -233,6 +226,8 @@ impl Drop for UpstreamClient {
 /// The connection runs as a task of its own. Its errors reach the request or the body that they concern.
 async fn handshake(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    budgets: &Arc<Budgets>,
+    permit: &Permit,
     http2: bool,
     spread: OwnedSemaphorePermit,
 ) -> Result<Sender, Refusal> {
@@ -243,7 +238,11 @@ async fn handshake(
             .initial_connection_window_size(UPSTREAM_CONNECTION_WINDOW)
             .max_send_buf_size(MAX_BUFFER_BYTES)
             .max_header_list_size(MAX_HEAD_BYTES as u32)
-            .handshake(TokioIo::new(stream))
+            .handshake(TokioIo::new(Metered::new(
+                Batched::new(DeferWriteErrors::new(stream)),
+                budgets,
+                permit,
+            )))
             .await
             .map_err(failed)?;
         tokio::spawn(connection);
@@ -259,11 +258,13 @@ async fn handshake(
         // Browsers and curl accept both.
         .allow_spaces_after_header_name_in_responses(true)
         .allow_obsolete_multiline_headers_in_responses(true)
-        .handshake(TokioIo::new(DeferWriteErrors::new(stream)))
+        .handshake(TokioIo::new(DeferWriteErrors::new(Metered::new(stream, budgets, permit))))
         .await
         .map_err(failed)?;
+    // Boxed, since the task would keep room for it twice: as captured, and as awaited.
+    let connection = Box::pin(connection.with_upgrades());
     tokio::spawn(async move {
-        let _ = connection.with_upgrades().await;
+        let _ = connection.await;
         drop(spread);
     });
     Ok(Sender::Http1(sender))
