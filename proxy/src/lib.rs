@@ -17,6 +17,7 @@
 //! | `prompt` | what the user is asked |
 //! | `asker` | whose request a task serves |
 //! | `dns` | gives each name an address, asking nobody |
+//! | `buffering` | reads and writes in bulk |
 //! | `tls` | handshakes with the jail and with upstreams |
 //! | `message` | HTTP heads, bodies and frames |
 //! | `secrets` | real values and their placeholders |
@@ -43,6 +44,7 @@
 mod accept;
 mod api;
 mod asker;
+mod buffering;
 mod database;
 mod decide;
 mod dns;
