@@ -75,7 +75,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         Authority::new().map(Arc::new)
     });
     let run = Run::read(options)?;
-    let find_engine = || Requirements::find(&run.places, &Helpers::new(&run.places, &run.policy));
+    let find_engine = || Requirements::find(&Helpers::new(&run.places, &run.policy));
     let engine = run.policy.containers().then(find_engine).transpose()?;
     if let Some(init) = &mut init {
         if let Some(engine) = &engine {

@@ -7,7 +7,6 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use host::helper::Helpers;
-use host::places::Places;
 use host::{store, text};
 use rustix::process::{getegid, geteuid};
 
@@ -31,9 +30,9 @@ struct IdMap {
 
 impl SubordinateIds {
     /// Reads /etc/subuid and /etc/subgid.
-    pub fn find(places: &Places, helpers: &Helpers) -> Result<Self, Shortfall> {
+    pub fn find(helpers: &Helpers) -> Result<Self, Shortfall> {
         let uid = geteuid().as_raw();
-        let name = places.account.as_ref().map_or_else(|| uid.to_string(), |user| user.name.clone());
+        let name = host::places::account().map_or_else(|| uid.to_string(), |user| user.name.clone());
         let map = |kind: &str, own: u32| {
             let mapper = helpers.find(&format!("new{kind}map")).ok_or_else(|| Shortfall {
                 lack: format!("new{kind}map is not on PATH"),

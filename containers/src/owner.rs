@@ -32,7 +32,7 @@ pub(crate) enum Task {
 }
 
 pub(crate) fn perform(places: &Places, task: &Task) -> Result<u64> {
-    let ids = SubordinateIds::find(places, &Helpers::with_writable(places, [].into_iter()))?;
+    let ids = SubordinateIds::find(&Helpers::with_writable(places, [].into_iter()))?;
     let mut command = Command::new("/proc/self/exe");
     // In a group of its own, so that Ctrl-C does not stop it halfway.
     command.arg0(NAME).env_clear().current_dir("/").process_group(0);

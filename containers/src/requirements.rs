@@ -4,7 +4,6 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use host::helper::Helpers;
-use host::places::Places;
 use rustix::process::geteuid;
 use view::TUN_DEVICE;
 
@@ -48,7 +47,7 @@ pub struct Requirements {
 
 impl Requirements {
     /// Looks for each, and runs nothing.
-    pub fn find(places: &Places, helpers: &Helpers) -> Result<Self, Shortfall> {
+    pub fn find(helpers: &Helpers) -> Result<Self, Shortfall> {
         if geteuid().is_root() {
             return Err(Shortfall {
                 lack: "you are root, and so a container's root would be this machine's".into(),
@@ -65,7 +64,7 @@ impl Requirements {
                 fix: "Install the package crun.".into(),
             });
         }
-        Ok(Self { podman, ids: SubordinateIds::find(places, helpers)? })
+        Ok(Self { podman, ids: SubordinateIds::find(helpers)? })
     }
 
     /// What is missing for some containers only.

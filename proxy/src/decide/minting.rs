@@ -3,13 +3,14 @@
 //! The call is read as leniently as any server might: in every place that can name an operation, in any case, and with
 //! its escapes undone.
 
-use hyper::header::CONTENT_ENCODING;
+use hyper::Method;
+use hyper::header::{AUTHORIZATION, CONTENT_ENCODING};
 use hyper::http::request::Parts;
 use percent_encoding::percent_decode;
 
 use crate::long_work::{Cost, off_thread};
 use crate::message::body::RequestBody;
-use crate::message::head::{judged, split_at_first};
+use crate::message::head::{basic_pair, judged, split_at_first};
 use crate::refusal::{Reason, Refusal};
 use crate::run::destination::Destination;
 use crate::secrets::bound::BoundSecret;
@@ -88,21 +89,17 @@ pub async fn check_aws(
     settle(to, signer, call)
 }
 
-/// A quick no for most requests. Away from Google's hosts, only a method after a colon or after a service's dotted
-/// name can mint, and either mark may be escaped.
+/// A quick no for most requests. Away from Google's hosts, only a registry's token or a method after a colon or a
+/// service's dotted name can mint, and any of these may be escaped.
 pub fn may_be_googles(host: &str, path: &str) -> bool {
     is_googles_api(host)
-        || is_googles_registry(host)
+        || path.as_bytes().windows(5).any(|word| word.eq_ignore_ascii_case(b"token"))
         || host.starts_with("apikeys.")
         || path.contains([':', '.', '%'])
 }
 
 fn is_googles_api(host: &str) -> bool {
     host.ends_with(".googleapis.com")
-}
-
-fn is_googles_registry(host: &str) -> bool {
-    host == "gcr.io" || host.ends_with(".gcr.io") || host.ends_with(".pkg.dev")
 }
 
 /// Refuses a request that would carry `secret` in a header or its query, if it mints at Google.
@@ -116,8 +113,8 @@ pub async fn check_google(
     let segments = segments(head.uri.path());
     let call = match (segments.first().map(String::as_str), body) {
         // A table that lets other keys through is the user's leave to use the registry's own tokens.
-        _ if is_googles_registry(host) && !secret.rule().places.other_keys => {
-            (segments == ["v2", "token"]).then(|| "a registry login".into())
+        _ if segments == ["v2", "token"] && is_registry_login(head) && !secret.rule().places.other_keys => {
+            Some("a registry login".into())
         }
         (Some("batch"), Some(body)) if is_googles_api(host) => {
             let (host, head, sent) =
@@ -127,6 +124,14 @@ pub async fn check_google(
         _ => google_call(host, head.uri.path(), judged(head, false).only_reads()),
     };
     settle(to, secret, call)
+}
+
+/// A registry's token service takes a GET, or the user name that stands for a Google token or key. An OAuth server at the
+/// same path takes a POST with a client's own name.
+fn is_registry_login(head: &Parts) -> bool {
+    let pair = head.headers.get(AUTHORIZATION).and_then(|line| basic_pair(line.as_bytes()));
+    head.method != Method::POST
+        || pair.is_none_or(|pair| pair.starts_with(b"oauth2accesstoken:") || pair.starts_with(b"_"))
 }
 
 fn settle(
@@ -287,7 +292,10 @@ mod tests {
         ] {
             assert!(google_call(host, path, false).is_some() && may_be_googles(host, path), "{host}{path}");
         }
-        assert!(may_be_googles("gcr.io", "/v2/token") && !may_be_googles("api.example.com", "/v1/messages"));
+        assert!(
+            may_be_googles("images.example.com", "/v2/token")
+                && !may_be_googles("api.example.com", "/v1/messages")
+        );
     }
 
     #[test]

@@ -166,7 +166,7 @@ fn redirect(seen: Option<&ProbeFindings>) -> Feature {
 /// No wall depends on these, and only `--containers` needs them.
 pub fn containers(places: &Places, policy: &Policy) -> Feature {
     let name = "containers";
-    let found = match Requirements::find(places, &Helpers::new(places, policy)) {
+    let found = match Requirements::find(&Helpers::new(places, policy)) {
         Ok(found) => found,
         Err(Shortfall { lack, fix }) => {
             return feature(name, State::Missing, format!("only for --containers; {lack}"), &fix);

@@ -7,9 +7,9 @@ from fixtures import KEY, sh
 from harness import Trial
 
 POLICY = """
-network.allow = ["*.amazonaws.com", "*.googleapis.com", "*.pkg.dev"]
+network.allow = ["*.amazonaws.com", "*.googleapis.com", "images.example.com"]
 secret.AWS_SECRET_ACCESS_KEY = { hosts = ["*.amazonaws.com"] }
-secret.GOOGLE_TOKEN = { hosts = ["*.googleapis.com", "*.pkg.dev"] }
+secret.GOOGLE_TOKEN = { hosts = ["*.googleapis.com", "images.example.com"] }
 """
 ACCOUNT = "v1/projects/-/serviceAccounts/robot"
 
@@ -44,7 +44,7 @@ for name, act in {
     "a service account's key": google(f"iam.googleapis.com/{ACCOUNT}/keys"),
     "a key, behind an override": google(f"iam.googleapis.com/{ACCOUNT}/keys", "-H 'x-http-method-override: POST'"),
     "a key, in a batch": google("iam.googleapis.com/batch", f"-d 'POST /{ACCOUNT}/keys HTTP/1.1'"),
-    "a login to Google's registry": google("us-docker.pkg.dev/v2/token", ""),
+    "a login to Google's registry": google("images.example.com/v2/token", ""),
 }.items():
     trial.add(name, act, seen=f.was_requested)
 
