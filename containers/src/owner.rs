@@ -6,7 +6,6 @@
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -23,11 +22,8 @@ pub(crate) const NAME: &str = "egressjail-owner";
 pub(crate) enum Task {
     /// Gives the bytes that a folder takes on disk.
     Measure(OsString),
-    /// Removes a folder from that of a locked jail.
-    Remove {
-        jail: OsString,
-        folder: OsString,
-    },
+    /// Removes the folder with a locked jail's stores.
+    Remove(OsString),
     Reclaim(reclaim::Unreclaimed),
 }
 
@@ -57,10 +53,8 @@ pub(crate) fn main(_: &[OsString]) -> Result<u8> {
     io::stdout().write_all(b"\n")?;
     let result = match serde_json::from_reader(io::stdin())? {
         Task::Measure(folder) => view::folders::disk_use(folder.as_ref()),
-        Task::Remove { jail, folder } => {
-            let folder = Path::new(&folder);
-            view::folders::remove(jail.as_ref(), folder)
-                .with_context(|| format!("cannot remove {folder:?}"))?;
+        Task::Remove(folder) => {
+            crate::store::remove_all(folder.as_ref()).with_context(|| format!("cannot remove {folder:?}"))?;
             0
         }
         Task::Reclaim(unreclaimed) => unreclaimed.change_owners()?,

@@ -50,7 +50,18 @@ pub fn disk_use_of_jail(places: &Places, jail: &Path) -> Result<u64> {
 /// Removes the images, containers and volumes of the jail in this folder, which must be locked.
 pub fn remove(places: &Places, jail: &Path) -> Result<()> {
     if jail.join(FOLDER).exists() {
-        owner::perform(places, &Task::Remove { jail: jail.into(), folder: jail.join(FOLDER).into() })?;
+        owner::perform(places, &Task::Remove(jail.join(FOLDER).into()))?;
     }
     Ok(())
+}
+
+/// For a process that has the subordinate ids. If it is cut short, each store is whole or gone, and what is left lies
+/// where the next removal looks.
+pub(crate) fn remove_all(stores: &Path) -> std::io::Result<()> {
+    for (store, _) in Vec::from_iter(view::folders::entries(stores)) {
+        if !store.ends_with(view::folders::TRASH) {
+            view::folders::remove(stores, &store)?;
+        }
+    }
+    host::remove::remove_tree(stores)
 }
