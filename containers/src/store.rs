@@ -2,10 +2,11 @@
 //!
 //! Two engines cannot share a store, so a run takes the first that is not locked.
 
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use host::jail_lock;
 use host::places::Places;
 use host::store::create_folders;
 
@@ -26,12 +27,10 @@ impl Store {
         let all = places.jail_folder().canonicalize()?.join(FOLDER);
         for number in 0..MAX_ENGINES_AT_ONCE {
             let folder = all.join(number.to_string());
-            let (files, cannot) = (folder.join("files"), || format!("cannot use {folder:?}"));
-            let lock = create_folders(&files).and_then(|()| File::open(&folder)).with_context(cannot)?;
-            match lock.try_lock() {
-                Ok(()) => return Ok(Self { files, _lock: lock }),
-                Err(TryLockError::WouldBlock) => {}
-                Err(TryLockError::Error(cause)) => return Err(cause).with_context(cannot),
+            let files = folder.join("files");
+            let lock = create_folders(&files).and_then(|()| jail_lock::alone(&folder));
+            if let Some(lock) = lock.with_context(|| format!("cannot use {folder:?}"))? {
+                return Ok(Self { files, _lock: lock });
             }
         }
         bail!("{MAX_ENGINES_AT_ONCE} container engines are running in this project; wait for one to end")
