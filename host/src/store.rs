@@ -23,10 +23,15 @@ const MAX_PACKED_BYTES: usize = 1 << 30;
 
 /// Opens a path that has no symlink anywhere in it, and never waits for a pipe's other end.
 pub fn open_no_follow(path: &Path, flags: OFlags) -> io::Result<File> {
+    open_at(CWD, path, flags)
+}
+
+/// The same, for a path that is relative to an open `folder`.
+pub fn open_at(folder: impl AsFd, path: &Path, flags: OFlags) -> io::Result<File> {
     let mode = if flags.contains(OFlags::CREATE) { Mode::from(0o600) } else { Mode::empty() };
     let access =
         if flags.contains(OFlags::PATH) { OFlags::empty() } else { OFlags::NONBLOCK | OFlags::NOCTTY };
-    Ok(openat2(CWD, path, flags | access | OFlags::CLOEXEC, mode, ResolveFlags::NO_SYMLINKS)?.into())
+    Ok(openat2(folder, path, flags | access | OFlags::CLOEXEC, mode, ResolveFlags::NO_SYMLINKS)?.into())
 }
 
 /// A handle that names a file and gives no access to it.

@@ -73,6 +73,30 @@ fn a_secret_file_that_a_container_renames_stays_hidden() {
 }
 
 #[test]
+fn nothing_in_a_hidden_folder_that_a_container_renames_is_copied_to_the_jail() {
+    world(|w| {
+        w.allow_containers(Podman::Debian);
+        w.write("private/vendor/tasks.json", KEY);
+        w.write("public/vendor/tasks.json", "public");
+        w.mkdir("a");
+        w.mkdir("b");
+        let moves = "mv private a/.vscode; mv public b/.vscode";
+        let read = "cat ?/.vscode/vendor/tasks.json ?/.vscode/late.json";
+        let script = format!(
+            "{LOAD} touch ready; until [ -e go ]; do sleep .01; done
+            {PRIVILEGED} '{DETACH}; {moves}'; for i in $(seq 50); do {read} || true; sleep .01; done"
+        );
+        let running = w.jailed(&["--containers", "--hide", "private"], &script).start();
+        wait_until("the jail is ready", || w.exists("ready"));
+        w.write("private/late.json", KEY);
+        w.write("go", "");
+        let seen = running.finish().stdout + &w.jailed(&[], read).run().stdout;
+        assert_has(&seen, "public");
+        assert_lacks(&seen, KEY);
+    });
+}
+
+#[test]
 fn a_secret_that_the_user_saves_by_rename_reaches_no_running_container_and_services_come_back() {
     world(|w| {
         w.allow_containers(Podman::Debian);

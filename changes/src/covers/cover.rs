@@ -102,7 +102,7 @@ impl Cover {
 pub(crate) fn hold_back_readers(path: &Path) -> Option<Lease> {
     // Opening a pipe would wake its writer.
     path.symlink_metadata().ok().filter(fs::Metadata::is_file)?;
-    Lease::take(store::open_no_follow(path, OFlags::RDONLY).ok()?)
+    Lease::take(concealed::open(path, OFlags::RDONLY).ok()?)
 }
 
 /// `None` while it is being written, or if it is no regular file.
@@ -110,8 +110,9 @@ fn read_settled(path: &Path, lease: Option<&Lease>) -> io::Result<Option<Vec<u8>
     let file = match lease {
         Some(lease) => store::rewound(lease.file())?,
         None if !path.symlink_metadata()?.is_file() => return Ok(None),
-        None => store::open_no_follow(path, OFlags::RDONLY)?,
+        None => concealed::open(path, OFlags::RDONLY)?,
     };
+    // A lease may be older than what is known of its file.
     concealed::check(&file.metadata()?, path)?;
     if lease.is_none() && jail::has_writer(&file) {
         return Ok(None);
@@ -120,10 +121,8 @@ fn read_settled(path: &Path, lease: Option<&Lease>) -> io::Result<Option<Vec<u8>
 }
 
 fn read_unless_concealed(path: &Path) -> io::Result<Option<Vec<u8>>> {
-    let file = store::open_no_follow(path, OFlags::RDONLY)?;
-    let metadata = file.metadata()?;
-    concealed::check(&metadata, path)?;
-    if !metadata.is_file() {
+    let file = concealed::open(path, OFlags::RDONLY)?;
+    if !file.metadata()?.is_file() {
         return Err(ErrorKind::InvalidInput.into());
     }
     store::read_opened(Ok(file), MAX_FILE_BYTES)
@@ -206,12 +205,9 @@ impl Covers {
         let Some(init_channel) = state.init_channel.clone().filter(|_| !cover.is_on(path)) else {
             return Ok(());
         };
-        // A symlink holds no secret, and what it leads to has a cover of its own or none.
-        let Ok(real) = store::open_handle(path) else { return Ok(()) };
-        if concealed::check(&real.metadata()?, path).is_err() {
-            // It has brought its own mount.
-            return Ok(());
-        }
+        // A symlink holds no secret, and what it leads to has a cover of its own or none. A concealed file has brought
+        // its own mount.
+        let Ok(real) = concealed::open(path, OFlags::PATH) else { return Ok(()) };
         self.tie_to_name(path, &real);
         // An editor's copy may be renamed onto the file that it is a copy of.
         for known in state.covers.keys().filter(|known| cover.is_copy && known.parent() == path.parent()) {

@@ -160,13 +160,11 @@ fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
 
 /// Reads what is at `path`, following no symlink. `None` if there is neither a file nor a symlink.
 pub fn read(path: &Path) -> io::Result<Option<Version>> {
-    let handle = match store::open_no_follow(path, OFlags::PATH | OFlags::NOFOLLOW) {
+    let handle = match super::concealed::open(path, OFlags::PATH | OFlags::NOFOLLOW) {
         Err(cause) if is_missing(&cause) => return Ok(None),
         opened => opened?,
     };
-    let metadata = handle.metadata()?;
-    super::concealed::check(&metadata, path)?;
-    let stamp = Stamp::of(&metadata);
+    let stamp = Stamp::of(&handle.metadata()?);
     let bytes = if stamp.kind().is_symlink() {
         fs::readlinkat(&handle, "", [])?.into_bytes()
     } else if stamp.kind().is_file() {
