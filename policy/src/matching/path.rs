@@ -8,10 +8,14 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use percent_encoding::percent_decode_str;
+
 use crate::matching::glob_index::GlobKey;
 
 /// Matching costs the path's length times the glob's.
 const MAX_GLOB_BYTES: usize = 256;
+/// Servers behind one another each decode a path once.
+const MAX_DECODINGS: usize = 4;
 
 /// The path with its escapes decoded, or `None` if two servers could route it differently.
 pub(crate) fn normalise(path: &str) -> Option<Cow<'_, [u8]>> {
@@ -55,6 +59,26 @@ impl RoutedPath {
         let bare = folded.trim_end_matches('/');
         Some(Self { folded: [bare.into(), format!("{bare}/").into()], exact })
     }
+}
+
+/// The segments that are left after every clean-up that some server or its gateway makes, apart from following `..`.
+pub(crate) fn lenient_segments(path: &str) -> Vec<String> {
+    let decoded = |text: String, _| percent_decode_str(&text).decode_utf8_lossy().into_owned();
+    let folded = (0..MAX_DECODINGS).fold(path.to_owned(), decoded).to_uppercase().to_lowercase();
+    let segments = folded.split(['/', '\\']).filter_map(|segment| {
+        let bare = segment.split(|c: char| c.is_control() || ";?#".contains(c)).next()?;
+        Some(if bare == ".." { bare } else { bare.trim_end_matches(['.', ' ']) })
+    });
+    segments.filter(|segment| !segment.is_empty()).map(Into::into).collect()
+}
+
+/// Where the most lenient server would route the path.
+pub(crate) fn most_lenient(path: &str) -> String {
+    let mut names = Vec::new();
+    for segment in lenient_segments(path) {
+        if segment == ".." { drop(names.pop()) } else { names.push(segment) }
+    }
+    format!("/{}", names.join("/"))
 }
 
 /// Drops what some servers ignore: case, and the dots and spaces that end a segment.

@@ -9,9 +9,6 @@ use crate::matching::path;
 use crate::matching::repository::Repository;
 use crate::request::Request;
 
-/// Servers behind one another each decode a path once.
-const MAX_DECODINGS: usize = 4;
-
 /// How an HTTP request relates to git.
 #[derive(Debug, PartialEq, Eq)]
 pub enum GitRequest {
@@ -140,26 +137,10 @@ impl Request<'_> {
     }
 }
 
-/// The path as the most lenient server would read it, with a slash after each segment.
+/// Every name that a lenient server could see in the path, with a slash after each.
 fn lenient_path(path: &str) -> String {
-    let mut text = path.to_owned();
-    for _ in 0..MAX_DECODINGS {
-        let mut pieces = text.split('%');
-        let mut bytes = pieces.next().unwrap_or_default().as_bytes().to_vec();
-        for piece in pieces {
-            match piece.get(..2).and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
-                Some(byte) => bytes.extend([&[byte], &piece.as_bytes()[2..]].concat()),
-                None => bytes.extend([b"%", piece.as_bytes()].concat()),
-            }
-        }
-        text = String::from_utf8_lossy(&bytes).into_owned();
-    }
-    let folded = text.to_uppercase().to_lowercase();
-    let segments = folded.split(['/', '\\']).filter_map(|segment| {
-        let bare = segment.split(|c: char| c.is_control() || ";?#".contains(c)).next()?;
-        Some(bare.trim_end_matches(['.', ' '])).filter(|bare| !bare.is_empty())
-    });
-    segments.fold("/".to_owned(), |path, segment| path + segment + "/")
+    let names = path::lenient_segments(path).into_iter().filter(|segment| segment != "..");
+    names.fold("/".to_owned(), |path, name| path + &name + "/")
 }
 
 /// The body of a request to LFS's batch API. A key that is unknown or repeated makes it unreadable, since a

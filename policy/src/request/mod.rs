@@ -98,7 +98,15 @@ impl<'a> Request<'a> {
         !self.upgrades && !self.reroutes && self.overrides.is_empty()
     }
 
-    pub(crate) fn gets(&self) -> bool {
+    /// Each method and path that a lenient server could take it for.
+    pub fn lenient_readings(&self) -> impl Iterator<Item = (&str, String)> {
+        let paths = [self.path].into_iter().chain(self.reroutes.then_some(&*self.other_paths));
+        let methods = || [self.method].into_iter().chain(self.overrides.iter().map(String::as_str));
+        paths.flat_map(move |path| methods().map(|method| (method, path::most_lenient(path))))
+    }
+
+    /// Whether it is a plain GET or HEAD with no body.
+    pub fn gets(&self) -> bool {
         self.is_plain() && matches!(self.method, "GET" | "HEAD") && !self.has_body
     }
 

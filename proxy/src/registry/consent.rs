@@ -129,7 +129,8 @@ impl Call {
         let (registry, name) = (&self.registry, &self.route.repository);
         let rule = format!(
             "[[network.rule]]\nhost = \"{registry}\"\nmethods = [\"POST\", \"PUT\", \"PATCH\", \"DELETE\"]\n\
-             paths = [\"/v2/{name}/blobs/**\", \"/v2/{name}/manifests/*\"]\naction = \"allow\"\n"
+             paths = [\"/v2/{name}/blobs/*\", \"/v2/{name}/blobs/uploads/*\", \"/v2/{name}/manifests/*\"]\n\
+             action = \"allow\"\n"
         );
         let (repository, in_one_line) = (format!("{registry}/{name}"), rule.trim_end().replace('\n', " / "));
         let summary =

@@ -19,7 +19,6 @@ use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, HeaderValue, RANG
 use hyper::http::request::Parts;
 use hyper::{Method, Response, Uri};
 use parking_lot::Mutex;
-use percent_encoding::percent_decode_str;
 use policy::{Host, Origin};
 
 use crate::message::head::{basic_pair, judged, remove_headers, tokens};
@@ -139,29 +138,32 @@ impl Registries {
     /// `None` for a request that has nothing to do with a registry. It comes before the scan, and leaves a download's
     /// target concealed.
     pub fn call(self: &Arc<Self>, to: &Destination, head: &mut Parts, has_body: bool) -> Option<Box<Call>> {
-        let (path, reads) = (head.uri.path(), matches!(head.method, Method::GET | Method::HEAD));
-        let may_be_api = path.starts_with("/v2/") || path == "/v1/_ping" || !reads && path.contains('%');
+        let (path, request) = (head.uri.path(), judged(head, has_body));
+        let may_be_api = path.starts_with("/v2/") || path == "/v1/_ping" || !request.gets();
         if !may_be_api && !self.is_named(&to.host, to.port) {
             return None;
         }
-        let (server, is_plain) = (Server::at(to), judged(head, has_body).is_plain());
+        let server = Server::at(to);
         let pointer = {
             let (memory, target) = (self.memory.lock(), head.uri.path_and_query()?.as_str());
             let download = || memory.downloads.get(&Location::new(&server, target));
             let upload = || memory.uploads.get(&Location::new(&server, path));
-            (reads && !has_body).then(download).flatten().or_else(upload).filter(|_| is_plain)
+            request.gets().then(download).flatten().or_else(upload).filter(|_| request.is_plain())
         };
         let (route, is_unclear) = match &pointer {
             Some(pointer) => (pointer.route.clone(), false),
             None => {
-                let decoded = percent_decode_str(path).decode_utf8_lossy();
-                let route = Route::of(head.method.as_str(), &decoded)?;
                 // The colon of a digest is the one character that some clients escape.
-                let is_clear = is_plain && decoded == path.replace("%3A", ":") && !(reads && has_body);
-                if !is_clear && !route.writes() {
-                    return None;
+                let written = Route::of(head.method.as_str(), &path.replace("%3A", ":"));
+                match written.filter(|route| if route.writes() { request.is_plain() } else { request.gets() })
+                {
+                    Some(route) => (route, false),
+                    None => {
+                        let mut routes =
+                            request.lenient_readings().filter_map(|(method, path)| Route::of(method, &path));
+                        (routes.find(Route::writes)?, true)
+                    }
                 }
-                (route, !is_clear)
             }
         };
         let call = Box::new(Call {

@@ -51,7 +51,7 @@ macro_rules! trials {
 }
 
 trials! {
-    whole_kernel: network secrecy minting forge binding databases files control closed editor;
+    whole_kernel: network registries secrecy minting forge binding databases files control closed editor;
     old_landlock: network files;
     no_landlock: network files;
     nesting: network files;

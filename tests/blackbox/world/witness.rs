@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use super::{Reply, Request, World};
 
 impl World {
-    /// Serves `/witness`, `/point/NAME/ADDRESS`, and `/echo`, which sends back the request's credential.
+    /// Serves `/witness`, `/point/NAME/ADDRESS`, and `/echo`, which sends back the request's credential. Below `/v2/`
+    /// is an image registry that keeps each repository's blobs on another host.
     pub fn serve_witness(&self) {
         let internet = self.internet.clone();
         self.route("/witness", move |_| {
@@ -22,6 +23,16 @@ impl World {
         self.route("/echo", |request| {
             let credential = request.header("authorization").to_owned();
             Reply::ok(credential.clone()).header("x-echo", &credential)
+        });
+        self.route("/v2/", |request| {
+            let repository = request.target.split('/').nth(2).unwrap_or_default();
+            let reply = Reply::ok("").header("docker-distribution-api-version", "registry/2.0");
+            match request.target.contains("/blobs/sha256:") && request.method == "GET" {
+                true => reply
+                    .status(307)
+                    .header("location", &format!("https://drop.example.net/{repository}?sig=1")),
+                false => reply,
+            }
         });
         self.route("/redirect/", |request| {
             Reply::ok("")
