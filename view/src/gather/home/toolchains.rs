@@ -1,8 +1,8 @@
 //! Finds the programs that are installed in home, and shows them in one that lacks them: read-only if it is empty.
 //! The same goes for a part of `PATH` that lies in or leads through a folder such as /tmp, of which the jail has its own.
 
-use std::collections::BTreeSet;
-use std::ffi::OsStr;
+use std::collections::HashSet;
+use std::ffi::{OsStr, OsString};
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -43,12 +43,13 @@ const NOT_SEARCHED: [&str; 6] = ["/usr/bin", "/usr/sbin", "/bin", "/sbin", "/nix
 /// Further programs are not shown; `--ro` adds them.
 const MAX_PROGRAMS: usize = 20_000;
 /// How far into a script the programs that it starts are looked for.
-const SCRIPT_HEAD_BYTES: u64 = 2048;
+const SCRIPT_HEAD_BYTES: usize = 2048;
 
 struct ProgramSearch {
     /// The programs that are still to be looked at.
     programs: Vec<PathBuf>,
-    seen: BTreeSet<PathBuf>,
+    /// The real paths of the folders and programs so far.
+    seen: HashSet<OsString>,
     /// Where [`SHARED`] and [`INSTALLED_IN`] really are.
     shared: [PathBuf; SHARED.len()],
     installed_in: [PathBuf; INSTALLED_IN.len()],
@@ -70,7 +71,7 @@ impl View<'_> {
         let places = self.places;
         let mut search = ProgramSearch {
             programs: others,
-            seen: BTreeSet::new(),
+            seen: HashSet::new(),
             shared: SHARED.map(|name| resolve(&places.home.join(name)).path),
             installed_in: INSTALLED_IN.map(|name| resolve(&moved(&format!("~/{name}"), places)).path),
         };
@@ -131,7 +132,8 @@ impl View<'_> {
     /// Shows a folder of programs with the installation around it, and queues the programs.
     fn show_bin(&mut self, folder: &Path, search: &mut ProgramSearch) {
         let Some(folder) = self.follow_links(folder) else { return };
-        if NOT_SEARCHED.iter().any(|system| folder.starts_with(system)) || !search.seen.insert(folder.clone())
+        if NOT_SEARCHED.iter().any(|system| folder.starts_with(system))
+            || !search.seen.insert(folder.clone().into())
         {
             return;
         }
@@ -156,7 +158,7 @@ impl View<'_> {
         if !named.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.mode() & 0o111 != 0) {
             return;
         }
-        let Some(program) = self.follow_links(named).filter(|real| search.seen.insert(real.clone())) else {
+        let Some(program) = self.follow_links(named).filter(|real| search.seen.insert(real.into())) else {
             return;
         };
         if self.lacks(&program) {
@@ -178,12 +180,13 @@ impl View<'_> {
 
     /// The paths in home that a script names at its start: its interpreter, or what it wraps.
     fn started_by(&self, script: &Path) -> Vec<PathBuf> {
-        let mut head = Vec::with_capacity(SCRIPT_HEAD_BYTES as usize);
-        let _ = store::open_no_follow(script, OFlags::RDONLY)
-            .and_then(|file| file.take(SCRIPT_HEAD_BYTES).read_to_end(&mut head));
-        let text =
-            String::from_utf8_lossy(head.strip_prefix(b"#!").unwrap_or_default()).replace(['"', '\''], "");
-        let paths = text.split_whitespace().map(|word| self.places.expand(word, Path::new("")));
+        let mut head = [0; SCRIPT_HEAD_BYTES];
+        let read = store::open_no_follow(script, OFlags::RDONLY).and_then(|mut file| file.read(&mut head));
+        let text = head[..read.unwrap_or(0)].strip_prefix(b"#!").unwrap_or_default();
+        // A version manager has hundreds of shims, and few of their words can be a path.
+        let words = text.split(u8::is_ascii_whitespace).filter(|word| word.contains(&b'/'));
+        let words = words.map(|word| String::from_utf8_lossy(word).replace(['"', '\''], ""));
+        let paths = words.map(|word| self.places.expand(&word, Path::new("")));
         let homes = [&self.places.home, &self.places.home_as_named];
         paths.filter(|path| homes.iter().any(|home| path.starts_with(home))).collect()
     }
