@@ -24,7 +24,7 @@ pub struct ProxyThread {
 impl ProxyThread {
     /// Does all that can fail now, before the command starts. It serves once the listeners are sent.
     pub fn start(proxy: Arc<Proxy>) -> io::Result<(Self, oneshot::Sender<Listeners>)> {
-        let runtime = proxy::runtime()?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let ((stop, stopped), (give, listeners)) = (oneshot::channel(), oneshot::channel());
         let ((ended, alive), handle) = (io::pipe()?, runtime.handle().clone());
         let (_proxy, memory) = (proxy.clone(), OwnMemory::new(proxy.policy().limits().memory())?);

@@ -84,7 +84,6 @@ pub use api::{Config, Proxy};
 pub use asker::Asker;
 pub use dns::ADDRESS_POOL;
 pub use event::{Event, Kind, Log, Outcome};
-pub use long_work::runtime;
 pub use prompt::{Approver, Asking, Declined, Details, Prompt};
 pub use refusal::{Reason, Refusal, permit, place};
 pub use registry::login::{IDENTITY_TOKEN_USER, RegistryLogin};

@@ -127,13 +127,10 @@ pub const MAX_INLINE_PLAIN_BYTES: usize = 256 << 10;
 /// Checks of one class of cost that run on other threads. Each may hold decompression windows of many megabytes.
 /// More wait their turn.
 pub const MAX_JOBS_AT_ONCE: usize = 8;
-/// What one connection may send or decompress before the others have their turn. It takes well under a millisecond.
-pub const PACE_BYTES: usize = 256 << 10;
+/// What one body may send, receive or decompress before the others have their turn. It takes well under a millisecond.
+pub const PACE_BYTES: usize = 128 << 10;
 /// Data that is held whole is sent in pieces of this size.
 pub const SENT_PIECE_BYTES: usize = 64 << 10;
-/// Turns of busy connections after which the sockets of the others are looked at. With tokio's 61, a stream waits for
-/// 16 MiB of another's upload.
-pub const TURNS_BETWEEN_POLLS: u32 = 12;
 /// With more secrets than this, their indexes are built again on another thread. Fewer take about a millisecond.
 pub const MAX_INLINE_INDEXED_VALUES: usize = 32;
 /// What a body's `Content-Encoding` may expand to whatever its size, so that a bomb costs bounded time.
@@ -145,8 +142,8 @@ pub const MAX_NOTED_REPLY_BYTES: usize = 16 << 10;
 /// Issued tokens that are remembered for one host, so that a server cannot fill memory with them.
 /// A token beyond these is stripped, even on its way back to the host that gave it.
 pub const MAX_HANDED_TOKENS: usize = 4096;
-/// Longer headers are searched again with each request.
-pub const MAX_REMEMBERED_HEADER_BYTES: usize = 4 << 10;
+/// A longer head is searched again with each request.
+pub const MAX_REMEMBERED_HEAD_BYTES: usize = 4 << 10;
 /// Of the method and URL in a prompt: a few lines of a terminal.
 pub const MAX_SHOWN_REQUEST_CHARS: usize = 400;
 /// URLs and header values whose repetition is free of the read budget.

@@ -1,29 +1,18 @@
 //! Keeps long work from stalling other traffic, since all connections share one thread.
 //!
-//! Work that needs all its input at once goes [`off_thread`]. Work that comes in pieces stays, and [`poll_pace`] has it
+//! Work that needs all its input at once goes [`off_thread`]. Work that comes in pieces stays, and a [`Pace`] has it
 //! give way between them.
 
-use std::io;
+use std::pin::Pin;
 use std::sync::LazyLock;
 use std::task::{Context, Poll, ready};
 use std::thread::available_parallelism;
 
-use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Semaphore;
-use tokio::task::coop::poll_proceed;
+use tokio::task::{JoinHandle, yield_now};
 
-use crate::limits::{
-    MAX_INLINE_SCAN_BYTES, MAX_JOBS_AT_ONCE, MAX_SMALL_BODY_BYTES, PACE_BYTES, TURNS_BETWEEN_POLLS,
-};
+use crate::limits::{MAX_INLINE_SCAN_BYTES, MAX_JOBS_AT_ONCE, MAX_SMALL_BODY_BYTES, PACE_BYTES};
 use crate::refusal::{Reason, Refusal};
-
-/// tokio lets a task take this many steps before the others have their turn.
-const STEPS_IN_A_TURN: usize = 128;
-
-/// The runtime that a proxy is meant to serve on.
-pub fn runtime() -> io::Result<Runtime> {
-    Builder::new_current_thread().enable_all().event_interval(TURNS_BETWEEN_POLLS).build()
-}
 
 /// How long a piece of work may take, which decides where it runs.
 #[derive(Clone, Copy, PartialEq)]
@@ -75,11 +64,74 @@ pub async fn off_thread<T: Send + 'static>(
     done.unwrap_or_else(|_| Err(Refusal::new(Reason::Unreadable, "the check of its content did not finish")))
 }
 
-/// Counts `bytes` that are about to be handled against the task's turn. It is pending if that turn is over.
-pub fn poll_pace(context: &mut Context, bytes: usize) -> Poll<()> {
-    // At most half a turn, so that the next one is sure to be enough.
-    for _ in 0..(bytes * STEPS_IN_A_TURN / PACE_BYTES).min(STEPS_IN_A_TURN / 2) {
-        ready!(poll_proceed(context)).made_progress();
+/// Has one transfer stand back after each [`PACE_BYTES`], until the other connections have done all that they can.
+///
+/// To go to the end of the queue would not do. Each event of a stream takes two turns, so beside a few uploads the
+/// events would come in faster than they go out.
+#[derive(Default)]
+pub struct Pace {
+    handled: usize,
+    /// A task of its own, since the two ends of a transfer keep waking each other, which would end a plain yield.
+    pause: Option<JoinHandle<()>>,
+}
+
+impl Pace {
+    /// Notes that the transfer has handled this much more.
+    pub fn count(&mut self, bytes: usize) {
+        self.handled += bytes;
     }
-    Poll::Ready(())
+
+    /// Ready when the transfer may go on.
+    pub fn poll_turn(&mut self, context: &mut Context) -> Poll<()> {
+        if self.handled >= PACE_BYTES {
+            let pause = self.pause.get_or_insert_with(|| tokio::spawn(yield_now()));
+            let _ = ready!(Pin::new(pause).poll(context));
+            *self = Self::default();
+        }
+        Poll::Ready(())
+    }
+
+    /// Counts `bytes`, and waits for the next turn.
+    pub async fn after(&mut self, bytes: usize) {
+        self.count(bytes);
+        std::future::poll_fn(|context| self.poll_turn(context)).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use tokio::sync::mpsc;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_burst_of_events_passes_while_a_transfer_takes_one_turn() {
+        let turns = Arc::new(AtomicUsize::new(0));
+        let counted = turns.clone();
+        tokio::spawn(async move {
+            let mut pace = Pace::default();
+            loop {
+                counted.fetch_add(1, Ordering::Relaxed);
+                let mut turn = std::pin::pin!(pace.after(PACE_BYTES));
+                // As its other end would wake it.
+                let waker = std::future::poll_fn(|context| Poll::Ready(context.waker().clone())).await;
+                waker.wake();
+                turn.as_mut().await;
+            }
+        });
+        let (events, mut arrived) = mpsc::channel(1);
+        tokio::spawn(async move {
+            for event in 0..20 {
+                events.send(event).await.unwrap();
+            }
+        });
+        let reader = tokio::spawn(async move {
+            while arrived.recv().await.is_some() {}
+            turns.load(Ordering::Relaxed)
+        });
+        assert_eq!(reader.await.unwrap(), 1);
+    }
 }

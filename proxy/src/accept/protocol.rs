@@ -120,6 +120,7 @@ async fn serve_by_protocol(proxy: Arc<Proxy>, client: TcpStream, host: Host, dia
             }
         },
     };
+    proxy.warm_up();
     let mut connection = Box::new(Connection::new(proxy, host, port, tls, opened));
     connection.dialled = dialled;
     if !tls {

@@ -7,8 +7,8 @@ pub mod registry;
 mod reload;
 pub mod secret;
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Once};
 use std::time::Instant;
 
 use certs::Authority;
@@ -85,6 +85,7 @@ pub struct Proxy {
     pub(crate) has_explicit_client: AtomicBool,
     /// When [`Proxy::retire`] was first called.
     pub(crate) retired: watch::Sender<Option<Instant>>,
+    warming: Once,
 }
 
 impl Proxy {
@@ -132,8 +133,19 @@ impl Proxy {
                 slots: Semaphore::new(0).into(),
                 has_explicit_client: false.into(),
                 retired: Default::default(),
+                warming: Once::new(),
             }
         })
+    }
+
+    /// At the first connection, has another thread set up what its request will need, while the client shakes hands.
+    pub(crate) fn warm_up(self: &Arc<Self>) {
+        self.warming.call_once(|| {
+            let this = self.clone();
+            tokio::task::spawn_blocking(move || {
+                (this.run.build_request_indexes(), this.tls.upstream.config())
+            });
+        });
     }
 
     /// The policy in force.

@@ -9,7 +9,7 @@ use hyper::http::request::Parts;
 use policy::Host;
 
 use crate::api::Proxy;
-use crate::exfil::head::LastHeaders;
+use crate::exfil::head::LastHead;
 use crate::limits::RETIRED_GRACE;
 use crate::message::head::remove_headers;
 use crate::refusal::{Reason, Refusal, decide, with_causes};
@@ -29,7 +29,7 @@ pub struct Connection {
     pub upstream: UpstreamClient,
     /// Whether it carries one request for a whole URL, as a client sends it to a proxy.
     pub is_absolute: bool,
-    pub last_headers: LastHeaders,
+    pub last_head: LastHead,
     requests: AtomicU64,
 }
 
@@ -43,7 +43,7 @@ impl Connection {
             proxy,
             opened,
             sni: None,
-            last_headers: Default::default(),
+            last_head: Default::default(),
             is_absolute: false,
             requests: 0.into(),
         }

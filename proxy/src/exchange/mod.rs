@@ -57,8 +57,7 @@ pub async fn serve(
         run.refresh_indexes().await;
         registry_call = registries.call(&connection.to, &mut head, body.is_some());
         let scan_context = ScanContext::new(run, Kind::Http, host, *port);
-        let stripped =
-            exfil::head::strip(&scan_context, &connection.last_headers, &mut head, body.is_some())?;
+        let stripped = exfil::head::strip(&scan_context, &connection.last_head, &mut head, body.is_some())?;
         registry_call.as_ref().inspect(|call| call.reveal(&mut head));
         record.request = Some((head.method.clone(), head.uri.clone()));
         if let Some(answer) = registries.stand_in_token(&connection.to, &head, &mut record) {

@@ -10,7 +10,7 @@ use policy::Verdict;
 use scan::{Report, Scanner};
 
 use super::{Remedy, ScanContext, refusal};
-use crate::limits::MAX_REMEMBERED_HEADER_BYTES;
+use crate::limits::MAX_REMEMBERED_HEAD_BYTES;
 use crate::message::head::judged;
 use crate::message::sigv4::SigV4Header;
 use crate::refusal::Refusal;
@@ -34,21 +34,32 @@ impl StrippedHead {
     }
 }
 
-/// The last headers on a connection that held nothing, and who found so. Clients send the same ones with each request.
+/// The last head on a connection that held nothing. Clients send the same headers with each request, and an agent the
+/// same target too.
 #[derive(Default)]
-pub struct LastHeaders(Mutex<(Weak<Scanner>, Vec<u8>)>);
+pub struct LastHead(Mutex<CleanHead>);
 
-impl LastHeaders {
+#[derive(Default)]
+struct CleanHead {
+    searcher: Weak<Scanner>,
+    text: Vec<u8>,
+    /// Where its headers start.
+    fields: usize,
+}
+
+impl LastHead {
     /// Searches a head whose headers start at `fields`.
     fn clean(&self, scanner: &Arc<Scanner>, text: &mut [u8], fields: usize) -> Result<Report, Refusal> {
-        let (searcher, known) = &mut *self.0.lock();
-        let are_known = searcher.as_ptr() == Arc::as_ptr(scanner) && text[fields..] == **known;
-        if are_known && scanner.passes(&text[..fields]) {
+        let known = &mut *self.0.lock();
+        let (line, known_line) = (&text[..fields], &known.text[..known.fields]);
+        if known.searcher.as_ptr() == Arc::as_ptr(scanner)
+            && text[fields..] == known.text[known.fields..]
+            && (line == known_line || scanner.passes(line))
+        {
             return Ok(Report::default());
         }
-        if text.len() - fields <= MAX_REMEMBERED_HEADER_BYTES && scanner.always_passes(text) {
-            *searcher = Arc::downgrade(scanner);
-            text[fields..].clone_into(known);
+        if text.len() <= MAX_REMEMBERED_HEAD_BYTES && scanner.always_passes(text) {
+            *known = CleanHead { searcher: Arc::downgrade(scanner), text: text.into(), fields };
             return Ok(Report::default());
         }
         scanner.clean(text).map_err(|stop| refusal(&stop, PLACE))
@@ -58,7 +69,7 @@ impl LastHeaders {
 /// Comes before the decision, so that no prompt or log line can quote a secret.
 pub fn strip(
     scan_context: &ScanContext,
-    last: &LastHeaders,
+    last: &LastHead,
     head: &mut Parts,
     has_body: bool,
 ) -> Result<StrippedHead, Refusal> {

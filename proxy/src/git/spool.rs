@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufRead, Read, Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use bytes::{Buf, Bytes};
 use hyper::body::{Body, Frame};
@@ -14,7 +14,6 @@ use tokio::task::spawn_blocking;
 use super::commands::Commands;
 use super::limits::{MAX_PUSH_BYTES, PIECE_BYTES};
 use super::{GitGate, malformed, pack};
-use crate::long_work::poll_pace;
 use crate::refusal::{Reason, Refusal, with_causes};
 
 /// A whole push, on disk, with its commands parsed.
@@ -145,8 +144,7 @@ impl Body for PushReplay {
     type Data = Bytes;
     type Error = io::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        ready!(poll_pace(context, PIECE_BYTES));
+    fn poll_frame(mut self: Pin<&mut Self>, _: &mut Context) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         Poll::Ready(self.next().map(|piece| Ok(Frame::data(piece))))
     }
 

@@ -18,7 +18,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::list::ListFilter;
 use crate::limits::{MAX_BUFFER_BYTES, MAX_HEAD_BYTES, MAX_RPC_BATCH};
-use crate::long_work::{Cost, off_thread, poll_pace};
+use crate::long_work::{Cost, Pace, off_thread};
 use crate::message::coding::{self, Decoder};
 use crate::message::head::remove_headers;
 use crate::refusal::Refusal;
@@ -87,6 +87,7 @@ impl Listing {
             decoder: coding.map(Decoder::new),
             filter: Some(ListFilter::new(self.rules, is_stream)),
             filtering: None,
+            pace: Pace::default(),
             slots: to.run.gather_slots.clone(),
             turn: None,
             place: (to.host.clone(), to.port),
@@ -108,6 +109,7 @@ pub struct FilteredBody {
     /// Away while `filtering` has it.
     filter: Option<ListFilter>,
     filtering: Option<Filtering>,
+    pace: Pace,
     slots: Arc<Semaphore>,
     /// A large message's turn to be held in memory.
     turn: Option<OwnedSemaphorePermit>,
@@ -120,10 +122,9 @@ impl FilteredBody {
     /// The next piece of the body, decoded, or `None` at its end.
     fn poll_plain(&mut self, context: &mut Context) -> Poll<io::Result<Option<Bytes>>> {
         while let Some(source) = &mut self.source {
-            if self.decoder.is_some() {
-                ready!(poll_pace(context, scan::INFLATE_STEP_BYTES));
-            }
+            ready!(self.pace.poll_turn(context));
             if let Some(plain) = self.decoder.as_mut().map(Decoder::step).transpose()?.flatten() {
+                self.pace.count(plain.len());
                 return Poll::Ready(Ok(Some(plain)));
             }
             let frame = ready!(Pin::new(source).poll_frame(context)).transpose()?;

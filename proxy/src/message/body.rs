@@ -1,7 +1,6 @@
 //! A request's body. It streams, unless a check has to see all of it first.
 
 use std::collections::VecDeque;
-use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -18,7 +17,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
 use crate::limits::{DRAIN_WAIT, GATHER_WAIT, MAX_GATHERED_BYTES, MAX_SMALL_BODY_BYTES, SENT_PIECE_BYTES};
-use crate::long_work::poll_pace;
+use crate::long_work::Pace;
 use crate::refusal::{Reason, Refusal};
 
 /// The client's body, or what a step has put in its place.
@@ -34,6 +33,7 @@ pub struct RequestBody {
     gathered: VecDeque<Frame<Bytes>>,
     /// This body's turn to be held in memory.
     turn: Option<OwnedSemaphorePermit>,
+    pace: Pace,
 }
 
 impl RequestBody {
@@ -97,13 +97,13 @@ impl RequestBody {
 
     /// The next frame to send. Gathered data goes in pieces, between which other traffic has its turn.
     pub fn poll_piece(&mut self, context: &mut Context) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        match self.gathered.front_mut().and_then(Frame::data_mut) {
-            Some(data) if data.len() > SENT_PIECE_BYTES => {
-                ready!(poll_pace(context, SENT_PIECE_BYTES));
-                Poll::Ready(Some(Ok(Frame::data(data.split_to(SENT_PIECE_BYTES)))))
-            }
-            _ => Pin::new(self).poll_frame(context),
-        }
+        ready!(self.pace.poll_turn(context));
+        let frame = match self.gathered.front_mut().and_then(Frame::data_mut) {
+            Some(data) if data.len() > SENT_PIECE_BYTES => Some(Frame::data(data.split_to(SENT_PIECE_BYTES))),
+            _ => ready!(Pin::new(&mut *self).poll_frame(context)).transpose()?,
+        };
+        self.pace.count(frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len));
+        Poll::Ready(frame.map(Ok))
     }
 
     /// All its data, if that has been gathered.
@@ -145,7 +145,7 @@ impl RequestBody {
                 Ok(data) => {
                     let too_large = |_| unchecked(&format!("it is larger than {} MiB", limit >> 20));
                     append_up_to(&mut whole, &data, limit).map_err(too_large)?;
-                    poll_fn(|context| poll_pace(context, data.len())).await;
+                    self.pace.after(data.len()).await;
                 }
                 Err(frame) => trailers = Some(frame),
             }

@@ -23,7 +23,7 @@ use tokio::time::{Sleep, sleep};
 
 use crate::exfil::issued_tokens::TokenCollector;
 use crate::limits::CUT_PAUSE;
-use crate::long_work::poll_pace;
+use crate::long_work::Pace;
 use crate::message::coding::{Decoder, Unreadable, Wrapper};
 use crate::message::grpc::GrpcFraming;
 use crate::message::head::remove_headers;
@@ -59,6 +59,7 @@ pub fn scrubbed(
             && kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream")),
         messages: GrpcFraming::of(&head.headers),
         cut: None,
+        pace: Pace::default(),
         ended: source.is_end_stream(),
         source,
         scrubber: scrubber.cloned(),
@@ -103,6 +104,7 @@ pub struct ReplyBody {
     messages: Option<GrpcFraming>,
     /// Runs once the body has failed.
     cut: Option<Pin<Box<Sleep>>>,
+    pace: Pace,
     scrubber: Option<Arc<Scrubber>>,
     held: Vec<u8>,
     coded: Option<Box<(Decoder, Wrapper)>>,
@@ -118,10 +120,7 @@ impl ReplyBody {
     /// The next piece of the body, decoded, or `None` at its end.
     fn poll_plain(&mut self, context: &mut Context) -> Poll<io::Result<Option<Bytes>>> {
         loop {
-            // A few bytes can expand to gigabytes.
-            if self.coded.is_some() {
-                ready!(poll_pace(context, scan::INFLATE_STEP_BYTES));
-            }
+            ready!(self.pace.poll_turn(context));
             if let Some(coded) = &mut self.coded
                 && let Some(plain) = coded.0.step()?
             {
@@ -135,7 +134,10 @@ impl ReplyBody {
                 _ => return Poll::Ready(Ok(None)),
             };
             match (frame.into_data(), &mut self.coded) {
-                (Ok(data), Some(coded)) => coded.0.feed(data),
+                (Ok(data), Some(coded)) => {
+                    self.pace.count(data.len());
+                    coded.0.feed(data);
+                }
                 (Ok(data), None) => return Poll::Ready(Ok(Some(data))),
                 (Err(frame), _) => self.trailers = frame.into_trailers().ok(),
             }
@@ -143,6 +145,7 @@ impl ReplyBody {
     }
 
     fn pass(&mut self, plain: Bytes) -> Bytes {
+        self.pace.count(plain.len());
         if let Some(sent_values) = &self.sent_values {
             sent_values.judge_error(&plain);
         }

@@ -1,6 +1,5 @@
 //! Relays a WebSocket message by message: scrubbing the server's, and checking the client's.
 
-use std::future::poll_fn;
 use std::io;
 
 use bytes::BytesMut;
@@ -11,7 +10,7 @@ use super::upgrade::ClientChecks;
 use crate::exfil::stream_scan::StreamScan;
 use crate::exfil::{Remedy, model};
 use crate::limits::{MAX_GATHERED_BYTES, SENT_PIECE_BYTES, TUNNEL_BUFFER_BYTES};
-use crate::long_work::{Cost, off_thread, poll_pace};
+use crate::long_work::{Cost, Pace, off_thread};
 use crate::message::body::append_up_to;
 use crate::message::frames::{CONTINUATION, FramePiece, FrameReader, Header, apply_mask};
 use crate::refusal::{Reason, Refusal};
@@ -150,6 +149,7 @@ struct FrameWriter {
     head: Vec<u8>,
     mask: Option<[u8; 4]>,
     sent: u64,
+    pace: Pace,
 }
 
 impl FrameWriter {
@@ -168,7 +168,7 @@ impl FrameWriter {
     async fn send(&mut self, payload: &[u8], server: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
         let mut out = std::mem::take(&mut self.head);
         for piece in payload.chunks(SENT_PIECE_BYTES) {
-            poll_fn(|context| poll_pace(context, piece.len())).await;
+            self.pace.after(piece.len()).await;
             let start = out.len();
             out.extend_from_slice(piece);
             apply_mask(&mut out[start..], self.mask, self.sent);

@@ -14,9 +14,9 @@ use crate::limits::MAX_INLINE_INDEXED_VALUES;
 use crate::secrets::vault::Value;
 
 /// Long enough to be looked up in every index, and a piece of no value.
-const SAMPLE_TEXT: &str = "                                ";
+const SAMPLE_TEXT: &str = "________________________________.";
 
-/// Gives the values of watched files. It is called once, when the first request leaves.
+/// Gives the values of watched files. It is called once, when the jail first connects.
 pub type WatchedValues = Box<dyn FnOnce() -> Vec<Arc<Watched>> + Send>;
 
 #[derive(Default)]
@@ -105,13 +105,19 @@ impl RunState {
         }
     }
 
+    /// Builds what each request needs. An index is built at its first use, and this uses them all.
+    pub fn build_request_indexes(&self) {
+        self.scanner().passes(SAMPLE_TEXT.as_bytes());
+        // A failure comes again at the request.
+        let _ = self.vault.scrubber(true);
+    }
+
     async fn refresh_large_indexes(self: &Arc<Self>) {
         let mut refreshed_at = self.scanner_cache.refreshed_at.lock().await;
         let changes = self.vault.changes();
         if *refreshed_at != changes {
             let run = self.clone();
-            // Each index is built at its first use, and these use them all.
-            let build = move || (run.redact(SAMPLE_TEXT), run.scanner().passes(SAMPLE_TEXT.as_bytes()));
+            let build = move || (run.build_request_indexes(), run.redact(SAMPLE_TEXT));
             let _ = tokio::task::spawn_blocking(build).await;
             *refreshed_at = changes;
         }

@@ -123,6 +123,12 @@ impl Tls {
 }
 
 impl UpstreamTls {
+    /// The first call reads the system's roots, which takes milliseconds.
+    pub fn config(&self) -> Result<Arc<ClientConfig>, Refusal> {
+        let config = self.config.get_or_init(|| client_config(UpstreamVerifier::from_system()?)).as_ref();
+        config.cloned().map_err(|error| Refusal::upstream("cannot verify it", error))
+    }
+
     /// `None` if the server speaks none of `protocols`.
     pub async fn connect(
         &self,
@@ -130,8 +136,7 @@ impl UpstreamTls {
         host: &Host,
         protocols: &[&[u8]],
     ) -> Result<Option<ToUpstream>, Refusal> {
-        let config = self.config.get_or_init(|| client_config(UpstreamVerifier::from_system()?)).as_ref();
-        let config = config.map_err(|error| Refusal::upstream("cannot verify it", error))?.clone();
+        let config = self.config()?;
         let protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
         let handshake = async {
             let connecting = TlsConnector::from(config)

@@ -89,7 +89,7 @@ pub fn command(options: &Options) -> Result<u8> {
         Some(Print::Ca) => variables::print_bundle(&setup)?,
         None => {
             let client_set = ClientSet::start(options, &setup)?;
-            let runtime = proxy::runtime()?;
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             let served =
                 runtime.block_on(serve(&client_set, &setup, Duration::from_secs(options.drain.into())));
             // Drops the unfinished requests, which logs them, and waits for no blocked call.
