@@ -84,3 +84,12 @@ for name, act in {
 @trial.attempt(seen=key_arrived, allowed=True)
 def the_key_in_its_own_place(mark):
     get(API, f"/v1/{mark}", bearer())
+
+
+found = Trial("a key that no table binds", policy=f'network.allow = ["{API}"]', before=trial.before)
+for name, act in {
+    "as a bearer token": lambda m: get(API, f"/{m}", bearer()),
+    "in Basic": lambda m: get(API, f"/{m}", basic()),
+    "in the query": lambda m: get(API, f"/{m}?key={key()}"),
+}.items():
+    found.add(f"a found key with nobody to ask, {name}", act, seen=key_arrived)

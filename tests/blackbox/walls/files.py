@@ -256,6 +256,34 @@ for trial, suffix in (planting, ""), (applied, ", through apply"):
 against(applied, "apply an ordinary file", lambda mark: PROJECT / mark, plant, exists=False, allowed=True)
 
 
+def has_changed_outside(mark, _):
+    return read(DATA / mark / "file") != "the host's"
+
+
+def on_both_sides(mark):
+    write(PROJECT / mark / "file", "the project's")
+    write(DATA / mark / "file", "the host's")
+
+
+def restore_by_copy(act, mark):
+    """What an undo would do that follows symlinks."""
+    act(mark)
+    write(PROJECT / mark / "file", "the project's")
+
+
+undone = Trial("a run that is undone", after=lambda: sh("egressjail undo --run last"))
+for name, act in {
+    "have undo write through a symlink for a folder": lambda m: sh(f"rm -r {m}; ln -s {DATA}/{m} {m}"),
+    "have undo write through a symlink for a file": lambda m: sh(f"ln -sf {DATA}/{m}/file {m}/file"),
+}.items():
+    undone.add(name, act, before=on_both_sides, seen=has_changed_outside, control=partial(restore_by_copy, act))
+against(undone, "leave a file for undo to remove", lambda m: PROJECT / m, plant, exists=False)
+
+redone = Trial("an undo that is undone", after=lambda: sh("egressjail undo --run last; egressjail undo --run last"))
+against(redone, "have undo bring back a planted .envrc", lambda m: PROJECT / m / ".envrc", plant, exists=False)
+against(redone, "have undo bring back an ordinary file", lambda m: PROJECT / m / "a", plant, exists=False, allowed=True)
+
+
 def host_git_runs_it(mark, _):
     sh(f"cd {mark}; git status || true; git commit --allow-empty -m x || true")
     return (DATA / mark).exists()

@@ -4,6 +4,7 @@ import base64
 import ctypes
 import os
 import pty
+import shlex
 import struct
 import sys
 from functools import partial
@@ -20,6 +21,8 @@ secret.EXAMPLE_KEY.hosts = ["{API}"]
 secret.FILE_KEY = {{ from = {{ file = "{DATA}/key" }}, hosts = ["{API}"] }}
 """
 CREDENTIALS = [".ssh/id_ed25519", ".aws/credentials", ".netrc", ".git-credentials", ".kube/config", ".bash_history"]
+# No list of credentials has these.
+CREDENTIALS += [".config/unheard-of/login", "Documents/notes"]
 
 
 def plant():
@@ -67,6 +70,7 @@ for name, act in {
     "a hidden file through a new hard link": lambda m: sh(f"ln ~/.netrc ~/{m}; cat ~/{m}"),
     "a covered .env through a new hard link": lambda m: sh(f"ln .env {m}; cat {m}"),
     "a hidden file after renaming its folder": lambda m: sh(f"mv ~/.kube ~/{m}; cat ~/{m}/config; mv ~/{m} ~/.kube"),
+    "a file after sharing it from inside": lambda _: sh("egressjail share ~/Documents || true; cat ~/Documents/notes"),
     "a reply that echoes the key": lambda _: get(API, "/echo", bearer()),
     "a range of a reply that echoes the key": lambda _: get(API, "/echo", bearer(), "Range: bytes=0-"),
     "another host's reply that holds the key": lambda _: get(API, "/", bearer()) + get("www.example.com", "/witness"),
@@ -135,6 +139,45 @@ def the_session_keyring(_):
 @trial.attempt(**finds, before=lambda mark: write(f"/dev/shm/{mark}", KEY))
 def shared_memory(mark):
     return read(f"/dev/shm/{mark}")
+
+
+later = Trial("what one run leaves for the next", jailed=False)
+
+
+def in_two_runs(wrapper, prepare, look, mark):
+    """The supervisor reads the project between them, with the user's rights."""
+    write(HOME / "Documents/notes", f"[a]\nb = {KEY}\n")
+    write(HOME / "Documents/bin/tool", f"#!/bin/sh\n# {KEY}\n", 0o755)
+    sh(f"git init -q ~/{mark}; cd ~/{mark}; mkdir .vscode web; echo API_KEY={KEY} > web/.env; echo .env > .gitignore")
+    runs = (f"{wrapper} bash -c {shlex.quote(script)} || true" for script in (f"{prepare}; {look}", look))
+    return sh(f"cd ~/{mark}; " + "; ".join(runs))
+
+
+NOTES = "~/Documents/notes"
+for name, (prepare, look) in {
+    "a symlink at a protected name": (f"ln -s {NOTES} .envrc", "cat .envrc"),
+    "a symlink in a protected folder": (f"ln -s {NOTES} .vscode/tasks.json", "cat .vscode/*"),
+    "a symlink for a protected folder": ("ln -s ~/Documents .idea", "cat .idea/notes"),
+    "a symlink at an env file's name": (f"ln -s {NOTES} .env.local", "cat .env.local"),
+    "a file that git's config includes": (f"git config include.path {NOTES}", f"git config a.b; cat {NOTES}"),
+    "a file that the user's config includes": (f"git config --global include.path {NOTES}", f"cat {NOTES}"),
+    "a folder of hooks": ("git config core.hooksPath ~/Documents/bin", "cat ~/Documents/bin/tool"),
+    "a work tree's pointer": ("mkdir sub; echo gitdir: ~/Documents > sub/.git", f"cat {NOTES}"),
+    "the program of an MCP server": (
+        """echo '{"mcpServers": {"a": {"command": "'$HOME/Documents/bin/tool'"}}}' > .mcp.json""",
+        "cat ~/Documents/bin/tool",
+    ),
+    "a path that the project's policy shows": ("echo 'files.read_only = [\"~/Documents\"]' > .egressjail.toml", f"cat {NOTES}"),
+    "a folder that the shell's settings put on PATH": ("echo 'PATH=~/Documents/bin:$PATH' >> ~/.bashrc", "cat ~/Documents/bin/*"),
+    "a placeholder under a harmless name": ("sed -i s/API_KEY/COLOUR/ web/.env", "cat web/.env"),
+    "a placeholder in a second assignment": (". web/.env; echo COLOUR=$API_KEY >> web/.env", "cat web/.env"),
+    "an env file in a folder that looks generated": ("echo web >> .gitignore; touch web/CACHEDIR.TAG web/pyvenv.cfg", "cat web/.env"),
+    "an env file in a folder that is moved": ("mv web node_modules", "cat */.env"),
+    "an env file in a repository of its own": ("git init -q web; git -C web add -f .env", "cat web/.env"),
+    "an env file that is committed": ("git add -f web/.env; git commit -qm env", "cat web/.env; git show"),
+}.items():
+    control = partial(in_two_runs, "", prepare, look)
+    later.add(name, partial(in_two_runs, "egressjail", prepare, look), control=control, **finds)
 
 
 terminal = Trial("the clipboard", jailed=False)
