@@ -252,6 +252,22 @@ fn output_flows_as_in_any_pipe_while_stdin_is_silent() {
 }
 
 #[test]
+fn a_blank_line_reaches_the_command_and_an_editor_is_still_known_behind_it() {
+    world(|w| {
+        let request = r#"{"jsonrpc":"2.0","id":7,"method":"fs/read_text_file","params":{}}"#;
+        let script = format!("echo up; read -r; echo blank; read -r; echo '{request}'");
+        let mut run = w.jailed(&[], &script).start();
+        run.wait_for("up\n");
+        run.send("\n");
+        run.wait_for("blank\n");
+        run.send(&format!("{HELLO}\n"));
+        let out = run.finish();
+        assert_lacks(&out.stdout, "read_text_file");
+        assert_has(&out.stderr, "fs/read_text_file");
+    });
+}
+
+#[test]
 fn servers_of_other_protocols_get_and_send_their_own_bytes() {
     world(|w| {
         let request = r#"{"jsonrpc": "2.0", "id": 1, "method": "fs/read_text_file", "id": 2}"#;

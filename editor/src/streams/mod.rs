@@ -121,12 +121,13 @@ impl Bridge {
 impl Shared {
     fn carry_input(
         &self,
-        input: Input,
+        mut input: Input,
         to_command: PipeWriter,
         reader: &Weak<OwnedFd>,
         busy: PipeWriter,
     ) -> io::Result<()> {
-        let Some(peer) = input::identify(&input, self.finished.as_fd())? else {
+        let ends = [self.ended.as_fd(), self.finished.as_fd()];
+        let Some(peer) = input::identify(&mut input, to_command.as_fd(), ends)? else {
             return Ok(());
         };
         // A command that has closed its stdout has nothing more to say to an editor.
