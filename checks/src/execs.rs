@@ -152,13 +152,13 @@ impl ExecJudge {
 
     fn judge(self: &Arc<Self>, exec: Exec) {
         let is_checked = self.gate.policy.shell().mode != Some(ShellMode::Off);
-        let (program, arguments) = match exec.command() {
+        let command = match exec.command(|program| !is_missing(&exec, program)) {
             Ok(command) => command,
             Err(_) if !is_checked => return exec.allow(),
             Err(cause) => return self.unreadable(exec, &cause),
         };
-        let (arguments, folder) =
-            (as_text(&arguments), std::fs::read_link(exec.proc("cwd")).unwrap_or_default());
+        let Some((program, arguments)) = command else { return exec.allow() };
+        let (arguments, folder) = (as_text(&arguments), folder_of(&exec));
         self.observers.java.before_exec(exec.pid(), &folder.join(&program));
         if !is_checked {
             return self.allow(exec, &arguments, &folder);
@@ -168,7 +168,6 @@ impl ExecJudge {
         let report =
             shell::check_exec(&program.to_string_lossy(), &arguments, &self.gate.context(&folder), &caller);
         if report.findings.iter().all(|finding| finding.severity == Severity::Note)
-            || is_missing(&exec, &folder.join(&program))
             || (report.verdict == Verdict::Ask && self.gate.approvals.covers(exec.pid()))
         {
             return self.allow(exec, &arguments, &folder);
@@ -234,8 +233,13 @@ fn tell(exec: &Exec, why: String, notices: &Notices) {
     }
 }
 
-/// A search of PATH tries many paths that hold nothing.
+fn folder_of(exec: &Exec) -> PathBuf {
+    std::fs::read_link(exec.proc("cwd")).unwrap_or_default()
+}
+
+/// A search of PATH tries many paths that hold nothing. They are most of the calls in a build.
 fn is_missing(exec: &Exec, program: &Path) -> bool {
+    let program = &if program.is_absolute() { program.into() } else { folder_of(exec).join(program) };
     let (path, handle) = (OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
     let root = rustix::fs::open(exec.proc("root"), path, handle);
     // /proc/self would be ours.

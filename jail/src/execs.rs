@@ -9,7 +9,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::io::{self, IoSliceMut, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
@@ -83,8 +83,11 @@ impl Exec {
         self.call.data.args[5] == mark()
     }
 
-    /// The program's path as the caller gave it, and its arguments.
-    pub fn command(&self) -> io::Result<(PathBuf, Vec<OsString>)> {
+    /// The program's path as the caller gave it, and its arguments. `None` unless that path `is_wanted`.
+    pub fn command(
+        &self,
+        is_wanted: impl FnOnce(&Path) -> bool,
+    ) -> io::Result<Option<(PathBuf, Vec<OsString>)>> {
         let (mut memory, [path, arguments, _]) = (Memory::of(self), self.pointers());
         let mut path = PathBuf::from(memory.string(path)?);
         let folder = self.call.data.args[0] as i32;
@@ -92,7 +95,7 @@ impl Exec {
             let opened = fs::read_link(self.proc(&format!("fd/{folder}")))?;
             path = if path.as_os_str().is_empty() { opened } else { opened.join(path) };
         }
-        Ok((path, memory.strings(arguments)?))
+        is_wanted(&path).then(|| Ok((path, memory.strings(arguments)?))).transpose()
     }
 
     /// The new program's environment, each as `NAME=VALUE`.

@@ -50,7 +50,8 @@ pub fn removals(program: &str, arguments: &[String]) -> Vec<Removal> {
         }
         "shred" => all(Options::parse(arguments, "n s iterations= size= random-source="), Reach::Content),
         "find" if find_deletes(arguments) => found_by(arguments),
-        "rsync" => rsync(arguments),
+        // This is asked of every program that starts, and sorting rsync's options takes long.
+        "rsync" if arguments.iter().any(|word| word.starts_with("--d")) => rsync(arguments),
         _ => Vec::new(),
     }
 }
@@ -93,10 +94,12 @@ fn narrows(word: &str) -> bool {
 }
 
 fn find_deletes(arguments: &[String]) -> bool {
-    primaries(arguments).any(|(word, values)| match word {
-        "-exec" | "-execdir" => values.first().is_some_and(|program| is_remover(super::name_of(program))),
-        _ => word == "-delete",
-    })
+    let may_delete = arguments.iter().any(|word| word == "-delete" || word.starts_with("-exec"));
+    may_delete
+        && primaries(arguments).any(|(word, values)| match word {
+            "-exec" | "-execdir" => values.first().is_some_and(|program| is_remover(super::name_of(program))),
+            _ => word == "-delete",
+        })
 }
 
 /// What `find` with these arguments acts on.
