@@ -52,11 +52,11 @@ use host::places::Places;
 use host::throwaway::TemporaryState;
 use host::worktrees::WorkTrees;
 use prompts::Settings;
-use view::MergeBases;
 use view::share::PathSharer;
 use view::share::local::planned_sockets;
 use view::share_rules::ShareRules;
 use view::stale;
+use view::{MergeBases, ProgramSurvey};
 
 /// From this status on, the command was not found, could not run or was killed.
 const FIRST_SHELL_STATUS: u8 = 126;
@@ -198,6 +198,7 @@ struct Run<'a> {
     notices: Arc<Notices>,
     review: Option<review::Layer>,
     work_trees: WorkTrees,
+    programs: Background<ProgramSurvey>,
     git_settings: Arc<GitSettings>,
     home: HomeKind,
     home_layer: HomeLayer,
@@ -242,6 +243,8 @@ impl<'a> Run<'a> {
     fn read(options: &'a RunOptions) -> Result<Self> {
         let mut places = options.jail.places()?;
         places.project.check(&places.home)?;
+        let surveyed = places.clone();
+        let programs = Background::start(move || ProgramSurvey::of_path(&surveyed));
         let argv = or_shell(&options.command);
         if !options.dry_run {
             reclaim::finish_ended_runs(&places);
@@ -283,6 +286,7 @@ impl<'a> Run<'a> {
             work_trees: WorkTrees::of(&places.project),
             included: [loaded.included, loaded.vetted].concat(),
             _throwaway: throwaway,
+            programs,
             recovered,
             options,
             argv,

@@ -9,6 +9,7 @@ use rustix::io::Errno;
 const MAX_LINKS: usize = 40;
 
 /// Where a path leads.
+#[derive(Clone)]
 pub struct Resolved {
     /// The absolute path, without symlinks.
     pub path: PathBuf,

@@ -202,6 +202,7 @@ impl Run<'_> {
             environment,
             &self.argv[0],
             view::mcp_commands(&self.mcp_servers, places),
+            self.programs.get(),
         );
         view.drop_other_projects(policy);
         view.hide_known_credentials(finder, environment)?;

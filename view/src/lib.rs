@@ -6,7 +6,7 @@
 //! | Folder | Job |
 //! |---|---|
 //! | `gather` | reads the policy and the user's files, and makes the requests |
-//! | `machine` | reads facts about the host: mounts, pipes, listings, JDKs |
+//! | `machine` | reads facts about the host: mounts, pipes, listings, programs, JDKs |
 //! | `layout` | one pure function from requests to mounts; precedence is stated there |
 //!
 //! [`share`] shows more to a jail that is running, within [`share_rules::ShareRules`]. [`stale`] compares the jail's home
@@ -32,3 +32,4 @@ pub use gather::system::containers::{ENGINE_FOLDER, TUN_DEVICE};
 pub use gather::system::own_program::{EXECUTOR, PROGRAM, STAND_INS, is_in_jail};
 pub use gather::system::safeguards::BWRAP;
 pub use machine::jdks;
+pub use machine::programs::ProgramSurvey;

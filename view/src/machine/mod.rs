@@ -4,6 +4,7 @@ pub(crate) mod host_mounts;
 pub mod jdks;
 pub(crate) mod listings;
 pub(crate) mod pipes;
+pub(crate) mod programs;
 
 use std::fs::Metadata;
 use std::io;

@@ -3,18 +3,15 @@
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
-use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use policy::Policy;
-use rustix::fs::OFlags;
 
 use crate::View;
+use crate::machine::programs::{MAX_PROGRAMS, Program, ProgramSurvey, is_searched};
 use credentials::environment::Environment;
 use host::relocation::moved;
-use host::resolve::resolve;
-use host::store;
+use host::resolve::{Resolved, resolve};
 
 /// Relative to home: what shims and launchers reach with no symlink to tell of it.
 #[rustfmt::skip]
@@ -38,16 +35,11 @@ const SHARED: [&str; 7] =
     [".local", ".local/share", ".local/state", ".config", ".cache", ".cargo", ".claude"];
 /// Relative to home. Each folder in these belongs to one program.
 const INSTALLED_IN: [&str; 3] = [".local/share", ".local/opt", "opt"];
-/// Large or slow to list, and no package links from there into a home.
-const NOT_SEARCHED: [&str; 6] = ["/usr/bin", "/usr/sbin", "/bin", "/sbin", "/nix", "/mnt/c"];
-/// Further programs are not shown; `--ro` adds them.
-const MAX_PROGRAMS: usize = 20_000;
-/// How far into a script the programs that it starts are looked for.
-const SCRIPT_HEAD_BYTES: usize = 2048;
 
-struct ProgramSearch {
+struct ProgramSearch<'a> {
+    survey: &'a ProgramSurvey,
     /// The programs that are still to be looked at.
-    programs: Vec<PathBuf>,
+    programs: Vec<Program>,
     /// The real paths of the folders and programs so far.
     seen: HashSet<OsString>,
     /// Where [`SHARED`] and [`INSTALLED_IN`] really are.
@@ -63,14 +55,16 @@ impl View<'_> {
         policy: &Policy,
         environment: &Environment,
         command: &OsStr,
-        others: Vec<PathBuf>,
+        mut others: Vec<PathBuf>,
+        survey: &ProgramSurvey,
     ) {
         let lacks_home = self.requests.is_in_empty_overlay(&self.places.home);
         let variable = |name: &str| environment.variables.get(OsStr::new(name));
         let roots = ROOTS.iter().filter_map(|name| variable(name)).map(PathBuf::from);
         let places = self.places;
         let mut search = ProgramSearch {
-            programs: others,
+            survey,
+            programs: Vec::new(),
             seen: HashSet::new(),
             shared: SHARED.map(|name| resolve(&places.home.join(name)).path),
             installed_in: INSTALLED_IN.map(|name| resolve(&moved(&format!("~/{name}"), places)).path),
@@ -87,13 +81,14 @@ impl View<'_> {
                 self.show_bin(&folder, &mut search);
             }
         }
-        search.programs.extend(variable("SHELL").map(PathBuf::from));
+        others.extend(variable("SHELL").map(PathBuf::from));
         if command.as_encoded_bytes().contains(&b'/') {
-            search.programs.push(places.current.join(command));
+            others.push(places.current.join(command));
         }
+        search.programs.extend(others.iter().filter_map(|path| Program::at(path, places)));
         for _ in 0..MAX_PROGRAMS {
             let Some(program) = search.programs.pop() else { break };
-            self.show_program(&program, &mut search);
+            self.show_program(program, &mut search);
         }
         if lacks_home {
             self.keep_essential_settings(policy);
@@ -108,7 +103,11 @@ impl View<'_> {
 
     /// Where `path` leads, with the symlinks on the way put into the jail.
     fn follow_links(&mut self, path: &Path) -> Option<PathBuf> {
-        let found = path.is_absolute().then(|| resolve(path))?;
+        self.keep_way_to(path.is_absolute().then(|| resolve(path))?)
+    }
+
+    /// The same for a path that has been resolved. `None` if a jail could have chosen where it leads.
+    fn keep_way_to(&mut self, found: Resolved) -> Option<PathBuf> {
         let real = (found.exists && !self.jail_could_redirect(&found)).then(|| found.path.clone())?;
         self.keep_links(found);
         Some(real)
@@ -132,9 +131,7 @@ impl View<'_> {
     /// Shows a folder of programs with the installation around it, and queues the programs.
     fn show_bin(&mut self, folder: &Path, search: &mut ProgramSearch) {
         let Some(folder) = self.follow_links(folder) else { return };
-        if NOT_SEARCHED.iter().any(|system| folder.starts_with(system))
-            || !search.seen.insert(folder.clone().into())
-        {
+        if !is_searched(&folder) || !search.seen.insert(folder.clone().into()) {
             return;
         }
         if let Some(prefix) = folder.parent().filter(|_| folder.ends_with("bin") && self.lacks(&folder)) {
@@ -150,15 +147,11 @@ impl View<'_> {
             }
         }
         self.show_installed(&folder, search);
-        let entries = folder.read_dir().into_iter().flatten().flatten().take(MAX_PROGRAMS);
-        search.programs.extend(entries.map(|entry| entry.path()));
+        search.programs.extend(search.survey.in_folder(&folder, self.places));
     }
 
-    fn show_program(&mut self, named: &Path, search: &mut ProgramSearch) {
-        if !named.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.mode() & 0o111 != 0) {
-            return;
-        }
-        let Some(program) = self.follow_links(named).filter(|real| search.seen.insert(real.into())) else {
+    fn show_program(&mut self, Program { found, starts }: Program, search: &mut ProgramSearch) {
+        let Some(program) = self.keep_way_to(found).filter(|real| search.seen.insert(real.into())) else {
             return;
         };
         if self.lacks(&program) {
@@ -175,19 +168,6 @@ impl View<'_> {
             }
             self.show_installed(&program, search);
         }
-        search.programs.extend(self.started_by(&program));
-    }
-
-    /// The paths in home that a script names at its start: its interpreter, or what it wraps.
-    fn started_by(&self, script: &Path) -> Vec<PathBuf> {
-        let mut head = [0; SCRIPT_HEAD_BYTES];
-        let read = store::open_no_follow(script, OFlags::RDONLY).and_then(|mut file| file.read(&mut head));
-        let text = head[..read.unwrap_or(0)].strip_prefix(b"#!").unwrap_or_default();
-        // A version manager has hundreds of shims, and few of their words can be a path.
-        let words = text.split(u8::is_ascii_whitespace).filter(|word| word.contains(&b'/'));
-        let words = words.map(|word| String::from_utf8_lossy(word).replace(['"', '\''], ""));
-        let paths = words.map(|word| self.places.expand(&word, Path::new("")));
-        let homes = [&self.places.home, &self.places.home_as_named];
-        paths.filter(|path| homes.iter().any(|home| path.starts_with(home))).collect()
+        search.programs.extend(starts.iter().filter_map(|path| Program::at(path, self.places)));
     }
 }
