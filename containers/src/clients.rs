@@ -3,8 +3,12 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
+use policy::Policy;
+
 /// Where the docker client looks by default.
 pub(crate) const SOCKET: &str = "/run/docker.sock";
+/// The variables that name an engine.
+const ADDRESSES: [&str; 2] = ["DOCKER_HOST", "CONTAINER_HOST"];
 /// Each would lead a client to another engine, or have it speak TLS to this one.
 const OTHER_ENGINES: [&str; 5] =
     ["DOCKER_CONTEXT", "DOCKER_TLS", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH", "CONTAINER_CONNECTION"];
@@ -20,10 +24,17 @@ pub fn point_clients_at_engine(variables: &mut BTreeMap<OsString, OsString>) {
     for name in OTHER_ENGINES {
         variables.remove(OsStr::new(name));
     }
-    for name in ["DOCKER_HOST", "CONTAINER_HOST"] {
+    for name in ADDRESSES {
         variables.insert(name.into(), format!("unix://{SOCKET}").into());
     }
     variables.extend(DEFAULTS.map(|(name, value)| (name.into(), value.into())));
+}
+
+/// Whether a jail with these `variables` may find an engine: its own, or one that the user has opened to it.
+pub fn is_in_reach(variables: &[(OsString, OsString)], policy: &Policy) -> bool {
+    let is_engines = |socket: &str| socket.contains("docker") || socket.contains("podman");
+    variables.iter().any(|(name, _)| ADDRESSES.iter().any(|address| name == address))
+        || policy.local().sockets.iter().any(|socket| is_engines(&socket.value))
 }
 
 /// What to tell a program with these `arguments` that starts in a jail with no engine, if it needs one.

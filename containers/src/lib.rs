@@ -23,7 +23,7 @@ pub mod store;
 use std::ffi::OsString;
 use std::path::Path;
 
-pub use clients::{advice, point_clients_at_engine};
+pub use clients::{advice, is_in_reach, point_clients_at_engine};
 pub use ids::SubordinateIds;
 pub use requirements::{Requirements, Shortfall};
 pub use service::{EngineService, EngineSetup};

@@ -129,13 +129,7 @@ impl Run<'_> {
         if let Some(execs) = execs {
             let (agents, program_started) = (agents.clone(), ports.program_started.clone());
             let guard = workspace.as_ref().map(|workspace| workspace.guard.clone());
-            let has_engine =
-                command.env.iter().any(|(name, _)| name == "DOCKER_HOST" || name == "CONTAINER_HOST")
-                    || policy
-                        .local()
-                        .sockets
-                        .iter()
-                        .any(|it| ["docker", "podman"].iter().any(|name| it.value.contains(name)));
+            let has_engine = containers::is_in_reach(&command.env, policy);
             let notices = self.notices.clone();
             let observers = ExecObservers {
                 guard,

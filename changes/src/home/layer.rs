@@ -4,7 +4,7 @@
 //! Two overlays must never share an upper folder. So a run takes the first layer that is not locked. Layer 0 is
 //! the lasting one; a run that finds it taken writes to a layer stacked on it, which is merged down later.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -270,10 +270,5 @@ fn metadata(path: &Path, places: &Places) -> Result<JailRecord> {
 /// `None` if a running jail has the layer. The kernel drops the lock however its holder ends.
 fn lock(layer: &Path) -> io::Result<Option<File>> {
     store::create_folders(&layer.join("upper"))?;
-    let folder = File::open(layer)?;
-    match folder.try_lock() {
-        Ok(()) => Ok(Some(folder)),
-        Err(TryLockError::WouldBlock) => Ok(None),
-        Err(TryLockError::Error(cause)) => Err(cause),
-    }
+    host::jail_lock::alone(layer)
 }
