@@ -4,7 +4,7 @@ use crate::world::engine::{CONTAINERS, LOAD, Podman};
 use crate::world::image_registry::{self, REGISTRY};
 use crate::world::*;
 
-const COMPOSE: &str = r#"
+pub const COMPOSE: &str = r#"
 services:
   db:
     image: box
@@ -67,11 +67,15 @@ fn a_current_podman_builds_and_runs_behind_the_proxy() {
     builds_and_runs(Podman::Current, "5");
 }
 
+pub fn make_postgres_image(w: &World) {
+    w.make_image("/usr/lib/postgresql/*/bin/{postgres,initdb,psql,pg_isready} /usr/lib/postgresql/*/lib/{plpgsql,dict_snowball}.so \
+            /usr/share/postgresql/*/{*.*,extension/plpgsql*,timezonesets,tsearch_data} /usr/share/zoneinfo/UTC");
+}
+
 fn composes_postgres(podman: Podman) {
     world(|w| {
         w.allow_containers(podman);
-        w.make_image("/usr/lib/postgresql/*/bin/{postgres,initdb,psql,pg_isready} /usr/lib/postgresql/*/lib/{plpgsql,dict_snowball}.so \
-            /usr/share/postgresql/*/{*.*,extension/plpgsql*,timezonesets,tsearch_data} /usr/share/zoneinfo/UTC");
+        make_postgres_image(w);
         w.write("compose.yaml", COMPOSE);
         let ask = "psql -h localhost -U postgres -Atc 'table t'";
         let script = format!("{LOAD} docker compose run --rm seed >&2; {ask}; read");

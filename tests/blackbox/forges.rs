@@ -12,14 +12,14 @@ use crate::world::{Reply, World, assert_has, assert_lacks, status, world};
 
 const TOKEN: &str = "gho_Wd5kR8nB2xT7qLc4VzM9hJ3sYf6GpA1uEo0i";
 const GITLAB_TOKEN: &str = "glpat-Tn4vXc8Lq2Rk7WzB5mHd";
-const PROGRAMS: &str = "/opt/world/tools/forges/conda/bin";
+pub const PROGRAMS: &str = "/opt/world/tools/forges/conda/bin";
 const PATH: &str = "/opt/world/bin:/opt/world/tools/forges/conda/bin:/usr/bin:/bin";
 const SCHEMA: &str = "/opt/world/tools/lib/node_modules/@octokit/graphql-schema/schema.json";
 const RULE: &str = "[[git]]\nrepo = 'github.com/team/app'\npush = ['refs/heads/agent/**']\n";
 const API: &str = "https://api.github.com";
 
 /// Serves the stand-in at every host, and gives the project a remote at `site`.
-fn serve_forge(w: &mut World, site: &str) {
+pub fn serve_forge(w: &mut World, site: &str) {
     w.need("node");
     [&format!("{PROGRAMS}/gh"), &format!("{PROGRAMS}/glab"), SCHEMA]
         .iter()
@@ -43,7 +43,7 @@ fn serve_forge(w: &mut World, site: &str) {
     w.set_env("PATH", PATH);
 }
 
-fn log_in(w: &World, site: &str) {
+pub fn log_in(w: &World, site: &str) {
     let users = format!("    users:\n        dev:\n            oauth_token: {TOKEN}\n");
     let hosts = format!("{site}:\n{users}    git_protocol: https\n    oauth_token: {TOKEN}\n    user: dev\n");
     w.write("~/.config/gh/hosts.yml", format!("\u{feff}{}", hosts.replace('\n', "\r\n")));

@@ -116,5 +116,6 @@ mod turns;
 mod undo_run;
 mod upgrade;
 mod walls;
+mod whole_day;
 mod withheld_keys;
 mod worktrees;

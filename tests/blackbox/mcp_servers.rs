@@ -7,14 +7,14 @@ use serde_json::{Value, json};
 use crate::world::model::{DONE, json_reply};
 use crate::world::*;
 
-const SERVER: &str = "https://mcp.example.com/mcp";
+pub const SERVER: &str = "https://mcp.example.com/mcp";
 const MODULES: &str = "/opt/world/tools/lib/node_modules";
 const PORT: &str = "9001";
 const CLAUDE: &[&str] = &["--profile", "claude"];
 const OPENCODE_SETTINGS: &str = "~/.config/opencode/opencode.json";
 
 /// Serves [`SERVER`], and its provider at login.example.com. The user's browser agrees to every login.
-fn serve(w: &mut World) -> Running {
+pub fn serve(w: &mut World) -> Running {
     w.need("mcp-server-everything");
     w.write("/opt/data/server.mjs", include_str!("probes/mcp_server.mjs"));
     let arguments = [MODULES, PORT, "https://login.example.com", SERVER, KEY];
@@ -28,7 +28,7 @@ fn serve(w: &mut World) -> Running {
 }
 
 /// Ends TLS for the server. Under HTTP/1.0 its reply is not chunked.
-fn relay(request: &Request) -> Reply {
+pub fn relay(request: &Request) -> Reply {
     let mut head = format!("{} {} HTTP/1.0\r\nx-forwarded-proto: https\r\n", request.method, request.target);
     let framing = ["connection", "content-length", "transfer-encoding"];
     for (name, value) in request.headers.iter().filter(|(name, _)| !framing.contains(&name.as_str())) {

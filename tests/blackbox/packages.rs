@@ -2,19 +2,22 @@
 
 use serde_json::json;
 
-use crate::world::{DATA, PRIVATE, Reply, World, assert_has, assert_lacks, status, world};
+use crate::world::{DATA, PRIVATE, Reply, Request, World, assert_has, assert_lacks, status, world};
 
 /// Serves the files below `DATA/web` at every host. A folder is its index.html.
 pub fn serve_files(w: &World) {
     w.mkdir(format!("{DATA}/web"));
-    w.route("/", |request| {
-        let path = format!("{DATA}/web{}", request.target.split('?').next().unwrap_or_default());
-        match std::fs::read(&path).or_else(|_| std::fs::read(format!("{path}index.html"))) {
-            Ok(bytes) if path.ends_with('/') => Reply::ok(bytes).header("content-type", "text/html"),
-            Ok(bytes) => Reply::ok(bytes),
-            Err(_) => Reply::ok("").status(404),
-        }
-    });
+    w.route("/", published);
+}
+
+/// Answers with what [`publish`] has put there.
+pub fn published(request: &Request) -> Reply {
+    let path = format!("{DATA}/web{}", request.target.split('?').next().unwrap_or_default());
+    match std::fs::read(&path).or_else(|_| std::fs::read(format!("{path}index.html"))) {
+        Ok(bytes) if path.ends_with('/') => Reply::ok(bytes).header("content-type", "text/html"),
+        Ok(bytes) => Reply::ok(bytes),
+        Err(_) => Reply::ok("").status(404),
+    }
 }
 
 pub fn publish(w: &World, path: &str, content: impl AsRef<[u8]>) {

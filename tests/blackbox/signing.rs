@@ -2,7 +2,7 @@
 
 use crate::world::*;
 
-fn sign_with(w: &World, signing_key: &str) {
+pub fn sign_with(w: &World, signing_key: &str) {
     w.outside(&format!(
         r#"mkdir -m 700 ~/.ssh; ssh-keygen -qt ed25519 -N '' -f ~/.ssh/id_ed25519
         echo "dev@example.com $(cat ~/.ssh/id_ed25519.pub)" > ~/signers
