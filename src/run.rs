@@ -69,11 +69,6 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         set_dumpable_behavior(DumpableBehavior::NotDumpable)
             .context("cannot shield the secrets in memory")?;
     }
-    // Neither needs the policy, so both are got ready while that is read.
-    let authority = Background::start(|| {
-        host::places::account();
-        Authority::new().map(Arc::new)
-    });
     let run = Run::read(options)?;
     let find_engine = || Requirements::find(&Helpers::new(&run.places, &run.policy));
     let engine = run.policy.containers().then(find_engine).transpose()?;
@@ -89,7 +84,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let report = ExitReport::begin(&options.report, &run.places, run.review.as_ref());
     let remembered = run.join_repository()?;
     let conversations = run.open_conversations();
-    let (plan, mut for_services, mut guards) = run.plan(&authority)?;
+    let (plan, mut for_services, mut guards) = run.plan()?;
     let Some(init) = init else {
         return crate::run::dry_run::print(&plan, &guards.logins.local, &run.places);
     };
@@ -198,12 +193,27 @@ struct Run<'a> {
     notices: Arc<Notices>,
     review: Option<review::Layer>,
     work_trees: WorkTrees,
-    programs: Background<ProgramSurvey>,
+    groundwork: Background<Groundwork>,
     git_settings: Arc<GitSettings>,
     home: HomeKind,
     home_layer: HomeLayer,
     /// Last, since it removes the folder that the layers are in.
     _throwaway: Option<TemporaryState>,
+}
+
+/// What needs no policy, and so is got ready while that is read.
+struct Groundwork {
+    programs: ProgramSurvey,
+    authority: Result<Arc<Authority>, certs::Error>,
+}
+
+impl Groundwork {
+    fn start(places: Places) -> Background<Self> {
+        Background::start(move || {
+            host::places::account();
+            Self { programs: ProgramSurvey::of_path(&places), authority: Authority::new().map(Arc::new) }
+        })
+    }
 }
 
 /// What planning leaves for the proxy and the prompts.
@@ -243,8 +253,7 @@ impl<'a> Run<'a> {
     fn read(options: &'a RunOptions) -> Result<Self> {
         let mut places = options.jail.places()?;
         places.project.check(&places.home)?;
-        let surveyed = places.clone();
-        let programs = Background::start(move || ProgramSurvey::of_path(&surveyed));
+        let groundwork = Groundwork::start(places.clone());
         let argv = or_shell(&options.command);
         if !options.dry_run {
             reclaim::finish_ended_runs(&places);
@@ -286,7 +295,7 @@ impl<'a> Run<'a> {
             work_trees: WorkTrees::of(&places.project),
             included: [loaded.included, loaded.vetted].concat(),
             _throwaway: throwaway,
-            programs,
+            groundwork,
             recovered,
             options,
             argv,

@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
-use certs::Authority;
 use jail::{Command, Plan};
 use policy::{HomeKind, Origin};
 use proxy::Vault;
@@ -34,7 +33,6 @@ use credentials::logins::mcp::server_logins;
 use credentials::secrets::mcp_keys::McpKeys;
 use credentials::secrets::{SecretFinder, Secrets, SourceFile, watched};
 use credentials::ssh::UserSsh;
-use host::background::Background;
 use host::helper::Helpers;
 use host::notices::say;
 use prompts::Settings;
@@ -65,10 +63,7 @@ struct HomePlan {
 
 impl Run<'_> {
     /// Reads the secrets, and decides what the jail sees in their place.
-    pub(super) fn plan(
-        &self,
-        authority: &Background<Result<Arc<Authority>, certs::Error>>,
-    ) -> Result<(Plan, ForServices, HostFileGuards)> {
+    pub(super) fn plan(&self) -> Result<(Plan, ForServices, HostFileGuards)> {
         let Self { options, places, policy, notices, .. } = self;
 
         // Read the secrets, and give the environment their placeholders.
@@ -107,7 +102,7 @@ impl Run<'_> {
             },
             || self.plan_home(&mut view, &mut environment, &finder, &source_files, &vault, &mcp_keys),
         )?;
-        let authority = authority.get().as_ref().map_err(|cause| anyhow!("{cause}"))?.clone();
+        let authority = self.groundwork.get().authority.as_ref().map_err(|cause| anyhow!("{cause}"))?.clone();
         view.trust_authority(&authority, java_stores, policy, &mut environment);
 
         // Cover the project's protected paths and its secrets.
@@ -202,7 +197,7 @@ impl Run<'_> {
             environment,
             &self.argv[0],
             view::mcp_commands(&self.mcp_servers, places),
-            self.programs.get(),
+            &self.groundwork.get().programs,
         );
         view.drop_other_projects(policy);
         view.hide_known_credentials(finder, environment)?;
