@@ -111,12 +111,10 @@ impl EngineService {
         engine.stop()?;
         self.wakeup.ring();
         let name = quoted(hidden.strip_prefix(&self.places.project.root).unwrap_or(hidden));
-        self.notices.once(name.clone(), || {
-            format!(
-                "containers were stopped, because they would have seen the new {name} as it is. Services start again by \
-                 themselves"
-            )
-        });
+        self.notices.always(format!(
+            "containers were stopped, because they would have seen the new {name} as it is. Services start again by \
+             themselves"
+        ));
         Ok(())
     }
 

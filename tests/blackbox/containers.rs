@@ -42,9 +42,11 @@ fn builds_and_runs(podman: Podman, version: &str) {
             podman run --rm built curl -sSo /dev/null -H \"Authorization: Bearer $EXAMPLE_KEY\" https://api.example.com/
             docker run --rm built curl -s https://unlisted.example.org/ | grep -c 'egressjail allow'
             echo in | docker run --rm -i built sh -c 'cat; exit 3' || echo $?
+            docker run -d --name slow built sh -c 'trap \"sleep 0.3; exit 7\" TERM; : > /up; sleep 60 & wait' >/dev/null
+            until docker exec slow test -e /up; do :; done; docker stop slow >/dev/null; docker wait slow
             docker save built > saved.tar; sed -n 2p $SSL_CERT_FILE > authority"
         );
-        assert_eq!(w.jail(CONTAINERS, &script).success(), format!("{version}\nhellohello\n1\nin\n3\n"));
+        assert_eq!(w.jail(CONTAINERS, &script).success(), format!("{version}\nhellohello\n1\nin\n3\n7\n"));
         assert!(w.requests().iter().any(|request| request.mentions(KEY)), "the proxy puts the real key in");
         assert!(!w.questions().iter().any(|name| name.contains("unlisted")));
         let traces = w.outside("grep -caF -e \"$(cat authority)\" -e egressjail saved.tar || true");

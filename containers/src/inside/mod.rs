@@ -1,8 +1,8 @@
 //! What runs inside the engine's namespaces. The jail can take any of it over, so no wall depends on it.
 
 mod api;
-mod exit_codes;
 pub(crate) mod first_process;
+mod old_podman;
 mod podman;
 pub(crate) mod runtime;
 mod services;

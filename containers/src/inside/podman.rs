@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use credentials::ca_bundle::BUNDLE;
 use rustix::process::Pid;
 
-use super::{RUNTIME, Settings, exit_codes, lasting, runtime, transient};
+use super::{RUNTIME, Settings, lasting, old_podman, runtime, transient};
 use crate::requirements::{RUNTIMES, find_helper, helper_folders};
 
 /// Hands over the listening socket, which is its stdin, as systemd would.
@@ -52,9 +52,9 @@ pub(super) fn start(settings: &Settings) -> Result<Pid> {
     command.env("_CONTAINERS_USERNS_CONFIGURED", "done");
     command.env("_CONTAINERS_ROOTLESS_UID", settings.user.0.to_string());
     command.env("_CONTAINERS_ROOTLESS_GID", settings.user.1.to_string());
-    if exit_codes::are_lost_by(podman)? {
+    if old_podman::needs_relay(podman)? {
         let clients = std::io::stdin().as_fd().try_clone_to_owned()?;
-        command.stdin(OwnedFd::from(exit_codes::relay(clients.into())?));
+        command.stdin(OwnedFd::from(old_podman::relay(clients.into())?));
     }
     Ok(Pid::from_child(&command.spawn()?))
 }
