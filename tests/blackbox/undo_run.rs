@@ -81,6 +81,10 @@ fn refs_and_the_index_come_back_and_the_users_later_commit_stays() {
         w.outside(UNDO);
         assert_eq!(w.outside(&state), before);
 
+        w.jail(&[], "git commit -qm dropped").success();
+        let said = w.shell(UNDO).run().stderr;
+        assert_eq!(w.outside(&format!("{} --format=%s", said.split('`').nth(1).unwrap())), "dropped\n");
+
         w.jail(&[], "git commit -qm agent").success();
         w.outside("git commit -q --allow-empty -m mine");
         assert_eq!(w.shell(UNDO).run().code, 1);

@@ -13,7 +13,9 @@ use crate::files::contents::Contents;
 use crate::git::tracked;
 use crate::git::{host_repository, refs};
 use host::git::git_folder;
+use host::notices::say;
 use host::store;
+use host::text::escaped;
 
 pub(crate) struct Repositories<'a> {
     point: &'a RestorePoint,
@@ -155,6 +157,11 @@ impl<'a> Repositories<'a> {
                 && [from, to].iter().all(|id| refs::is_id(id, to.len()))
             {
                 host_repository::append_log(&git.join("logs").join(name), from, to, "egressjail undo")?;
+                // The commits may be the user's own, made during the run.
+                say(format_args!(
+                    "the branch {} is back at {to:.12}; `git log {to:.12}..{from:.12}` shows the commits that it has lost",
+                    escaped(name.trim_start_matches("refs/heads/"))
+                ));
             }
             count += 1;
         }
