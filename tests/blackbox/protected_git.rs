@@ -33,6 +33,7 @@ fn switch_merge_rebase_and_reset_cross_protected_files() {
         let own = "echo x > own; git add own; git commit -qm own";
         for script in [
             "git switch -q mate",
+            "git switch -qc tracking --track main",
             "git switch -q main",
             "for _ in 1 2 3; do git switch -q mate; git switch -q main; done",
             &format!("git switch -qc merged main; {own}; git merge -q --no-edit mate"),

@@ -85,7 +85,10 @@ pub(crate) fn moves_push(name: &Name, new: &[Value], old: &Settings, config: &Pa
         }
         ("submodule", "url") => !was.is_empty() && !new.is_empty(),
         ("branch", "remote") if new.is_empty() => !is_gone(),
-        ("branch", "remote") => !is_usual(was) || !is_usual(new) || remotes.is_empty(),
+        ("branch", "remote") => {
+            let is_local = new.iter().all(|value| value.as_deref() == Some(b"."));
+            !is_usual(was) || !is_usual(new) || remotes.is_empty() && !is_local
+        }
         ("branch", "pushremote") => !is_gone(),
         // With `push.default = upstream` this names the branch that a push changes.
         ("branch", "merge") => {
