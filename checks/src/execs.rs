@@ -131,7 +131,8 @@ impl ExecJudge {
         if let Some(program) = arguments.first() {
             on_start(program);
         }
-        let obstacle = guard.as_ref().and_then(|guard| guard.before_exec(Some(pid), arguments, folder));
+        let obstacle = covers.obstacle(arguments, folder);
+        let obstacle = obstacle.or_else(|| guard.as_ref()?.before_exec(Some(pid), arguments, folder));
         let advice =
             covers.before_exec(pid, arguments, folder).or_else(|| sharer.before_exec(pid, arguments, folder));
         let advice = advise(arguments).or(advice);

@@ -244,6 +244,91 @@ fn a_real_value_goes_into_no_other_assignment_and_is_never_lost() {
 }
 
 #[test]
+fn an_edit_beside_a_secret_arrives_and_one_that_displaces_it_is_named() {
+    world(|w| {
+        for (old, new) in [("DEBUG=1", "DEBUG=\"1\""), ("/app ", "/app?sslmode=require ")] {
+            let text = dotenv(w);
+            let out = w.jail(&[], &format!("sed -i 's|{old}|{new}|' .env"));
+            assert_eq!(w.read(".env"), text.replace(old, new));
+            assert_lacks(&out.stderr, "in comments");
+        }
+        for (edit, name) in
+            [("s|/app |/app?sslmode=disable |", "DATABASE_URL"), ("s/^PAY/MY_PAY/", "PAYMENTS_API_KEY")]
+        {
+            dotenv(w);
+            assert_has(&w.jail(&[], &format!("sed -i '{edit}' .env")).stderr, &format!("changed {name} in"));
+        }
+    });
+}
+
+#[test]
+fn a_backup_has_placeholders_even_without_its_original() {
+    world(|w| {
+        for name in [".env copy", ".env (1)", "env.backup", ".env.bak", "old/.env.local.orig"] {
+            w.write(name, format!("A_TOKEN={API_KEY}\n"));
+        }
+        let seen = w.jail(&[], "cat .env* env.* old/.env*").success();
+        assert_eq!((seen.matches("A_TOKEN=").count(), seen.contains(API_KEY)), (5, false));
+    });
+}
+
+#[test]
+fn a_password_has_one_value_in_all_its_spellings() {
+    world(|w| {
+        w.write("compose.yaml", "services:\n  db:\n    image: box\n  db.example.com:\n    image: box\n");
+        let seen = |options: &[&str], tag: &str, host: &str| {
+            let url = format!("DATABASE_URL=postgres://app:{tag}{PASSWORD}%3D@{host}:5433/app\n");
+            let text = format!("POSTGRES_PASSWORD={tag}{PASSWORD}=\n{url}");
+            w.write(".env", &text);
+            let seen = w.jail(options, "cat .env").success();
+            let alone = seen.lines().next().unwrap().split_once('=').unwrap().1;
+            assert!(
+                seen == text || !seen.contains(PASSWORD) && seen.contains(&format!(":{alone}@")),
+                "{seen}"
+            );
+            seen == text
+        };
+        assert!(seen(&[], "a", "localhost") && seen(&[], "b", "db"));
+        assert!(!seen(&[], "c", "db.example.com") && !seen(&[], "d", "mainframe"));
+        assert!(!seen(&[], "c", "db"), "what was hidden once stays so");
+        for name in ["DATABASE_URL", "POSTGRES_PASSWORD"] {
+            assert!(seen(&["--env", name], "c", "db.example.com"), "{name}");
+        }
+        let _host_server = std::net::TcpListener::bind("127.0.0.1:5433").unwrap();
+        assert!(!seen(&[], "e", "localhost"));
+    });
+}
+
+#[test]
+fn git_is_stopped_before_it_fails_halfway_at_a_secret_and_the_advice_works() {
+    world(|w| {
+        w.policy("[shell]\nmode = 'off'\n");
+        w.outside("echo A_TOKEN= > .env; echo old > work; git add .; git commit -qm env; echo new > work");
+        let text = format!("A_TOKEN={API_KEY}\n");
+        w.write(".env", &text);
+        w.write(".env.local", &text);
+        let stopped = |command: &str, advice: &str| {
+            assert_has(&w.jail(&[], &format!("{command}; true")).stderr, advice);
+            assert_eq!((w.read("work"), w.outside("git stash list")), ("new\n".into(), String::new()));
+        };
+        for command in ["git stash", "git stash push -m x -- .", "git checkout -- .", "git reset --hard"] {
+            stopped(command, "--skip-worktree");
+        }
+        let stash = |options: &str| {
+            let script = format!("set -e; git stash {options}; cat work; git stash pop -q; cat work");
+            assert_eq!(w.jail(&[], &script).success(), "old\nnew\n");
+        };
+        stash("-q -- work");
+        w.jail(&[], "git update-index --skip-worktree .env").success();
+        stash("-q");
+        stopped("git stash -u", ".gitignore");
+        w.outside("echo .env.local > .gitignore; git add .gitignore; git commit -qm ignore");
+        stash("-qu");
+        assert_eq!([w.read(".env"), w.read(".env.local")], [text.clone(), text]);
+    });
+}
+
+#[test]
 fn a_version_from_an_earlier_run_brings_back_no_old_value() {
     world(|w| {
         let text = dotenv(w);

@@ -42,6 +42,9 @@ fn what_would_lose_work_is_refused() {
             cd src; git restore .
             git clean -fd
             git clean -fdX
+            git clean -fdx -e notes
+            git clean -fdx -e cache -e 'no*' -e '!notes'
+            git clean -fdX -e '!cache' -e notes
             git stash drop
             git branch -D topic
             git init -q --bare /tmp/up; git push -f /tmp/up main
@@ -66,6 +69,8 @@ fn what_loses_nothing_passes() {
             find . -name '*.o' -delete
             git checkout -- file.txt
             git clean -fd docs
+            git clean -fd -e notes
+            git clean -fdx -e /cache/ --exclude=n
             git stash -u && git stash pop
             git commit -qm empty --allow-empty; git rebase --autostash -f HEAD~
             git branch src; git checkout src && git checkout main

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use jail::{InitChannel, Lease};
 use rustix::fs::{AtFlags, CWD, OFlags, Timespec, Timestamps, UTIME_OMIT, linkat, utimensat};
 
-use super::rendered::Rendered;
+use super::rendered::{Rendered, Restored};
 use super::{Covers, CoversState, MAX_COVERS, MAX_FILE_BYTES};
 use crate::files::concealed;
 use crate::files::merge::merge_cleanly;
@@ -42,12 +42,14 @@ pub(crate) struct Versions {
     /// The real file and the copy, as they were last seen.
     on_host: Vec<u8>,
     in_jail: Vec<u8>,
+    /// The variables whose real values the jail's last edit has left in comments.
+    displaced: Vec<String>,
 }
 
 impl Content {
     pub(crate) fn of(finder: &SecretFinder, path: &Path, real: Vec<u8>) -> Self {
         let base = Rendered::new(finder, path, &real);
-        Self::Editable(Versions { in_jail: base.shown(), on_host: real, base })
+        Self::Editable(Versions { in_jail: base.shown(), on_host: real, base, displaced: Vec::new() })
     }
 
     pub(crate) fn shown(&self) -> Vec<u8> {
@@ -295,8 +297,8 @@ impl Covers {
         };
         self.finder.note_written_by_jail(&settings::read(path, &edited));
         match versions.base.restore(&self.finder, path, &edited) {
-            Some(restored) if restored == versions.on_host => {}
-            Some(restored) => {
+            Some(restored) if restored.text == versions.on_host => {}
+            Some(Restored { text: restored, displaced }) => {
                 // The host's next event brings both changes together.
                 if read_settled(path, None)?.as_ref() != Some(&versions.on_host) {
                     return Ok(());
@@ -304,6 +306,7 @@ impl Covers {
                 let real = store::open_no_follow(path, OFlags::WRONLY)?;
                 jail::outliving(|| store::overwrite(&real, &restored))?;
                 versions.on_host = restored;
+                versions.displaced = displaced;
             }
             None => self.keep(path, edited.clone(), "a secret in it would be lost or shown"),
         }
@@ -320,7 +323,21 @@ impl Covers {
             .filter(|edited| *edited != versions.base.shown());
         if let Some(edited) = edited {
             let restored = versions.base.restore(&self.finder, path, &edited);
-            self.keep(path, restored.unwrap_or(edited), "this run is under --review");
+            self.keep(path, restored.map_or(edited, |it| it.text), "this run is under --review");
+        }
+    }
+
+    /// For the end of a run, since an edit may take several writes.
+    pub(super) fn report_displaced(&self, cover: &Cover, path: &Path) {
+        if let Content::Editable(Versions { displaced, .. }) = &cover.content
+            && !displaced.is_empty()
+        {
+            self.notices.always(format!(
+                "the jail removed, renamed or changed {} in {}. Your values are in comments at the file's end, and a \
+                 placeholder that is left there does not work outside the jail",
+                host::text::escaped(&displaced.join(", ")),
+                self.name(path)
+            ));
         }
     }
 

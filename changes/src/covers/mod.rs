@@ -12,6 +12,7 @@
 mod aside;
 mod cover;
 pub mod moved;
+mod obstacles;
 mod rendered;
 mod watch;
 

@@ -28,6 +28,13 @@ struct Assignment {
     shown_value: String,
 }
 
+/// The jail's edit, as the host gets it.
+pub(crate) struct Restored {
+    pub(crate) text: Vec<u8>,
+    /// The variables whose real values are now in comments.
+    pub(crate) displaced: Vec<String>,
+}
+
 #[derive(Default)]
 pub(crate) struct Rendered {
     parts: Vec<Part>,
@@ -76,7 +83,7 @@ impl Rendered {
 
     /// The jail's `edited` text, with each real value where the same assignment still has its stand-in. Any other
     /// secret is kept in a comment. `None` if that cannot be done without a loss, or without showing one to a later run.
-    pub(crate) fn restore(&self, finder: &SecretFinder, path: &Path, edited: &[u8]) -> Option<Vec<u8>> {
+    pub(crate) fn restore(&self, finder: &SecretFinder, path: &Path, edited: &[u8]) -> Option<Restored> {
         let line = |text| Entry { text, setting: None, span: 0..0, quoted: 0..0 };
         let entries = match self.is_env {
             true => dotenv::entries(edited),
@@ -95,7 +102,9 @@ impl Rendered {
             }
         }
         let lost = self.parts.iter().zip(is_used).filter(|(part, is_used)| part.has_secret && !is_used);
-        let kept = Vec::from_iter(lost.map(|(part, _)| part.as_comment()));
+        let lost = Vec::from_iter(lost.map(|(part, _)| part));
+        let kept = Vec::from_iter(lost.iter().map(|part| part.as_comment()));
+        let displaced = lost.iter().filter_map(|part| Some(part.assignment.as_ref()?.key.clone())).collect();
         if !kept.is_empty() {
             self.is_env.then_some(())?;
             restored.extend((!restored.is_empty() && !restored.ends_with(b"\n")).then_some(b'\n'));
@@ -108,7 +117,7 @@ impl Rendered {
         let before =
             if self.is_env { hidden(&by_assignment(finder, path, &self.real())) } else { Vec::new() };
         let after = if self.is_env { hidden(&by_assignment(finder, path, &restored)) } else { Vec::new() };
-        after.iter().all(|secret| before.contains(secret)).then_some(restored)
+        after.iter().all(|secret| before.contains(secret)).then_some(Restored { text: restored, displaced })
     }
 
     fn real(&self) -> Vec<u8> {
@@ -156,6 +165,9 @@ impl Part {
         let (own, setting) =
             self.assignment.as_ref().zip(entry.setting.as_ref()).filter(|(own, it)| own.key == it.name)?;
         let (value, real) = (&setting.value, &self.real);
+        if self.real == self.shown && *value == own.shown_value {
+            return Some(entry.text.into());
+        }
         let is_stand_in = |text: &str| {
             text.contains(&scan::MARKER[..8])
                 || finder.is_old_placeholder(text)

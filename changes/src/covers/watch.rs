@@ -142,8 +142,11 @@ impl Covers {
         for path in Vec::from_iter(state.covers.keys().cloned()) {
             let _ = self.settle(state, &path, None);
         }
-        for (path, cover) in state.covers.iter().filter(|_| self.is_review) {
-            self.keep_jails_change(cover, path);
+        for (path, cover) in &state.covers {
+            if self.is_review {
+                self.keep_jails_change(cover, path);
+            }
+            self.report_displaced(cover, path);
         }
         state.copies = None;
         state.failure.take().map_or(Ok(()), Err)

@@ -137,22 +137,45 @@ fn matches(levels: &[(&Path, Arc<Level>)], path: &Path, is_folder: bool) -> bool
         if level.ignored {
             return true;
         }
-        if !level.patterns.is_empty() {
-            let inside = path.strip_prefix(folder).unwrap_or(path).as_os_str().as_bytes();
-            let name = memchr::memrchr(b'/', inside).map(|slash| slash + 1);
-            let how = wildmatch::Mode::NO_MATCH_SLASH_LITERAL;
-            let found = level.patterns.iter().rev().find(|pattern| {
-                pattern.matches_repo_relative_path(inside.into(), name, Some(is_folder), Case::Sensitive, how)
-            });
-            if let Some(pattern) = found {
-                return !pattern.is_negative();
-            }
+        if let Some(is_ignored) =
+            last_match(&level.patterns, path.strip_prefix(folder).unwrap_or(path), is_folder)
+        {
+            return is_ignored;
         }
         if level.top {
             break;
         }
     }
     false
+}
+
+/// Whether the last pattern that matches `path` ignores it.
+fn last_match(patterns: &[Pattern], path: &Path, is_folder: bool) -> Option<bool> {
+    let path = path.as_os_str().as_bytes();
+    let name = memchr::memrchr(b'/', path).map(|slash| slash + 1);
+    let how = wildmatch::Mode::NO_MATCH_SLASH_LITERAL;
+    let found = patterns.iter().rev().find(|pattern| {
+        pattern.matches_repo_relative_path(path.into(), name, Some(is_folder), Case::Sensitive, how)
+    });
+    found.map(|pattern| !pattern.is_negative())
+}
+
+/// Ignore rules from git's command line, which come before all others.
+pub struct GivenRules(Vec<Pattern>);
+
+impl GivenRules {
+    /// Each of `patterns` is one rule, even if it starts like a comment.
+    pub fn parse(patterns: &[String]) -> Self {
+        Self(patterns.iter().filter_map(gix_ignore::glob::parse).collect())
+    }
+
+    /// Whether they ignore `path`, which starts at the work tree's top, or a folder above it. `None` if they do not say.
+    pub fn ignores(&self, path: &Path, is_folder: bool) -> Option<bool> {
+        let above = path.ancestors().skip(1).filter(|above| !above.as_os_str().is_empty());
+        let mut above = above.map(|above| last_match(&self.0, above, true));
+        let own = || last_match(&self.0, path, is_folder).filter(|_| !path.as_os_str().is_empty());
+        above.find(|it| *it == Some(true)).unwrap_or_else(own)
+    }
 }
 
 /// Says of the project's files whether git would ignore them, by the rules that the host has now.

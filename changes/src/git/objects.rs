@@ -11,6 +11,7 @@ use proxy::git::{Hash, Id, MAX_OBJECT_BYTES, Object, ObjectKind, Store};
 use host::helper::{Helpers, readable};
 use host::scratch_git::ScratchGit;
 use host::store;
+use ring::digest;
 
 /// For one object, or one list of sizes. The jail could put a FIFO in an object's place.
 const READ_WAIT: Duration = Duration::from_secs(60);
@@ -124,4 +125,16 @@ impl Read for DeadlineReader {
         readable(&self.0, self.1)?;
         self.0.read(into)
     }
+}
+
+/// The id that git gives `content`, in a repository whose ids have `id_bytes`.
+pub fn object_id(kind: &str, content: &[u8], id_bytes: usize) -> Vec<u8> {
+    let mut hash = digest::Context::new(if id_bytes == 20 {
+        &digest::SHA1_FOR_LEGACY_USE_ONLY
+    } else {
+        &digest::SHA256
+    });
+    hash.update(format!("{kind} {}\0", content.len()).as_bytes());
+    hash.update(content);
+    hash.finish().as_ref().to_vec()
 }

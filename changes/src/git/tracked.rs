@@ -17,6 +17,8 @@ pub(super) const HEADER_BYTES: usize = 12;
 /// Times, inode, mode, owner and size.
 const STAT_BYTES: usize = 40;
 const EXTENDED: u8 = 0x40;
+/// In the first byte of the extended flags.
+const SKIP_WORK_TREE: u8 = 0x40;
 /// The mode of a submodule.
 pub(crate) const GITLINK: u32 = 0o160000;
 
@@ -34,6 +36,8 @@ pub struct Entry {
     pub size: u32,
     /// Not 0 for a side of a conflict.
     pub stage: u8,
+    /// Whether git leaves the work tree's file alone.
+    pub is_skipped: bool,
 }
 
 /// Empty if `root` is no repository.
@@ -181,6 +185,7 @@ impl<'a> Cursor<'a> {
             mode: number(6)?,
             size: number(9)?,
             stage: (flags.first()? >> 4) & 3,
+            is_skipped: flags.first()? & EXTENDED != 0 && flags.get(2)? & SKIP_WORK_TREE != 0,
         })
     }
 }

@@ -2,13 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use changes::git::objects::CatFile;
+use changes::git::objects::{CatFile, object_id};
 use changes::git::tracked::Entry;
 use host::git::packed_refs;
 use host::helper::Helpers;
 use host::store::hex;
 use proxy::git::{Id, ObjectKind};
-use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 use shell::Process;
 use shell::destructive::Repository;
 
@@ -72,11 +71,4 @@ fn tree_id(index: &[Entry], id_bytes: usize) -> Vec<u8> {
         }
     }
     object_id("tree", &root, id_bytes)
-}
-
-pub(crate) fn object_id(kind: &str, content: &[u8], id_bytes: usize) -> Vec<u8> {
-    let mut hash = Context::new(if id_bytes == 20 { &SHA1_FOR_LEGACY_USE_ONLY } else { &SHA256 });
-    hash.update(format!("{kind} {}\0", content.len()).as_bytes());
-    hash.update(content);
-    hash.finish().as_ref().to_vec()
 }

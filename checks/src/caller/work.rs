@@ -15,10 +15,10 @@ use shell::Process;
 use shell::destructive::{Repository, Work};
 
 use super::Caller;
-use super::head::object_id;
 use changes::files::change::State;
 use changes::files::folder::Folder;
-use changes::git::ignore::Rules;
+use changes::git::ignore::{GivenRules, Rules};
+use changes::git::objects::object_id;
 use changes::git::tracked::Entry;
 use host::store;
 
@@ -89,8 +89,9 @@ pub(crate) fn search(
                 caller.differs_from_head(repository, &search.index).context("HEAD cannot be read")?;
             return Ok(is_staged.then(|| "some changes are staged".into()));
         }
-        (Work::Untracked { shown, ignored }, _) => search.untracked(&paths, [shown, ignored])?,
-
+        (Work::Untracked { shown, ignored, patterns }, _) => {
+            search.untracked(&paths, [shown, ignored], &GivenRules::parse(patterns))?
+        }
         _ => None,
     };
     Ok(untracked.map(|path| format!("{} is not tracked", path.display())))
@@ -140,7 +141,12 @@ impl Search<'_> {
     }
 
     /// `wanted` is for the files that git shows, and for those that it ignores.
-    fn untracked(&mut self, paths: &HashSet<&Path>, wanted: [bool; 2]) -> Result<Option<PathBuf>> {
+    fn untracked(
+        &mut self,
+        paths: &HashSet<&Path>,
+        wanted: [bool; 2],
+        given: &GivenRules,
+    ) -> Result<Option<PathBuf>> {
         let Self { caller, top, index, files, .. } = self;
         let tracked: HashSet<&[u8]> = index.iter().map(|entry| &entry.name[..]).collect();
         let rules = Rules::new(caller.places);
@@ -153,15 +159,18 @@ impl Search<'_> {
             }
             let Some((state, _)) = top.look(&path)? else { continue };
             let is_folder = matches!(state, State::Folder { .. });
-
             let is_ignored = !path.as_os_str().is_empty() && rules.ignores(top, &path, is_folder);
+            let is_given = given.ignores(&path, is_folder);
+            if is_given == Some(true) && wanted[0] {
+                continue;
+            }
             let holds = |name| top.state(&path.join(name)).is_ok_and(|state| state.is_some());
             if is_folder && !path.ends_with(".git") {
                 let is_cache = ["CACHEDIR.TAG", "pyvenv.cfg", "CMakeCache.txt"].into_iter().any(holds);
                 if path.as_os_str().is_empty() || (!is_cache && (wanted[1] || !is_ignored)) {
                     waiting.extend(top.children(&path)?);
                 }
-            } else if wanted[usize::from(is_ignored)] {
+            } else if wanted[usize::from(is_given.unwrap_or(is_ignored))] {
                 return Ok(Some(path));
             }
         }

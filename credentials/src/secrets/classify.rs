@@ -1,5 +1,6 @@
 //! Tells which parts of a setting are secret, and whether a placeholder can stand for each.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 
 use host::sensitive;
@@ -91,6 +92,16 @@ pub struct Secret {
     pub class: Class,
 }
 
+impl Secret {
+    /// As its server gets it.
+    pub(crate) fn as_sent(&self) -> Cow<'_, str> {
+        match self.is_in_url {
+            true => percent_encoding::percent_decode_str(&self.text).decode_utf8_lossy(),
+            false => Cow::Borrowed(&self.text),
+        }
+    }
+}
+
 pub(crate) fn is_harmless_setting(name: &str) -> bool {
     HARMLESS.iter().any(|harmless| name.eq_ignore_ascii_case(harmless))
 }
@@ -159,6 +170,14 @@ pub(crate) fn secrets_in(name: &str, value: &str, host: Option<&str>) -> Vec<Sec
         Secret { text: text.into(), is_in_url: false, class }
     };
     found.extend(labelled(value).map(part));
+    // Go's MySQL driver takes `user:password@tcp(host:port)/name`.
+    if let Some((login, place)) = value.rsplit_once("@tcp(").filter(|_| found.is_empty())
+        && let Some((_, password)) = login.split_once(':').filter(|(_, it)| !it.is_empty())
+    {
+        let class = for_host(place.split([':', ')']).next().unwrap_or_default(), true);
+        let secret = Secret { text: password.into(), is_in_url: false, class };
+        return Vec::from_iter((!is_dummy(password)).then_some(secret));
+    }
     if value.starts_with("https://") && (name.contains("WEBHOOK") || value.contains("hook")) {
         found.extend(
             value
@@ -259,11 +278,12 @@ mod tests {
     fn each_usual_setting_has_its_class() {
         let placeholders = "PAYMENTS_API_KEY=# STRIPE_SECRET_KEY=# GITHUB_CLIENT_SECRET=# AWS_SECRET_ACCESS_KEY=# \
             DB_PASSWORD=Summer2024! SMTP_PASS=kqzvjwxhgbmfplyt DATABASE_URL=postgres://u:#@db.example.com/app \
-            DB=Server=db.example.com;Password=#;Database=app ACCESS_TOKEN=# SLACK_WEBHOOK_URL=https://h.example/x/# \
+            DB=Server=db.example.com;Password=#;Database=app DSN=app:#@tcp(db.example.com)/app \
+            ACCESS_TOKEN=# SLACK_WEBHOOK_URL=https://h.example/x/# \
             VITE_OPENAI_API_KEY=# MAPS_API_KEY=# VITE_FIREBASE_ADMIN_KEY=# VITE_MAPBOX_TOKEN=sk.#";
         let real = "SECRET_KEY=# SECRET_KEY_BASE=# DJANGO_SECRET_KEY=# NEXTAUTH_SECRET=# JWT_SECRET=# APP_KEY=base64:# \
             DATA_ENCRYPTION_KEY=# STRIPE_WEBHOOK_SECRET=whsec_## DATABASE_URL=postgres://u:#@localhost:5432/app \
-            REDIS_URL=redis://:#@[::1]:6379 ACCESS_TOKEN_SECRET=#";
+            REDIS_URL=redis://:#@[::1]:6379 ACCESS_TOKEN_SECRET=# DSN=app:#@tcp(127.0.0.1:3306)/app";
         let plain = "CACHE_KEY=# JWT_ALGORITHM=HS256 AUTH_URL=https://example.com/auth API_TOKEN=local_development_token \
             DATABASE_URL=postgres://postgres:postgres@db/app NEXT_PUBLIC_MAPS_KEY=# SSH_KEY=/home/me/key TOKEN_TTL=3600 \
             API_KEY=${OTHER} API_KEY=your-key-here SENTRY_DSN=https://#@o1.example.com/2 COOKIE_DOMAIN=example.com \

@@ -246,7 +246,7 @@ pub(super) fn is_host_port(policy: &Policy, port: u16) -> bool {
 }
 
 /// The user's URL `real` with what follows its `@` as the jail has `edited` it from `shown`. Returns that end, and the
-/// length of the one that it replaces. `None` if the edit would move a database's password or change its protection.
+/// length of the one that it replaces. `None` if the edit would move a database's password or weaken its protection.
 pub fn edited_end(real: &str, shown: &str, edited: &str) -> Option<(usize, String)> {
     let (login, end) = real.rsplit_once('@')?;
     let servers = |url: &str| UrlWithPassword::read(url).map(|url| url.servers);
@@ -260,5 +260,12 @@ pub fn edited_end(real: &str, shown: &str, edited: &str) -> Option<(usize, Strin
         }
         _ => return None,
     };
-    (servers(real) == servers(&format!("{login}@{new_end}"))).then_some((end.len(), new_end))
+    let (old, mut new) = (servers(real), servers(&format!("{login}@{new_end}")));
+    for (old, new) in old.iter().flatten().zip(new.iter_mut().flatten()) {
+        // An explicit mode overrides PGSSLMODE, so it must be one that insists on TLS.
+        if new.tls_mode() >= old.tls_mode().max(TlsMode::Require) {
+            new.tls = old.tls;
+        }
+    }
+    (old == new).then_some((end.len(), new_end))
 }

@@ -5,7 +5,11 @@
 //! last assignment wins. Nothing is expanded: a declared secret with `${...}`, `$(...)` or an unclosed quote is an
 //! error.
 
+use std::collections::HashMap;
 use std::ops::Range;
+
+use host::sensitive::url_logins;
+use percent_encoding::percent_decode;
 
 use super::NoValue;
 use super::finder::Setting;
@@ -96,10 +100,18 @@ pub fn entries(file: &[u8]) -> Vec<Entry<'_>> {
         entries.push(Entry { text: &rest[..end], setting, span, quoted });
         start += end;
     }
+    let values = entries.iter().filter_map(|entry| Some(entry.setting.as_ref()?.value.as_bytes()));
+    let servers: HashMap<String, String> =
+        HashMap::from_iter(values.flat_map(url_logins).filter_map(|login| {
+            let password = percent_decode(login.password?).decode_utf8_lossy().into();
+            (!login.is_http).then(|| (password, String::from_utf8_lossy(login.host).into()))
+        }));
     for setting in entries.iter_mut().filter_map(|entry| entry.setting.as_mut()) {
         let stem = setting.name.rfind("PASS").map(|at| &setting.name[..at]);
-        setting.host =
-            hosts.iter().rfind(|host| host.name.strip_suffix("HOST") == stem).map(|host| host.value.clone());
+        let named = hosts.iter().rfind(|host| host.name.strip_suffix("HOST") == stem);
+        // A password that a URL has too is for that URL's server.
+        let in_url = || servers.get(&setting.value).filter(|_| stem.is_some());
+        setting.host = named.map(|host| &host.value).or_else(in_url).cloned();
     }
     entries
 }

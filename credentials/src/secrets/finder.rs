@@ -4,7 +4,7 @@ mod logins;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use policy::{Part, Policy};
@@ -81,6 +81,8 @@ pub struct SecretFinder {
     state: Mutex<Findings>,
     /// For each loopback port in a database's URL, whether its server is the host's.
     host_ports: Mutex<HashMap<u16, bool>>,
+    /// The project's Compose services.
+    services: OnceLock<HashSet<String>>,
 }
 
 struct Findings {
@@ -90,7 +92,7 @@ struct Findings {
     names: HashSet<String>,
     /// The secrets that the jail has in the clear, each with where it is.
     local: HashMap<String, String>,
-    passed_values: Vec<String>,
+    passed_values: BTreeSet<String>,
     /// The variables that have a stand-in, each with the file that sets it.
     replaced: BTreeSet<(Option<PathBuf>, String)>,
 }
@@ -114,7 +116,7 @@ impl SecretFinder {
             hidden: Vec::new(),
             names: policy.secrets().iter().map(|rule| rule.name.clone()).collect(),
             local: HashMap::new(),
-            passed_values: Vec::new(),
+            passed_values: BTreeSet::new(),
             replaced: BTreeSet::new(),
         };
         let sources = files.iter().filter_map(source).collect();
@@ -128,6 +130,7 @@ impl SecretFinder {
             passed,
             state: state.into(),
             host_ports: Mutex::default(),
+            services: OnceLock::new(),
         })
     }
 
@@ -183,7 +186,7 @@ impl SecretFinder {
     pub fn admits(&self, value: &str) -> bool {
         let state = self.state.lock();
         state.local.contains_key(value)
-            || state.passed_values.iter().any(|passed| passed == value)
+            || state.passed_values.contains(value)
             || state.hidden.iter().any(|it| it.shown == value && it.shown != scan::MARKER)
             || self.bound.0.iter().any(|held| held.placeholder == value)
     }
@@ -217,7 +220,7 @@ impl SecretFinder {
 
     /// The secrets that the jail has because the user passed them by name.
     pub fn passed_values(&self) -> Vec<String> {
-        self.state.lock().passed_values.clone()
+        self.state.lock().passed_values.iter().cloned().collect()
     }
 
     /// The variables that `file`, or else the environment, gives the jail no real value for.
@@ -290,6 +293,21 @@ impl SecretFinder {
         };
         self.judge_secrets(secrets.iter().filter(is_sought).flatten().cloned().collect());
         let mut state = self.state.lock();
+        // A value that is passed under one name is real under every other.
+        let passed = settings.iter().zip(&secrets).filter(|(setting, _)| self.passed.contains(&setting.name));
+        for secret in passed.flat_map(|(_, secrets)| secrets) {
+            let is_bound = self.bound.placeholder_of(&secret.text).is_some();
+            let spellings = [secret.text.clone(), secret.as_sent().into()];
+            state.passed_values.extend(spellings.into_iter().filter(|_| !is_bound));
+        }
+        // What is hidden comes first, since it decides for each other spelling of the same password.
+        let each =
+            settings.iter().zip(&secrets).flat_map(|(setting, all)| all.iter().map(move |it| (setting, it)));
+        for (setting, secret) in each {
+            if secret.class != Class::Local || state.verdicts.get(&secret.text) == Some(Verdict::Hidden) {
+                self.stand_in(&mut state, place, &setting.name, secret.clone());
+            }
+        }
         let replace = |(setting, secrets): (&Setting, Vec<Secret>)| {
             let stand_in = |secret| self.stand_in(&mut state, place, &setting.name, secret);
             secrets.into_iter().filter_map(stand_in).collect()
@@ -322,16 +340,20 @@ impl SecretFinder {
     }
 
     fn stand_in(&self, state: &mut Findings, place: Place, name: &str, secret: Secret) -> Option<StandIn> {
-        let Secret { text: real, is_in_url, class } = secret;
+        let sent = &*secret.as_sent().into_owned();
+        let Secret { text: real, class, .. } = secret;
         if let Some(placeholder) = self.bound.placeholder_of(&real) {
             return Some(StandIn { shown: placeholder.into(), real });
         }
         let label = self.label(place, name);
-        let verdict = state.verdicts.get(&real);
-        if self.passed.contains(name) {
-            state.passed_values.push(real);
+        if self.passed.contains(name) || state.passed_values.contains(sent) {
+            state.passed_values.insert(real);
             return None;
         }
+        let known = state.hidden.iter().find(|known| known.real == real || known.real == sent).cloned();
+        let verdict = state.verdicts.get(&real);
+        let verdict =
+            if known.is_some() && verdict == Some(Verdict::Local) { Some(Verdict::Hidden) } else { verdict };
         let (domains, is_for_tcp) = match (class, verdict) {
             (_, Some(Verdict::Public | Verdict::Placeholder)) => return None,
             (Class::Service { domains, is_for_tcp }, _) => (domains, is_for_tcp),
@@ -344,11 +366,13 @@ impl SecretFinder {
         let variable = super::names::is_variable(name).then(|| name.to_owned());
         let file = if let Place::File(path) = place { Some(path.to_owned()) } else { None };
         state.replaced.extend(variable.clone().map(|name| (file, name)));
-        if let Some(known) = state.hidden.iter().find(|known| known.real == real) {
-            return Some(known.clone());
+        if let Some(known) = known {
+            let stand_in = StandIn { real, shown: known.shown.clone() };
+            if stand_in != known {
+                state.hide(stand_in.clone());
+            }
+            return Some(stand_in);
         }
-        let decoded = percent_encoding::percent_decode_str(&real).decode_utf8_lossy();
-        let sent = if is_in_url { &*decoded } else { &*real };
         let unique = self.unique_name(state, place, name);
         let is_holdable = real.len() >= SHORTEST_SEARCHED && state.hidden.len() < MAX_HELD;
         let value = is_holdable.then(|| self.vault.hold(&unique, sent).ok()).flatten();
@@ -364,6 +388,9 @@ impl SecretFinder {
             }
             state.verdicts.set(&shown, Verdict::Placeholder);
             self.vault.offer(Found { value, label, variable, domains, is_for_tcp });
+        }
+        if sent != real {
+            state.hide(StandIn { real: sent.into(), shown: shown.clone() });
         }
         let stand_in = StandIn { real, shown };
         state.hide(stand_in.clone());
@@ -421,7 +448,7 @@ impl StandIn {
 pub fn how_to_pass(names: &[String]) -> String {
     let first = names.first().map_or("NAME", String::as_str);
     format!(
-        "A placeholder works in an HTTPS request or a PostgreSQL or Redis URL, after one question. To give the jail a real value, \
-         start it with `--env {first}`, or add `pass = [\"{first}\"]` under [env] in the policy"
+        "A placeholder works in an HTTPS request's headers or query, or in a PostgreSQL or Redis URL, after one question. \
+         To give the jail a real value, start it with `--env {first}`, or add `pass = [\"{first}\"]` under [env] in the policy"
     )
 }

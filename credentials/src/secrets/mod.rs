@@ -2,6 +2,7 @@
 //! enters the jail.
 
 pub mod classify;
+mod compose;
 pub mod databases;
 pub mod dotenv;
 pub mod file;

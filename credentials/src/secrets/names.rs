@@ -7,6 +7,12 @@ const TEMPLATES: [&str; 6] = ["example", "sample", "template", "dist", "defaults
 /// Code that reads the environment is often named after it.
 const CODE: [&str; 12] = ["ts", "js", "mjs", "cjs", "py", "rb", "php", "go", "rs", "md", "json", "gpg"];
 const OTHER_ENV_FILES: [&str; 5] = [".envrc", ".envrc.local", ".dev.vars", ".flaskenv", ".secrets"];
+/// After `env.`, these mark a file that was made visible or set aside. Other such names are mostly code.
+#[rustfmt::skip]
+const ENV_ENDINGS: [&str; 11] =
+    ["backup", "bak", "old", "orig", "txt", "local", "dev", "development", "staging", "prod", "production"];
+/// People keep backups under these, also when the original is gone.
+const BACKUP_ENDINGS: [&str; 3] = [".bak", ".orig", ".save"];
 /// The settings of package managers, and of agents with their MCP servers.
 #[rustfmt::skip]
 const SETTINGS: [&str; 15] = [
@@ -20,13 +26,14 @@ const AGENTS_SETTINGS: [&str; 3] = [".claude/settings.json", ".gemini/settings.j
 const COPY_MARKS: [&str; 13] =
     ["~", "#", ".swp", ".swo", ".swn", ".swx", "-swp", ".bak", ".orig", ".save", ".tmp", "___jb_", ".crswap"];
 
-/// Whether it has `NAME=value` lines. An editor's copy of one does not count.
+/// Whether it has `NAME=value` lines. An editor's swap or temporary file does not count.
 pub fn is_env(name: &OsStr) -> bool {
     let Some(name) = name.to_str().filter(|name| name.contains("env") || name.starts_with('.')) else {
         return false;
     };
     let is_named = name.ends_with(".env")
-        || [".env.", ".env-", ".env_", ".dev.vars."].iter().any(|it| name.starts_with(it));
+        || [".env.", ".env-", ".env_", ".env ", ".env(", ".dev.vars."].iter().any(|it| name.starts_with(it))
+        || name.strip_prefix("env.").is_some_and(|ending| ENV_ENDINGS.contains(&ending));
     let is_code = name.rsplit('.').next().is_some_and(|end| CODE.contains(&end));
     is_named && !is_code && !has_copy_mark(name) || OTHER_ENV_FILES.contains(&name)
 }
@@ -47,6 +54,7 @@ pub fn may_hold_secrets(path: &Path) -> bool {
 }
 
 fn has_copy_mark(name: &str) -> bool {
+    let name = BACKUP_ENDINGS.iter().find_map(|ending| name.strip_suffix(ending)).unwrap_or(name);
     COPY_MARKS.iter().any(|mark| name.contains(mark))
 }
 

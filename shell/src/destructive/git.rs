@@ -51,7 +51,7 @@ pub enum Loss {
     /// Changes to tracked files. No path stands for the whole work tree.
     Changes {
         paths: Vec<String>,
-        work: Work,
+        work: Work<'static>,
     },
     /// `git checkout` of these, where the first may be a commit.
     Checkout {
@@ -63,6 +63,7 @@ pub enum Loss {
         paths: Vec<String>,
         shown: bool,
         ignored: bool,
+        patterns: Vec<String>,
     },
     /// `reset --hard` or `--merge` to another commit.
     ChangesAndCommits,
@@ -187,7 +188,9 @@ impl Git {
             "clean" if !dry => {
                 // The config can make --force needless.
                 is_plain = forced || self.settings.iter().any(|(key, _)| key == "clean.requireforce");
-                let loss = Loss::Untracked { paths: paths(), shown: !has("X", ""), ignored: has("xX", "") };
+                let (shown, ignored) = (!has("X", ""), has("xX", ""));
+                let patterns = options.values('e', "exclude").map(String::from).collect();
+                let loss = Loss::Untracked { paths: paths(), shown, ignored, patterns };
                 (loss, "deletes untracked files")
             }
             "stash" if action == Some("drop") => (Loss::Stash, "drop deletes stashed changes"),
@@ -219,6 +222,32 @@ impl Git {
             _ => return None,
         };
         Some(Risk { loss, what, is_plain })
+    }
+
+    /// For a command that stashes or discards changes: its pathspecs, of which none stands for the whole work tree, and
+    /// whether it takes untracked and ignored files too.
+    pub fn reset_paths(&self) -> Option<(Vec<String>, [bool; 2])> {
+        if self.subcommand != "stash" {
+            return match self.risk()?.loss {
+                Loss::Changes { paths, work: Work::Unstaged | Work::Uncommitted }
+                    if self.subcommand != "rm" =>
+                {
+                    Some((paths, [false; 2]))
+                }
+                Loss::Checkout { words, is_forced: false } => Some((words, [false; 2])),
+                _ => None,
+            };
+        }
+        let options = Options::parse(&self.arguments, "m message= pathspec-from-file=");
+        let paths = match self.arguments.first().map(String::as_str) {
+            Some("push") => &options.operands[1..],
+            Some("save") => &[],
+            Some(action) if !action.starts_with('-') => return None,
+            _ => &options.operands[..],
+        };
+        let picks = options.has("p", "patch") || options.has("S", "staged") || options.has_prefix("pathspec");
+        let takes = [options.has("ua", "include-untracked"), options.has("a", "all")];
+        (!picks && !options.wants_help()).then(|| (owned(paths), takes))
     }
 
     fn push(&self, options: &Options) -> Option<&'static str> {
@@ -270,7 +299,7 @@ fn valued(subcommand: &str) -> &'static str {
 }
 
 /// What is lost when files are replaced from a commit, or else from the index.
-pub fn changes(is_from_commit: bool) -> Work {
+pub fn changes(is_from_commit: bool) -> Work<'static> {
     if is_from_commit { Work::Uncommitted } else { Work::Unstaged }
 }
 

@@ -63,6 +63,15 @@ impl<'a> Options<'a> {
             .1
     }
 
+    /// The values of an option that may be repeated, in order.
+    pub fn values(&self, letter: char, long: &str) -> impl Iterator<Item = &'a str> {
+        let is_named = move |name: &Name| match name {
+            Name::Short(short) => *short == letter,
+            Name::Long(name) => abbreviates(name, long),
+        };
+        self.given.iter().filter(move |(name, _)| is_named(name)).filter_map(|(_, value)| *value)
+    }
+
     /// Whether the name of a long option starts so.
     pub fn has_prefix(&self, start: &str) -> bool {
         self.given.iter().any(|(name, _)| matches!(name, Name::Long(name) if name.starts_with(start)))

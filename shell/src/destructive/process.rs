@@ -45,7 +45,7 @@ pub struct Repository {
 
 /// A kind of work that a command could lose.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Work {
+pub enum Work<'a> {
     /// Tracked files that differ from the index.
     Unstaged,
     /// An index that differs from `HEAD`.
@@ -58,6 +58,8 @@ pub enum Work {
         shown: bool,
         /// Count those that git ignores.
         ignored: bool,
+        /// Further ignore rules, as `git clean -e` takes. What they match counts only if the shown files do not.
+        patterns: &'a [String],
     },
     /// Tracked files with changes, other than build output.
     Earlier,

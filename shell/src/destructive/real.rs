@@ -250,9 +250,9 @@ impl ExecJudge<'_> {
                 [first, _, ..] => unsaved(words, changes(self.resolve(&folder, first).is_none()))?,
                 _ => unsaved(words, Work::Unstaged)?,
             },
-            Loss::Untracked { paths, shown, ignored } => {
+            Loss::Untracked { paths, shown, ignored, patterns } => {
                 let here = [".".into()];
-                let work = Work::Untracked { shown: *shown, ignored: *ignored };
+                let work = Work::Untracked { shown: *shown, ignored: *ignored, patterns };
                 unsaved(if paths.is_empty() { &here[..] } else { paths }, work)?
             }
             Loss::ChangesAndCommits => (has_files || has_history).then_some(None)?,
@@ -261,7 +261,10 @@ impl ExecJudge<'_> {
             Loss::WorkTree(path) => {
                 match self.resolve(&folder, path).and_then(|it| process.repository(&it, None)) {
                     Some(tree) => {
-                        let kinds = [Work::Uncommitted, Work::Untracked { shown: true, ignored: false }];
+                        let kinds = [
+                            Work::Uncommitted,
+                            Work::Untracked { shown: true, ignored: false, patterns: &[] },
+                        ];
                         let top = std::slice::from_ref(&tree.top);
                         Some(kinds.into_iter().find_map(|work| process.unsaved(Some(&tree), top, work))?)
                     }

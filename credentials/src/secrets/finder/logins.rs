@@ -7,13 +7,22 @@ use proxy::DatabasePassword;
 
 use super::{Findings, Place, SecretFinder, Setting, StandIn};
 use crate::secrets::classify::{Class, Secret};
+use crate::secrets::compose;
 use crate::secrets::databases::{self, Holder, UrlWithPassword};
 use crate::secrets::verdicts::Verdict;
 
 impl SecretFinder {
-    /// [`Setting::secrets`], but that a password for loopback is hidden if its server is the host's.
+    /// [`Setting::secrets`], but that a password for loopback is hidden if its server is the host's, and one for a
+    /// Compose service is not.
     pub(super) fn secrets_of(&self, setting: &Setting) -> Vec<Secret> {
         let mut secrets = setting.secrets();
+        let is_service =
+            |host: &String| self.services.get_or_init(|| compose::services(&self.places)).contains(host);
+        let is_composed = |secret: &Secret| matches!(&secret.class, Class::Service { domains, is_for_tcp: true } if !domains.is_empty() && domains.iter().all(is_service));
+        if secrets.iter().any(is_composed) {
+            secrets.iter_mut().filter(|it| is_composed(it)).for_each(|it| it.class = Class::Local);
+            return secrets;
+        }
         let Some(url) = UrlWithPassword::read(&setting.value).filter(|url| !url.repeats_password()) else {
             return secrets;
         };

@@ -1,0 +1,80 @@
+//! Stops a git command that would fail halfway at a covered file, with the other files already reset.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use shell::destructive::Git;
+
+use super::Covers;
+use super::cover::Content;
+use crate::git::objects::object_id;
+use crate::git::{ignore, tracked};
+use crate::protect::Obstacle;
+use host::git::git_folder;
+use host::resolve::absolute;
+
+/// The files that a git command takes from the work tree, or resets.
+struct Reset {
+    /// With none, the whole work tree around `folder`.
+    paths: Vec<PathBuf>,
+    folder: PathBuf,
+    takes_untracked: bool,
+    takes_ignored: bool,
+}
+
+impl Reset {
+    fn of(arguments: &[String], folder: &Path) -> Option<Self> {
+        let (program, rest) = arguments.split_first()?;
+        let git = Git::parse(program.rsplit('/').next()?, rest)?;
+        let folder = git.folders.iter().fold(folder.to_owned(), |at, next| absolute(&at, next.as_ref()));
+        let (paths, [takes_untracked, takes_ignored]) = git.reset_paths()?;
+        // Such a pathspec may leave the file out, and only git can tell.
+        if paths.iter().any(|path| path.starts_with(':')) {
+            return None;
+        }
+        let paths = paths.iter().map(|path| absolute(&folder, path.as_ref())).collect();
+        Some(Self { paths, folder, takes_untracked, takes_ignored })
+    }
+}
+
+impl Covers {
+    /// Called while a program waits in `execve`, in `folder`.
+    pub fn obstacle(&self, arguments: &[String], folder: &Path) -> Option<Obstacle> {
+        let reset = Reset::of(arguments, folder)?;
+        let is_top = |above: &&Path| above.join(".git").symlink_metadata().is_ok();
+        let top = reset.folder.ancestors().find(is_top)?;
+        let is_reached = |path: &Path| {
+            path.ancestors().skip(1).find(is_top) == Some(top)
+                && (reset.paths.is_empty() || reset.paths.iter().any(|above| path.starts_with(above)))
+        };
+        let covered = {
+            let state = self.state.lock();
+            let covers = state.covers.iter().filter(|(path, cover)| {
+                matches!(cover.content, Content::Editable(_)) && cover.is_on(path) && is_reached(path)
+            });
+            Vec::from_iter(covers.map(|(path, cover)| (path.clone(), cover.content.shown())))
+        };
+        covered.first()?;
+        let index = tracked::entries(&tracked::read(&git_folder::of(top)?.own.join("index")))?;
+        let is_ignored = ignore::ignorer(&self.places);
+        covered.iter().find_map(|(path, shown)| {
+            let inside = path.strip_prefix(top).ok()?.as_os_str().as_bytes();
+            let name = self.name(path);
+            let fix = match index.iter().find(|entry| entry.name == inside) {
+                Some(entry) if entry.is_skipped || entry.id == object_id("blob", shown, entry.id.len()) => {
+                    return None;
+                }
+                Some(_) => format!("After `git update-index --skip-worktree {name}`, git leaves it alone"),
+                None if reset.takes_ignored => "`git stash -u` leaves ignored files alone".into(),
+                None if !reset.takes_untracked => return None,
+                None if is_ignored(path.strip_prefix(&self.places.project.root).ok()?) => return None,
+                None => "Once it is in .gitignore, git leaves it alone".into(),
+            };
+            let why = format!(
+                "{name} holds secrets of the user's that git does not have, so git cannot reset it or take it away in \
+                 the jail. Nothing was changed. {fix}"
+            );
+            Some(Obstacle { why, is_fatal: true })
+        })
+    }
+}
