@@ -24,6 +24,7 @@ use crate::exfil::issued_tokens::TokenCollector;
 use crate::exfil::{self, Remedy, ScanContext};
 use crate::forge;
 use crate::git;
+use crate::limits::MAX_EXPLAINED_BODY_BYTES;
 use crate::mcp::{self, reply::MaybeFiltered};
 use crate::message::body::{RequestBody, drain};
 use crate::message::head::{check_framing, judged, keep_upstream_open, narrow_encodings};
@@ -221,11 +222,17 @@ async fn forward<'a>(
     }
 
     let off_path = (exposure == Exposure::Bound).then(|| off_path::explanation(to, &head)).flatten();
+    let short_body =
+        body.as_ref().and_then(RequestBody::whole).filter(|it| it.len() <= MAX_EXPLAINED_BODY_BYTES);
     keep_upstream_open(&mut head);
     proxy.dialer.upstream_proxy.address(&permit, &mut head)?;
     let mut response = late_refusal.during(pin!(upstream.send(&permit, ready, head, body))).await?;
     proxy.dialer.upstream_proxy.check_reply(&permit, &response)?;
     let sent_values = sent.judge(&response);
+    if response.status().is_client_error() && exposure != Exposure::Sent && !is_model {
+        let path = record.request.as_ref().map_or("", |(_, target)| target.path());
+        found.note_misplaced(to, path, &short_body.unwrap_or_default());
+    }
     found.explain(to, response.status())?;
     forge_call.map_or(Ok(()), |mut call| call.explain(response.status()))?;
     registry_call.map_or(Ok(()), |call| call.note_reply(&response))?;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use hyper::StatusCode;
 use hyper::header::{AUTHORIZATION, HeaderName};
 use hyper::http::request::Parts;
+use memchr::memmem;
 use percent_encoding::percent_decode;
 use policy::{Host, Permit, SecretRule};
 
@@ -209,6 +210,34 @@ impl FoundDecisions {
     /// Whether one of the approved credentials is a login, as git sends it.
     pub fn has_login(&self) -> bool {
         self.approved.iter().any(|secret| secret.rule().places.has_header(AUTHORIZATION.as_str()))
+    }
+
+    /// For a request that carried no credential and was turned down. No placeholder is replaced in a path or a body,
+    /// since a server could store those and show them again.
+    pub fn note_misplaced(
+        &mut self,
+        Destination { run, host, port, .. }: &Destination,
+        path: &str,
+        body: &[u8],
+    ) {
+        let all = run.vault.found();
+        let is_in = |text: &[u8]| {
+            all.iter()
+                .find(|(shown, found)| found.suits(host) && memmem::find(text, shown.as_bytes()).is_some())
+        };
+        let misplaced =
+            [("path", path.as_bytes()), ("body", body)].map(|(part, text)| Some((part, is_in(text)?.1)));
+        if let Some((part, found)) =
+            misplaced.into_iter().flatten().next().filter(|_| self.withheld.is_none())
+        {
+            self.withheld = Some(format!(
+                "the secret {} was not sent to {}, since its placeholder was in the request's {part}. It works in a \
+                 header or the query{}",
+                found.label,
+                place(host, *port),
+                found.how_to_pass().map(|fix| format!(", or the user can {fix}")).unwrap_or_default()
+            ));
+        }
     }
 
     /// A server that misses the credential would only say that it is wrong, so the jail gets the real cause.
