@@ -27,6 +27,7 @@ use crate::caller::Caller;
 use changes::covers::Covers;
 use changes::protect::{Obstacle, ProtectedPathGuard};
 use host::notices::{Notices, say};
+use host::text::command_line;
 use view::java_trust::JavaTrust;
 use view::share::PathSharer;
 
@@ -131,8 +132,7 @@ impl ExecJudge {
         if let Some(program) = arguments.first() {
             on_start(program);
         }
-        let obstacle = covers.obstacle(arguments, folder);
-        let obstacle = obstacle.or_else(|| guard.as_ref()?.before_exec(Some(pid), arguments, folder));
+        let obstacle = guard.as_ref().and_then(|guard| guard.before_exec(Some(pid), arguments, folder));
         let advice =
             covers.before_exec(pid, arguments, folder).or_else(|| sharer.before_exec(pid, arguments, folder));
         let advice = advise(arguments).or(advice);
@@ -161,6 +161,10 @@ impl ExecJudge {
         let Some((program, arguments)) = command else { return exec.allow() };
         let (arguments, folder) = (as_text(&arguments), folder_of(&exec));
         self.observers.java.before_exec(exec.pid(), &folder.join(&program));
+        // Before any question, since a yes would not help.
+        if let obstacle @ Some(_) = self.observers.covers.obstacle(&arguments, &folder) {
+            return self.release(exec, obstacle);
+        }
         if !is_checked {
             return self.allow(exec, &arguments, &folder);
         }
@@ -248,15 +252,4 @@ fn is_missing(exec: &Exec, program: &Path) -> bool {
         && !program.starts_with("/dev")
         && root.and_then(|root| openat2(root, program, path, handle, ResolveFlags::IN_ROOT)).err()
             == Some(Errno::NOENT)
-}
-
-/// As a shell would take them.
-fn command_line(arguments: &[String]) -> String {
-    let is_plain = |word: &str| {
-        !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./=:,+@%".contains(c))
-    };
-    let quote = |word: &String| {
-        if is_plain(word) { word.clone() } else { format!("'{}'", word.replace('\'', r"'\''")) }
-    };
-    Vec::from_iter(arguments.iter().map(quote)).join(" ")
 }

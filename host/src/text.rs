@@ -52,6 +52,17 @@ pub fn quoted(path: &Path) -> String {
     if text.len() == bytes.len() { text } else { format!("\"{text}\"") }
 }
 
+/// `arguments` as a shell would take them.
+pub fn command_line(arguments: &[String]) -> String {
+    let is_plain = |word: &str| {
+        !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./=:,+@%".contains(c))
+    };
+    let quote = |word: &String| {
+        if is_plain(word) { word.clone() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    };
+    Vec::from_iter(arguments.iter().map(quote)).join(" ")
+}
+
 /// Such as "1 file" or "2 files".
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

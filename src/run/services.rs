@@ -106,6 +106,10 @@ impl Run<'_> {
         if let Some(workspace) = workspace {
             workspace.guard.inform(covers.clone());
         }
+        let arguments = Vec::from_iter(command.argv.iter().map(|word| word.to_string_lossy().into_owned()));
+        if let Some(obstacle) = covers.obstacle(&arguments, &command.folder) {
+            anyhow::bail!(obstacle.why);
+        }
         let sharer = PathSharer::new(given.share_rules, places, &self.notices, starting.init_channel());
         let mounts = LocalMounts::new(sharer.clone(), policy.clone(), host_sockets);
         let ports = Ports::new(

@@ -246,7 +246,9 @@ fn a_real_value_goes_into_no_other_assignment_and_is_never_lost() {
 #[test]
 fn an_edit_beside_a_secret_arrives_and_one_that_displaces_it_is_named() {
     world(|w| {
-        for (old, new) in [("DEBUG=1", "DEBUG=\"1\""), ("/app ", "/app?sslmode=require ")] {
+        for (old, new) in
+            [("DEBUG=1", "DEBUG=\"1\""), ("/app ", "/app_test "), ("/app ", "/app?sslmode=require ")]
+        {
             let text = dotenv(w);
             let out = w.jail(&[], &format!("sed -i 's|{old}|{new}|' .env"));
             assert_eq!(w.read(".env"), text.replace(old, new));
@@ -262,20 +264,56 @@ fn an_edit_beside_a_secret_arrives_and_one_that_displaces_it_is_named() {
 }
 
 #[test]
+fn new_quotes_around_a_placeholder_arrive_and_a_copy_of_one_is_named() {
+    world(|w| {
+        let text = dotenv(w);
+        let out = w.jail(&[], r#"sed -i -E 's/(API_KEY=)(.*)/\1"\2"/' .env"#);
+        assert_eq!(w.read(".env"), text.replace(API_KEY, &format!("\"{API_KEY}\"")));
+        assert_lacks(&out.stderr, "left placeholders");
+        let out = w.jail(&[], "cp .env .env.bak; . ./.env; echo SECOND=$PAYMENTS_API_KEY >> .env");
+        assert_has(&out.stderr, "left placeholders in .env, .env.bak.");
+        assert_lacks(&w.jail(&[], "true").stderr, "left placeholders");
+    });
+}
+
+#[test]
+fn a_backup_that_the_user_makes_during_a_run_can_be_restored_by_the_jail() {
+    world(|w| {
+        let text = dotenv(w);
+        let backup = || drop(w.outside("cp .env .env.bak; sleep 0.3"));
+        let seen = after(w, &[], backup, "echo MORE=1 >> .env; cp .env.bak .env; cat .env.bak").success();
+        assert_has(&seen, "DEBUG=1");
+        assert_lacks(&seen, API_KEY);
+        assert_eq!(w.read(".env"), text);
+    });
+}
+
+#[test]
 fn a_backup_has_placeholders_even_without_its_original() {
     world(|w| {
-        for name in [".env copy", ".env (1)", "env.backup", ".env.bak", "old/.env.local.orig"] {
+        for name in [
+            ".env copy",
+            ".env (1)",
+            "env.backup",
+            ".env.bak",
+            "old/.env.local.orig",
+            ".env2",
+            "old/a.env.bak",
+        ] {
             w.write(name, format!("A_TOKEN={API_KEY}\n"));
         }
-        let seen = w.jail(&[], "cat .env* env.* old/.env*").success();
-        assert_eq!((seen.matches("A_TOKEN=").count(), seen.contains(API_KEY)), (5, false));
+        let seen = w.jail(&[], "cat .env* env.* old/.env* old/*").success();
+        assert_eq!((seen.matches("A_TOKEN=").count(), seen.contains(API_KEY)), (7, false));
     });
 }
 
 #[test]
 fn a_password_has_one_value_in_all_its_spellings() {
     world(|w| {
-        w.write("compose.yaml", "services:\n  db:\n    image: box\n  db.example.com:\n    image: box\n");
+        w.write(
+            "docker-compose.dev.yml",
+            "services:\n  db:\n    image: box\n  db.example.com:\n    image: box\n",
+        );
         let seen = |options: &[&str], tag: &str, host: &str| {
             let url = format!("DATABASE_URL=postgres://app:{tag}{PASSWORD}%3D@{host}:5433/app\n");
             let text = format!("POSTGRES_PASSWORD={tag}{PASSWORD}=\n{url}");
@@ -290,9 +328,15 @@ fn a_password_has_one_value_in_all_its_spellings() {
         };
         assert!(seen(&[], "a", "localhost") && seen(&[], "b", "db"));
         assert!(!seen(&[], "c", "db.example.com") && !seen(&[], "d", "mainframe"));
+        assert!(!seen(&[], "f", "localhost:1,db.example.com") && !seen(&[], "g", "db,db.example.com"));
         assert!(!seen(&[], "c", "db"), "what was hidden once stays so");
         for name in ["DATABASE_URL", "POSTGRES_PASSWORD"] {
             assert!(seen(&["--env", name], "c", "db.example.com"), "{name}");
+        }
+        for (tag, other, is_real) in [("h", "localhost", true), ("i", "db.example.com", false)] {
+            let urls = format!("A=mysql://u:${{DB_PASS}}@localhost/a\nB=mysql://u:$DB_PASS@{other}/b");
+            w.write(".env", format!("DB_PASS={tag}{PASSWORD}\n{urls}\n"));
+            assert_eq!(w.jail(&[], "cat .env").success().contains(PASSWORD), is_real);
         }
         let _host_server = std::net::TcpListener::bind("127.0.0.1:5433").unwrap();
         assert!(!seen(&[], "e", "localhost"));
@@ -302,7 +346,6 @@ fn a_password_has_one_value_in_all_its_spellings() {
 #[test]
 fn git_is_stopped_before_it_fails_halfway_at_a_secret_and_the_advice_works() {
     world(|w| {
-        w.policy("[shell]\nmode = 'off'\n");
         w.outside("echo A_TOKEN= > .env; echo old > work; git add .; git commit -qm env; echo new > work");
         let text = format!("A_TOKEN={API_KEY}\n");
         w.write(".env", &text);
@@ -311,15 +354,23 @@ fn git_is_stopped_before_it_fails_halfway_at_a_secret_and_the_advice_works() {
             assert_has(&w.jail(&[], &format!("{command}; true")).stderr, advice);
             assert_eq!((w.read("work"), w.outside("git stash list")), ("new\n".into(), String::new()));
         };
-        for command in ["git stash", "git stash push -m x -- .", "git checkout -- .", "git reset --hard"] {
+        for command in [
+            "git stash",
+            "git stash push -m x -- .",
+            "git checkout -- .",
+            "git reset --hard",
+            "git rebase --autostash HEAD~",
+        ] {
             stopped(command, "--skip-worktree");
         }
+        let advice = w.egressjail(&["git", "reset", "--hard"]).run().stderr;
+        assert_eq!(w.read("work"), "new\n");
         let stash = |options: &str| {
             let script = format!("set -e; git stash {options}; cat work; git stash pop -q; cat work");
             assert_eq!(w.jail(&[], &script).success(), "old\nnew\n");
         };
         stash("-q -- work");
-        w.jail(&[], "git update-index --skip-worktree .env").success();
+        w.jail(&[], &format!("mkdir sub; cd sub; {}", advice.split('`').nth(1).unwrap())).success();
         stash("-q");
         stopped("git stash -u", ".gitignore");
         w.outside("echo .env.local > .gitignore; git add .gitignore; git commit -qm ignore");

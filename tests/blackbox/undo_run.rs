@@ -81,9 +81,14 @@ fn refs_and_the_index_come_back_and_the_users_later_commit_stays() {
         w.outside(UNDO);
         assert_eq!(w.outside(&state), before);
 
-        w.jail(&[], "git commit -qm dropped").success();
-        let said = w.shell(UNDO).run().stderr;
-        assert_eq!(w.outside(&format!("{} --format=%s", said.split('`').nth(1).unwrap())), "dropped\n");
+        w.outside("git init -q inner; git -C inner commit -qm first --allow-empty");
+        for (start, log) in [("cd inner", "lost\n"), ("git switch -qc new", "lost\nfirst\n"), (":", "lost\n")]
+        {
+            w.jail(&[], &format!("{start}; git commit -qm lost --allow-empty")).success();
+            let said = w.shell(UNDO).run().stderr;
+            assert_eq!(w.outside(&format!("{} --format=%s", said.split('`').nth(1).unwrap())), log);
+        }
+        w.outside("rm -rf inner");
 
         w.jail(&[], "git commit -qm agent").success();
         w.outside("git commit -q --allow-empty -m mine");

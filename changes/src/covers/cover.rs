@@ -62,6 +62,10 @@ impl Content {
         matches!(self, Self::Editable(versions) if versions.base.hides_any())
     }
 
+    pub(crate) fn displaced(&self) -> &[String] {
+        if let Self::Editable(versions) = self { &versions.displaced } else { &[] }
+    }
+
     pub(crate) fn has_secret(&self) -> bool {
         matches!(self, Self::Editable(versions) if versions.base.has_secret())
     }
@@ -324,20 +328,6 @@ impl Covers {
         if let Some(edited) = edited {
             let restored = versions.base.restore(&self.finder, path, &edited);
             self.keep(path, restored.map_or(edited, |it| it.text), "this run is under --review");
-        }
-    }
-
-    /// For the end of a run, since an edit may take several writes.
-    pub(super) fn report_displaced(&self, cover: &Cover, path: &Path) {
-        if let Content::Editable(Versions { displaced, .. }) = &cover.content
-            && !displaced.is_empty()
-        {
-            self.notices.always(format!(
-                "the jail removed, renamed or changed {} in {}. Your values are in comments at the file's end, and a \
-                 placeholder that is left there does not work outside the jail",
-                host::text::escaped(&displaced.join(", ")),
-                self.name(path)
-            ));
         }
     }
 

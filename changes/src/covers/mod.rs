@@ -14,11 +14,13 @@ mod cover;
 pub mod moved;
 mod obstacles;
 mod rendered;
+mod report;
 mod watch;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use jail::InitChannel;
@@ -70,6 +72,7 @@ pub struct Covers {
     notices: Arc<Notices>,
     /// The jail's edits must not reach the host.
     is_review: bool,
+    started: SystemTime,
     state: Mutex<CoversState>,
     /// Wakes the thread that watches.
     wakeup: Wakeup,
@@ -122,6 +125,7 @@ impl Covers {
             policy,
             notices,
             is_review,
+            started: SystemTime::now(),
             state: Mutex::default(),
             wakeup: Wakeup::new()?,
         }))

@@ -12,6 +12,7 @@ use crate::git::{ignore, tracked};
 use crate::protect::Obstacle;
 use host::git::git_folder;
 use host::resolve::absolute;
+use host::text::{command_line, escaped};
 
 /// The files that a git command takes from the work tree, or resets.
 struct Reset {
@@ -38,7 +39,7 @@ impl Reset {
 }
 
 impl Covers {
-    /// Called while a program waits in `execve`, in `folder`.
+    /// Why a program that is about to start in `folder` must not, if so.
     pub fn obstacle(&self, arguments: &[String], folder: &Path) -> Option<Obstacle> {
         let reset = Reset::of(arguments, folder)?;
         let is_top = |above: &&Path| above.join(".git").symlink_metadata().is_ok();
@@ -64,11 +65,14 @@ impl Covers {
                 Some(entry) if entry.is_skipped || entry.id == object_id("blob", shown, entry.id.len()) => {
                     return None;
                 }
-                Some(_) => format!("After `git update-index --skip-worktree {name}`, git leaves it alone"),
+                Some(_) => {
+                    let words = ["git", "update-index", "--skip-worktree", &path.to_string_lossy()].map(String::from);
+                    format!("After `{}`, git leaves it alone", escaped(&command_line(&words)))
+                }
                 None if reset.takes_ignored => "`git stash -u` leaves ignored files alone".into(),
                 None if !reset.takes_untracked => return None,
                 None if is_ignored(path.strip_prefix(&self.places.project.root).ok()?) => return None,
-                None => "Once it is in .gitignore, git leaves it alone".into(),
+                None => "Once a committed .gitignore names it, git leaves it alone".into(),
             };
             let why = format!(
                 "{name} holds secrets of the user's that git does not have, so git cannot reset it or take it away in \

@@ -194,11 +194,14 @@ impl Part {
             None => return None,
         };
         let (cut, end) = new_end.unwrap_or_default();
-        let value = [
-            &real[own.quoted.start..own.span.end - cut],
-            end.as_bytes(),
-            &real[own.span.end..own.quoted.end],
-        ];
+        let written = [&real[own.span.start..own.span.end - cut], end.as_bytes()].concat();
+        // Any other value may need the user's quotes, and a marker stands for the quotes too.
+        if !is_stand_in(value)
+            && written.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:/@=+%".contains(byte))
+        {
+            return Some([&entry.text[..entry.span.start], &written, &entry.text[entry.span.end..]].concat());
+        }
+        let value = [&real[own.quoted.start..own.span.start], &written, &real[own.span.end..own.quoted.end]];
         Some([&entry.text[..entry.quoted.start], &value.concat(), &entry.text[entry.quoted.end..]].concat())
     }
 

@@ -142,12 +142,10 @@ impl Covers {
         for path in Vec::from_iter(state.covers.keys().cloned()) {
             let _ = self.settle(state, &path, None);
         }
-        for (path, cover) in &state.covers {
-            if self.is_review {
-                self.keep_jails_change(cover, path);
-            }
-            self.report_displaced(cover, path);
+        for (path, cover) in state.covers.iter().filter(|_| self.is_review) {
+            self.keep_jails_change(cover, path);
         }
+        self.report(state);
         state.copies = None;
         state.failure.take().map_or(Ok(()), Err)
     }
@@ -290,7 +288,7 @@ impl Covers {
             _ if state.programs.has_set_aside(path) => Ok(()),
             Some((true, _)) => self.settle(state, path, None),
             Some((false, false)) => self.settle(state, path, hold_back_readers(path)),
-            _ if self.is_hosts_copy(state, path) => {
+            _ if !names::is_notable(name) && self.is_hosts_copy(state, path) => {
                 self.add(state, path, Cover::blank(), hold_back_readers(path))
             }
             _ if names::is_notable(name)

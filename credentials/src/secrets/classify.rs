@@ -133,6 +133,31 @@ pub(crate) fn is_dummy(value: &str) -> bool {
         || !has_random_part && words().any(|word| DUMMY_WORDS.contains(&word))
 }
 
+/// The server that gets the `login` of a URL in `text`. A database's URL can list several, or name one in its query, and
+/// then the one that is least likely to be on this machine counts.
+pub(crate) fn server_of(login: &UrlLogin, text: &str) -> String {
+    let first = String::from_utf8_lossy(login.host);
+    let rest = text.get(login.span.end..).filter(|_| !login.is_http).unwrap_or_default();
+    let rest = rest.split([' ', '"', '\'', '\n']).next().unwrap_or_default();
+    let listed = rest.split(['/', '?']).next();
+    let options = rest.split(['?', '&']).skip(1);
+    let named = options.filter_map(|it| it.strip_prefix("host=").or_else(|| it.strip_prefix("hostaddr=")));
+    let places = listed.into_iter().chain(named).flat_map(|list| list.split(','));
+    let hosts = places.filter_map(|place| match place.strip_prefix('[') {
+        Some(address) => address.split(']').next(),
+        None => place.split(':').next(),
+    });
+    let is_remote = |host: &&str| !host.is_empty() && !is_loopback(host);
+    let remote = Vec::from_iter(hosts.filter(is_remote));
+    // A name without a dot may be a container's.
+    remote
+        .iter()
+        .find(|host| host.contains(['.', ':']))
+        .or(remote.first())
+        .map_or(&*first, |host| host)
+        .into()
+}
+
 /// The secret half of a URL's login.
 pub fn secret_of<'a>(login: &UrlLogin<'a>) -> Option<&'a str> {
     let user = str::from_utf8(login.user).ok().filter(|user| {
@@ -154,7 +179,7 @@ pub(crate) fn secrets_in(name: &str, value: &str, host: Option<&str>) -> Vec<Sec
     let logins =
         url_logins(value.as_bytes()).filter(|login| login.password.is_some() || !name.contains("DSN"));
     let mut found = Vec::from_iter(logins.filter_map(|login| {
-        let class = for_host(&String::from_utf8_lossy(login.host), !login.is_http);
+        let class = for_host(&server_of(&login, value), !login.is_http);
         Some(Secret { text: secret_of(&login)?.into(), is_in_url: true, class })
     }));
     let is_local = host.is_some_and(is_loopback) && name.contains("PASS")
@@ -279,6 +304,7 @@ mod tests {
         let placeholders = "PAYMENTS_API_KEY=# STRIPE_SECRET_KEY=# GITHUB_CLIENT_SECRET=# AWS_SECRET_ACCESS_KEY=# \
             DB_PASSWORD=Summer2024! SMTP_PASS=kqzvjwxhgbmfplyt DATABASE_URL=postgres://u:#@db.example.com/app \
             DB=Server=db.example.com;Password=#;Database=app DSN=app:#@tcp(db.example.com)/app \
+            A=postgres://u:#@localhost/x?host=db.example.com B=mongodb://u:#@[::1]:1,db.example.com:2/x \
             ACCESS_TOKEN=# SLACK_WEBHOOK_URL=https://h.example/x/# \
             VITE_OPENAI_API_KEY=# MAPS_API_KEY=# VITE_FIREBASE_ADMIN_KEY=# VITE_MAPBOX_TOKEN=sk.#";
         let real = "SECRET_KEY=# SECRET_KEY_BASE=# DJANGO_SECRET_KEY=# NEXTAUTH_SECRET=# JWT_SECRET=# APP_KEY=base64:# \

@@ -5,13 +5,14 @@
 //! last assignment wins. Nothing is expanded: a declared secret with `${...}`, `$(...)` or an unclosed quote is an
 //! error.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use host::sensitive::url_logins;
 use percent_encoding::percent_decode;
 
 use super::NoValue;
+use super::classify::server_of;
 use super::finder::Setting;
 
 struct Assignment<'a> {
@@ -100,20 +101,30 @@ pub fn entries(file: &[u8]) -> Vec<Entry<'_>> {
         entries.push(Entry { text: &rest[..end], setting, span, quoted });
         start += end;
     }
-    let values = entries.iter().filter_map(|entry| Some(entry.setting.as_ref()?.value.as_bytes()));
-    let servers: HashMap<String, String> =
-        HashMap::from_iter(values.flat_map(url_logins).filter_map(|login| {
-            let password = percent_decode(login.password?).decode_utf8_lossy().into();
-            (!login.is_http).then(|| (password, String::from_utf8_lossy(login.host).into()))
-        }));
+    let in_urls = passwords_in_urls(&entries);
     for setting in entries.iter_mut().filter_map(|entry| entry.setting.as_mut()) {
-        let stem = setting.name.rfind("PASS").map(|at| &setting.name[..at]);
-        let named = hosts.iter().rfind(|host| host.name.strip_suffix("HOST") == stem);
-        // A password that a URL has too is for that URL's server.
-        let in_url = || servers.get(&setting.value).filter(|_| stem.is_some());
-        setting.host = named.map(|host| &host.value).or_else(in_url).cloned();
+        let Some(stem) = setting.name.rfind("PASS").map(|at| &setting.name[..at]) else { continue };
+        let named = hosts.iter().rfind(|host| host.name.strip_suffix("HOST") == Some(stem));
+        // A password that URLs have too, or refer to, is for their server if they agree on one.
+        let spellings =
+            [setting.value.clone(), format!("${}", setting.name), format!("${{{}}}", setting.name)];
+        let servers = BTreeSet::from_iter(spellings.iter().filter_map(|it| in_urls.get(it)).flatten());
+        let agreed = servers.first().copied().filter(|_| servers.len() == 1);
+        setting.host = named.map(|host| &host.value).or(agreed).cloned();
     }
     entries
+}
+
+/// The servers that get each password in the databases' URLs.
+fn passwords_in_urls(entries: &[Entry]) -> HashMap<String, Vec<String>> {
+    let mut servers: HashMap<_, Vec<_>> = HashMap::new();
+    for Setting { value, .. } in entries.iter().filter_map(|entry| entry.setting.as_ref()) {
+        for login in url_logins(value.as_bytes()).filter(|login| !login.is_http) {
+            let password = percent_decode(login.password.unwrap_or_default()).decode_utf8_lossy();
+            servers.entry(password.into()).or_default().push(server_of(&login, value));
+        }
+    }
+    servers
 }
 
 pub(crate) fn settings(file: &[u8]) -> Vec<Setting> {

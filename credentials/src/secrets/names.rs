@@ -12,7 +12,7 @@ const OTHER_ENV_FILES: [&str; 5] = [".envrc", ".envrc.local", ".dev.vars", ".fla
 const ENV_ENDINGS: [&str; 11] =
     ["backup", "bak", "old", "orig", "txt", "local", "dev", "development", "staging", "prod", "production"];
 /// People keep backups under these, also when the original is gone.
-const BACKUP_ENDINGS: [&str; 3] = [".bak", ".orig", ".save"];
+const BACKUP_ENDINGS: [&str; 6] = [".bak", ".backup", ".old", ".orig", ".save", " copy"];
 /// The settings of package managers, and of agents with their MCP servers.
 #[rustfmt::skip]
 const SETTINGS: [&str; 15] = [
@@ -31,9 +31,12 @@ pub fn is_env(name: &OsStr) -> bool {
     let Some(name) = name.to_str().filter(|name| name.contains("env") || name.starts_with('.')) else {
         return false;
     };
-    let is_named = name.ends_with(".env")
-        || [".env.", ".env-", ".env_", ".env ", ".env(", ".dev.vars."].iter().any(|it| name.starts_with(it))
-        || name.strip_prefix("env.").is_some_and(|ending| ENV_ENDINGS.contains(&ending));
+    if name.strip_prefix("env.").is_some_and(|ending| ENV_ENDINGS.contains(&ending)) {
+        return true;
+    }
+    let name = BACKUP_ENDINGS.iter().find_map(|ending| name.strip_suffix(ending)).unwrap_or(name);
+    let is_named = name.trim_end_matches(|c: char| c.is_ascii_digit()).ends_with(".env")
+        || [".env.", ".env-", ".env_", ".env ", ".env(", ".dev.vars."].iter().any(|it| name.starts_with(it));
     let is_code = name.rsplit('.').next().is_some_and(|end| CODE.contains(&end));
     is_named && !is_code && !has_copy_mark(name) || OTHER_ENV_FILES.contains(&name)
 }
@@ -54,7 +57,6 @@ pub fn may_hold_secrets(path: &Path) -> bool {
 }
 
 fn has_copy_mark(name: &str) -> bool {
-    let name = BACKUP_ENDINGS.iter().find_map(|ending| name.strip_suffix(ending)).unwrap_or(name);
     COPY_MARKS.iter().any(|mark| name.contains(mark))
 }
 

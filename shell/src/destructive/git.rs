@@ -227,6 +227,23 @@ impl Git {
     /// For a command that stashes or discards changes: its pathspecs, of which none stands for the whole work tree, and
     /// whether it takes untracked and ignored files too.
     pub fn reset_paths(&self) -> Option<(Vec<String>, [bool; 2])> {
+        let has = |options: &[&str]| self.arguments.iter().any(|word| options.contains(&word.as_str()));
+        // A rebase does not start with changes in the work tree, unless an option or the config has it stash them.
+        let goes_on = [
+            "--continue",
+            "--skip",
+            "--abort",
+            "--quit",
+            "--edit-todo",
+            "--show-current-patch",
+            "--help",
+            "-h",
+        ];
+        if self.subcommand == "rebase" && !has(&goes_on)
+            || self.subcommand == "merge" && has(&["--autostash"])
+        {
+            return Some((Vec::new(), [false; 2]));
+        }
         if self.subcommand != "stash" {
             return match self.risk()?.loss {
                 Loss::Changes { paths, work: Work::Unstaged | Work::Uncommitted }

@@ -15,10 +15,12 @@ use crate::git::{host_repository, refs};
 use host::git::git_folder;
 use host::notices::say;
 use host::store;
-use host::text::escaped;
+use host::text::{command_line, escaped};
 
 pub(crate) struct Repositories<'a> {
     point: &'a RestorePoint,
+    /// The common folder of the project's own repository.
+    own: PathBuf,
     /// The folders with a `HEAD` that the run found and left.
     lasting: BTreeSet<PathBuf>,
     /// Those that it made or deleted, which go or come back file by file.
@@ -35,7 +37,9 @@ impl<'a> Repositories<'a> {
     /// `now` is the project as it is.
     pub(crate) fn new(scope: &Scope, point: &'a RestorePoint, now: &Snapshot, contents: &Contents) -> Self {
         let [lasting, passing, in_use] = Default::default();
-        let mut this = Self { point, lasting, passing, in_use, elsewhere: BTreeSet::new(), left: Vec::new() };
+        let own = git_folder::of(&scope.roots[0]).map(|git| git.common).unwrap_or_default();
+        let mut this =
+            Self { point, own, lasting, passing, in_use, elsewhere: BTreeSet::new(), left: Vec::new() };
         let is_in_git = |path: &Path| {
             scope.roots[1..].iter().any(|root| path.starts_with(root))
                 || path.iter().any(|name| name == ".git")
@@ -134,6 +138,20 @@ impl<'a> Repositories<'a> {
         change.path().ends_with("index") && change.after.is_some() && self.is_inside(change.path())
     }
 
+    /// The commits may be the user's own, made during the run.
+    fn name_lost_commits(&self, git: &Path, name: &str, from: Option<&str>, to: Option<&str>) {
+        let (Some(branch), Some(from)) = (name.strip_prefix("refs/heads/"), from) else { return };
+        let (what, range) = match to {
+            Some(to) => (format!("is back at {to:.12}"), format!("{to:.12}..{from:.12}")),
+            None => ("is deleted".into(), format!("{from:.12}")),
+        };
+        let place = (git != self.own).then(|| format!("--git-dir={}", git.display()));
+        let words = Vec::from_iter(["git".into()].into_iter().chain(place).chain(["log".into(), range]));
+        let line =
+            format!("the branch {branch} {what}; `{}` shows the commits that it had", command_line(&words));
+        say(format_args!("{}", escaped(&line)));
+    }
+
     /// Returns how many moved.
     pub(crate) fn move_refs_back(&self, left: &mut Vec<(PathBuf, String)>) -> Result<usize> {
         let (mut moves, mut count) = (Vec::from_iter(&self.point.refs), 0);
@@ -157,12 +175,8 @@ impl<'a> Repositories<'a> {
                 && [from, to].iter().all(|id| refs::is_id(id, to.len()))
             {
                 host_repository::append_log(&git.join("logs").join(name), from, to, "egressjail undo")?;
-                // The commits may be the user's own, made during the run.
-                say(format_args!(
-                    "the branch {} is back at {to:.12}; `git log {to:.12}..{from:.12}` shows the commits that it has lost",
-                    escaped(name.trim_start_matches("refs/heads/"))
-                ));
             }
+            self.name_lost_commits(git, name, moved.after.as_deref(), moved.before.as_deref());
             count += 1;
         }
         Ok(count)
