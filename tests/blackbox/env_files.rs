@@ -285,6 +285,10 @@ fn a_backup_that_the_user_makes_during_a_run_can_be_restored_by_the_jail() {
         assert_has(&seen, "DEBUG=1");
         assert_lacks(&seen, API_KEY);
         assert_eq!(w.read(".env"), text);
+        w.jail(&[], "sed -i.bak s/DEBUG=1/DEBUG=2/ .env && perl -pi.bak -e s/DEBUG=2/DEBUG=3/ .env")
+            .success();
+        let versions = ["DEBUG=2", "DEBUG=3"].map(|line| text.replace("DEBUG=1", line));
+        assert_eq!([w.read(".env.bak"), w.read(".env")], versions);
     });
 }
 

@@ -120,6 +120,19 @@ fn replaces(program: &str, arguments: &[String]) -> Option<bool> {
     }
 }
 
+/// Where an option such as `-i.bak` has the program keep the old version of `path`.
+fn backup_of(path: &Path, arguments: &[String]) -> Option<PathBuf> {
+    let ending = arguments.iter().find_map(|word| match word.strip_prefix("--") {
+        Some(long) => long.strip_prefix("in-place=."),
+        None => Some(word.strip_prefix('-')?.split_once("i.")?.1),
+    });
+    Some(path.with_added_extension(ending.filter(|ending| !ending.contains('/'))?))
+}
+
+fn is_editable(state: &CoversState, path: &Path) -> bool {
+    state.covers.get(path).is_some_and(|it| matches!(it.content, Content::Editable(_)))
+}
+
 impl Covers {
     /// Called while `pid` waits in `execve`, in `folder`. Returns a line for its stderr.
     pub fn before_exec(&self, pid: u32, arguments: &[String], folder: &Path) -> Option<String> {
@@ -140,9 +153,7 @@ impl Covers {
         let is_covered =
             |word: &&String| state.covers.keys().any(|path| path.file_name() == Path::new(word).file_name());
         let named = rest.iter().filter(is_covered).map(|word| (word, absolute(folder, word.as_ref())));
-        let named = Vec::from_iter(named.filter(|(_, path)| {
-            state.covers.get(path).is_some_and(|it| matches!(it.content, Content::Editable(_)))
-        }));
+        let named = Vec::from_iter(named.filter(|(_, path)| is_editable(state, path)));
         let (program, (_, first)) = (program.rsplit('/').next()?, named.first()?);
         let process = Arc::new(Process::open(pid)?);
         state.programs.has_editor();
@@ -155,7 +166,11 @@ impl Covers {
             ));
         }
         if let Some(is_only_last) = replaces(program, rest) {
-            for (_, path) in named.iter().filter(|(word, _)| !is_only_last || is_last(word)) {
+            let replaced = named.iter().filter(|(word, _)| !is_only_last || is_last(word));
+            let mut replaced = Vec::from_iter(replaced.map(|(_, path)| path.clone()));
+            let backups = Vec::from_iter(replaced.iter().filter_map(|path| backup_of(path, rest)));
+            replaced.extend(backups.into_iter().filter(|backup| is_editable(state, backup)));
+            for path in &replaced {
                 if self.is_review || self.set_aside(state, path, &process).is_err() {
                     return Some(format!(
                         "{} holds the user's secrets; write it in place, as with `cat new > file`",
