@@ -6,7 +6,8 @@ use proxy::parsers::{graphql_actions, rest_actions};
 pub fn check(input: &[u8]) {
     let _ = graphql_actions(input);
     let text = String::from_utf8_lossy(input);
-    let query = format!("{text}\nmutation {{ deleteRef(input: {{refId: \"a\"}}) {{ clientMutationId }} }}");
+    // It has a name, or the word `query` before it would make it a query that is named `mutation`.
+    let query = format!("{text}\nmutation M {{ deleteRef(input: {{refId: \"a\"}}) {{ clientMutationId }} }}");
     if let Ok(actions) = graphql_actions(serde_json::json!({ "query": query }).to_string().as_bytes()) {
         assert!(actions.iter().any(|action| !action.only_reads()));
     }
