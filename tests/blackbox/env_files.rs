@@ -260,6 +260,9 @@ fn an_edit_beside_a_secret_arrives_and_one_that_displaces_it_is_named() {
             dotenv(w);
             assert_has(&w.jail(&[], &format!("sed -i '{edit}' .env")).stderr, &format!("changed {name} in"));
         }
+        dotenv(w);
+        let weakens = w.jailed(&[], "sed -i 's|/app |/app?sslmode=require |' .env");
+        assert_has(&weakens.env("PGSSLMODE", "verify-full").run().stderr, "changed DATABASE_URL in");
     });
 }
 

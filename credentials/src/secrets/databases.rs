@@ -262,8 +262,10 @@ pub fn edited_end(real: &str, shown: &str, edited: &str) -> Option<(usize, Strin
     };
     let (old, mut new) = (servers(real), servers(&format!("{login}@{new_end}")));
     for (old, new) in old.iter().flatten().zip(new.iter_mut().flatten()) {
-        // An explicit mode overrides PGSSLMODE, so it must be one that insists on TLS.
-        if new.tls_mode() >= old.tls_mode().max(TlsMode::Require) {
+        // A mode in the URL overrides PGSSLMODE, so it must be no weaker than that either.
+        let mut in_force = old.clone();
+        in_force.set_default("sslmode", &env::var("PGSSLMODE").unwrap_or_default()).ok()?;
+        if new.tls_mode() >= in_force.tls_mode().max(TlsMode::Require) {
             new.tls = old.tls;
         }
     }
