@@ -83,8 +83,7 @@ impl Workspace {
             self.guard.watch(starting.init_channel(), prompter.clone(), start, starting.ender())?,
             prompter,
         ));
-        let arguments = Vec::from_iter(command.argv.iter().map(|word| word.to_string_lossy().into_owned()));
-        match self.guard.before_exec(None, &arguments, &command.folder) {
+        match self.guard.before_exec(None, &command.words(), &command.folder) {
             Some(Obstacle { why, is_fatal: true }) => bail!(why),
             Some(Obstacle { why, .. }) => say(why),
             None => {}

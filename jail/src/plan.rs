@@ -45,6 +45,13 @@ pub struct Command {
     pub terminal: Terminal,
 }
 
+impl Command {
+    /// The program and its arguments as text, for checks and messages.
+    pub fn words(&self) -> Vec<String> {
+        self.argv.iter().map(|word| word.to_string_lossy().into_owned()).collect()
+    }
+}
+
 /// How the command starts on its pty. It gets one if any standard stream is a terminal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Terminal {

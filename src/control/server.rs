@@ -57,7 +57,7 @@ impl ControlServer {
             version: VERSION,
             id,
             project: name_of(&places.project.root),
-            command: command.argv.iter().map(|word| word.to_string_lossy().into()).collect(),
+            command: command.words(),
             started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             approvable: false,
             waiting: None,

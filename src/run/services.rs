@@ -106,8 +106,7 @@ impl Run<'_> {
         if let Some(workspace) = workspace {
             workspace.guard.inform(covers.clone());
         }
-        let arguments = Vec::from_iter(command.argv.iter().map(|word| word.to_string_lossy().into_owned()));
-        if let Some(obstacle) = covers.obstacle(&arguments, &command.folder) {
+        if let Some(obstacle) = covers.obstacle(&command.words(), &command.folder) {
             anyhow::bail!(obstacle.why);
         }
         let sharer = PathSharer::new(given.share_rules, places, &self.notices, starting.init_channel());

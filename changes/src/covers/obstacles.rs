@@ -3,12 +3,10 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use shell::destructive::Git;
-
 use super::Covers;
 use super::cover::Content;
 use crate::git::objects::object_id;
-use crate::git::{ignore, tracked};
+use crate::git::{command, ignore, tracked};
 use crate::protect::Obstacle;
 use host::git::git_folder;
 use host::resolve::absolute;
@@ -25,9 +23,7 @@ struct Reset {
 
 impl Reset {
     fn of(arguments: &[String], folder: &Path) -> Option<Self> {
-        let (program, rest) = arguments.split_first()?;
-        let git = Git::parse(program.rsplit('/').next()?, rest)?;
-        let folder = git.folders.iter().fold(folder.to_owned(), |at, next| absolute(&at, next.as_ref()));
+        let (git, folder) = command::parse(arguments, folder)?;
         let (paths, [takes_untracked, takes_ignored]) = git.reset_paths()?;
         // Such a pathspec may leave the file out, and only git can tell.
         if paths.iter().any(|path| path.starts_with(':')) {

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
-use shell::destructive::Git;
 
 use super::keeper::ShadowKeeper;
 use super::stand_ins::Concealer;
@@ -64,11 +63,7 @@ impl WriteIntent {
                 Some(Self::Named(vec![folder.join(".mcp.json")]))
             }
             _ => {
-                let git = Git::parse(program, rest)?;
-                let folder = git
-                    .folders
-                    .iter()
-                    .fold(folder.to_owned(), |folder, next| absolute(&folder, next.as_ref()));
+                let (git, folder) = crate::git::command::parse(arguments, folder)?;
                 let has = |long, short| {
                     git.arguments.iter().any(|word| word == long || is_short_option(word, &[short]))
                 };

@@ -18,9 +18,16 @@ impl SecretFinder {
         let mut secrets = setting.secrets();
         let is_service =
             |host: &String| self.services.get_or_init(|| compose::services(&self.places)).contains(host);
-        let is_composed = |secret: &Secret| matches!(&secret.class, Class::Service { domains, is_for_tcp: true } if !domains.is_empty() && domains.iter().all(is_service));
+        let is_composed = |secret: &Secret| match &secret.class {
+            Class::Service { domains, is_for_tcp: true } => {
+                !domains.is_empty() && domains.iter().all(is_service)
+            }
+            _ => false,
+        };
         if secrets.iter().any(is_composed) {
-            secrets.iter_mut().filter(|it| is_composed(it)).for_each(|it| it.class = Class::Local);
+            for secret in secrets.iter_mut().filter(|it| is_composed(it)) {
+                secret.class = Class::Local;
+            }
             return secrets;
         }
         let Some(url) = UrlWithPassword::read(&setting.value).filter(|url| !url.repeats_password()) else {
