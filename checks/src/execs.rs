@@ -9,10 +9,10 @@ use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use jail::{Exec, Execs};
+use jail::{Exec, Execs, InitChannel};
 use parking_lot::Mutex;
 use policy::{Severity, ShellMode};
 use proxy::Asker;
@@ -60,7 +60,6 @@ struct ExecJudge {
     gate: Arc<ShellGate>,
     observers: ExecObservers,
     runtime: Handle,
-    started: SystemTime,
     held: Arc<Semaphore>,
     /// Python tries each folder of PATH in turn, whatever the error, and once is enough to say why.
     refused: Mutex<VecDeque<(u32, String)>>,
@@ -71,7 +70,7 @@ pub fn watch_execs(
     gate: Arc<ShellGate>,
     observers: ExecObservers,
     runtime: Handle,
-    execs: io::Result<Execs>,
+    (execs, jail): (io::Result<Execs>, InitChannel),
     mark_notice_shown: impl Fn(&str) -> bool,
 ) -> Result<()> {
     let execs = match execs {
@@ -87,15 +86,9 @@ pub fn watch_execs(
             return Ok(());
         }
     };
+    gate.checked_jail.get_or_init(|| jail);
     let held = Arc::new(Semaphore::new(MAX_HELD));
-    let watcher = Arc::new(ExecJudge {
-        gate,
-        observers,
-        runtime,
-        started: SystemTime::now(),
-        held,
-        refused: Mutex::default(),
-    });
+    let watcher = Arc::new(ExecJudge { gate, observers, runtime, held, refused: Mutex::default() });
     let thread = std::thread::Builder::new().name("execs".into());
     thread.spawn(move || watcher.serve(execs)).context("cannot start a thread")?;
     Ok(())
@@ -169,7 +162,7 @@ impl ExecJudge {
             return self.allow(exec, &arguments, &folder);
         }
         self.gate.approvals.claim(exec.pid(), &arguments);
-        let caller = Caller::new(&exec, &self.gate, self.started);
+        let caller = Caller::new(&exec, &self.gate);
         let report =
             shell::check_exec(&program.to_string_lossy(), &arguments, &self.gate.context(&folder), &caller);
         if report.findings.iter().all(|finding| finding.severity == Severity::Note)

@@ -1,8 +1,10 @@
 //! Turns a verdict on a command into a yes or a no, whichever of the three places it came from.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
 
+use jail::InitChannel;
 use policy::{Policy, Severity};
 use proxy::{Approver, Details, Kind, Prompt};
 use serde::Serialize;
@@ -30,6 +32,9 @@ pub struct ShellGate {
     pub(super) approvals: Approvals,
     pub(super) is_review: bool,
     pub(super) indexes: IndexLookup,
+    pub(super) started: SystemTime,
+    /// Set once each program in the jail is judged as it starts.
+    pub(super) checked_jail: OnceLock<InitChannel>,
     prompt_queue: Arc<PromptQueue>,
 }
 
@@ -53,7 +58,18 @@ impl ShellGate {
         is_review: bool,
     ) -> Arc<Self> {
         let (approvals, indexes) = (Approvals::default(), IndexLookup::default());
-        Arc::new(Self { places, policy, record, approvals, is_review, indexes, prompt_queue })
+        let (started, checked_jail) = (SystemTime::now(), OnceLock::new());
+        Arc::new(Self {
+            places,
+            policy,
+            record,
+            approvals,
+            is_review,
+            indexes,
+            started,
+            checked_jail,
+            prompt_queue,
+        })
     }
 
     pub(super) fn context<'a>(&'a self, folder: &'a Path) -> Context<'a> {

@@ -85,7 +85,7 @@ impl Commands {
         timeout(REQUEST_WAIT, reader.read_until(b'\n', &mut line)).await??;
         let Request { command, folder } = serde_json::from_slice(line.get(1..).unwrap_or_default())?;
         let (gate, folder) = (self.gate.clone(), PathBuf::from(folder));
-        let check = move || (crate::text::check_in_jail(&command, &gate.context(&folder)), command, folder);
+        let check = move || (crate::text::check_in_jail(&command, &folder, &gate), command, folder);
         let (report, command, folder) = tokio::task::spawn_blocking(check).await?;
         drop((turn, line));
         let settled = tokio::select! {

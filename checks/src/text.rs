@@ -5,7 +5,10 @@ use std::path::Path;
 use changes::files::folder::Folder;
 use host::git::{git_folder, packed_refs};
 use host::store;
-use shell::{Context, Report};
+use shell::{Context, Process, Report};
+
+use crate::ShellGate;
+use crate::caller::Caller;
 
 /// A larger `packed-refs` counts as empty, so the command asks.
 const MAX_REFS_BYTES: usize = 32 << 20;
@@ -16,8 +19,10 @@ pub fn check_text(text: &str, context: &Context) -> Report {
 }
 
 /// The verdict for `hook` and `batch` in a jail.
-pub(crate) fn check_in_jail(text: &str, context: &Context) -> Report {
-    shell::check_in_jail(text, context, &names_path(context.project))
+pub(crate) fn check_in_jail(text: &str, folder: &Path, gate: &ShellGate) -> Report {
+    let jail = gate.checked_jail.get().map(|jail| Caller::about_to_start(jail, gate));
+    let jail = jail.as_ref().map(|caller| caller as &dyn Process);
+    shell::check_in_jail(text, &gate.context(folder), &names_path(&gate.places.project.root), jail)
 }
 
 fn names_path(project: &Path) -> impl Fn(&Path, &str) -> bool {

@@ -1,5 +1,6 @@
 //! From findings to a verdict: the policy's severities, its rules and its mode.
 
+use std::cell::LazyCell;
 use std::cmp::Reverse;
 
 use policy::{Severity, Shell, ShellMode};
@@ -49,23 +50,29 @@ pub fn check(text: &str, context: &Context) -> Report {
 
 /// As [`check`], for a caller that can tell `git checkout PATH` from `git checkout BRANCH` by a look at the files.
 pub fn check_with(text: &str, context: &Context, names_path: destructive::NamesPath) -> Report {
-    judge_text(text, context, names_path, false)
+    check_in_jail(text, context, names_path, None)
 }
 
-/// As [`check_with`], for a line that will run in a jail. A forced push does not ask here, because it is judged again
-/// with more to go on: by the proxy, which sees its refs, or else as git starts.
-pub fn check_in_jail(text: &str, context: &Context, names_path: destructive::NamesPath) -> Report {
-    judge_text(text, context, names_path, true)
-}
-
-fn judge_text(text: &str, context: &Context, names_path: destructive::NamesPath, is_in_jail: bool) -> Report {
+/// As [`check_with`], for a line that will run in a `jail` whose programs are judged as they start. A git command that
+/// would lose nothing now does not ask, since that later check sees whatever the line does first.
+pub fn check_in_jail(
+    text: &str,
+    context: &Context,
+    names_path: destructive::NamesPath,
+    jail: Option<&dyn Process>,
+) -> Report {
     let script = parse(text);
-    let mut findings = destructive::find_with(&script, context, names_path);
+    let mut findings = destructive::find_with(&script, context, names_path, None);
     let destructive = !findings.is_empty();
     findings.extend(checks::run(text, &script, context, false));
     apply_policy(&mut findings, &script, context.policy, false);
-    for finding in findings.iter_mut().filter(|finding| is_in_jail && asks_about_push(finding, &script)) {
-        finding.severity = Severity::Note;
+    let losses = LazyCell::new(|| destructive::find_with(&script, context, names_path, jail));
+    for finding in findings.iter_mut().filter(|it| (it.check, it.severity) == ("destructive", Severity::Ask))
+    {
+        match losses.iter().find(|loss| loss.command == finding.command) {
+            Some(loss) => finding.message.clone_from(&loss.message),
+            None => finding.severity = Severity::Note,
+        }
     }
     let declared = programs::declare(&script);
     let is_understood = script.failures.is_empty() && !destructive;
@@ -76,16 +83,6 @@ fn judge_text(text: &str, context: &Context, names_path: destructive::NamesPath,
         destructive,
         ..Report::of(findings, context.policy)
     }
-}
-
-fn asks_about_push(finding: &Finding, script: &Script) -> bool {
-    let is_push = |command| {
-        let words = Vec::from_iter(rules::words_of(command).into_iter().map(Option::unwrap_or_default));
-        let git = words.split_first().and_then(|(program, rest)| destructive::Git::parse(program, rest));
-        git.is_some_and(|git| git.subcommand == "push")
-    };
-    (finding.check, finding.severity) == ("destructive", Severity::Ask)
-        && finding.command.and_then(|at| script.commands.get(at)).is_some_and(is_push)
 }
 
 /// Judges a process that is about to start. It is never declared read-only or safe to run beside others.

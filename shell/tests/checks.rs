@@ -34,6 +34,9 @@ impl Process for Nowhere {
     fn has_ref(&self, _: &Repository, _: &str) -> bool {
         false
     }
+    fn are_kept_elsewhere(&self, _: &Repository, _: &[String]) -> bool {
+        false
+    }
     fn remote_urls(&self, _: &Repository, _: Option<&str>) -> Vec<String> {
         Vec::new()
     }

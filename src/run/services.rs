@@ -152,9 +152,13 @@ impl Run<'_> {
                 }),
                 command: (command.argv.clone(), command.folder.clone()),
             };
-            watch_execs(gate.clone(), observers, proxy.runtime.clone(), execs, |it| {
-                self.home_layer.mark_notice_shown(it)
-            })?;
+            watch_execs(
+                gate.clone(),
+                observers,
+                proxy.runtime.clone(),
+                (execs, starting.init_channel()),
+                |it| self.home_layer.mark_notice_shown(it),
+            )?;
         }
         control.serve(Controlled {
             prompt_queue: prompt_queue.clone(),

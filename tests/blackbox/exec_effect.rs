@@ -5,7 +5,8 @@ use crate::world::*;
 /// Leaves changed, untracked, ignored and committed files, a stash and a branch.
 pub const WORK: &str =
     "mkdir -p src docs/old notes cache target/debug; echo a > src/a; echo b > docs/old/b; echo cache > .gitignore
-    git add .; git commit -qm more; git branch topic; echo stashed > src/a; git stash -q
+    git add .; git commit -qm more; git branch topic $(git commit-tree -p HEAD -m topic HEAD^{tree})
+    echo stashed > src/a; git stash -q
     echo work > src/a; echo work > notes/n; touch cache/c target/debug/t";
 
 /// Runs each line of `commands` in one jail, and expects all or none to be refused. They come on the standard
@@ -99,6 +100,29 @@ fn a_hard_reset_passes_only_on_a_clean_tree() {
         expect(w, false, "git reset --hard\ntouch file.txt; git gc -q; git reset --hard HEAD");
         expect(w, true, "git reset --hard HEAD~\necho two > file.txt; git add .; git reset --hard");
         assert_eq!(w.read("file.txt"), "two\n");
+    });
+}
+
+#[test]
+fn commits_may_leave_a_branch_if_another_branch_or_a_tag_has_them() {
+    world(|w| {
+        w.outside(
+            "git commit -qm two --allow-empty; git branch merged HEAD~; git pack-refs --all
+            for name in pushed own twin; do git branch $name $(git commit-tree -p HEAD -m $name HEAD^{tree}); done
+            git update-ref refs/remotes/origin/pushed pushed; git branch twin2 twin",
+        );
+        expect(w, true, "git branch -D own\ngit branch -D merged own\ngit branch -D twin twin2");
+        let kept = "git branch -D merged pushed twin2
+            git branch -D missing || true
+            git reset --hard origin/pushed
+            git reset --hard HEAD~
+            git commit -qm three --allow-empty; git tag three; git reset --hard HEAD~";
+        expect(w, false, kept);
+        let lost = "git branch -D twin
+            git commit -qm four --allow-empty; git reset --hard HEAD~
+            git checkout -q --detach; git commit -qm five --allow-empty; git reset --hard main
+            git checkout -q own; git tag kept; echo work > file.txt; git reset --hard HEAD~";
+        expect(w, true, lost);
     });
 }
 

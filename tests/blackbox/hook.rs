@@ -73,6 +73,7 @@ fn opencode_is_hooked() {
 fn in_a_jail_or_outside_it_refuses_or_says_nothing() {
     world(|w| {
         w.policy("shell.deny = ['terraform destroy']");
+        w.write("file.txt", WORK);
         for argv in [&["hook"][..], &["--", "/run/egressjail-bin/egressjail", "hook"]] {
             let reply = |event: String| w.egressjail(argv).stdin(event).run().success();
             let parsed = |event| serde_json::from_str::<Value>(&reply(event)).unwrap();
@@ -85,6 +86,34 @@ fn in_a_jail_or_outside_it_refuses_or_says_nothing() {
             let gemini = json!({"cwd": PROJECT, "tool_name": "run_shell_command", "tool_input": input});
             assert_eq!(parsed(gemini.to_string())["decision"], "deny");
         }
+    });
+}
+
+#[test]
+fn in_a_jail_a_git_command_asks_only_if_it_would_lose_something() {
+    world(|w| {
+        w.outside("mkdir src; touch src/a; git add .; git commit -qm src; git branch topic");
+        let commands = [
+            "git reset --hard HEAD && ls",
+            "git checkout -- file.txt",
+            "cd src && git restore .",
+            "git -C src clean -fd",
+            "git branch -D topic",
+        ];
+        let answers = || commands.map(|it| w.jailed(&[], "egressjail hook").stdin(event(it)).run().success());
+        assert_eq!(answers(), [""; 5]);
+        w.outside("git checkout -q topic; git commit -qm own --allow-empty; git checkout -q main");
+        w.outside("echo work | tee file.txt src/a src/new");
+        let named =
+            ["has changes", "file.txt has changes", "src/a has changes", "src/new is not", "no other branch"];
+        answers().iter().zip(named).for_each(|(answer, named)| assert_has(answer, named));
+
+        // What the line itself brings about is met as git starts.
+        w.outside("git stash -qu");
+        let line = "git stash pop -q; git reset --hard";
+        let out = w.jailed(&[], &format!("egressjail hook; {line}")).stdin(event(line)).run();
+        assert_eq!((&*out.stdout, &*w.read("file.txt")), ("", "work\n"));
+        assert_has(&out.stderr, "refused `git reset --hard`");
     });
 }
 
@@ -106,6 +135,7 @@ fn what_cannot_be_checked_is_blocked() {
 #[test]
 fn the_jail_cannot_swap_the_hooks_program() {
     world(|w| {
+        w.write("file.txt", WORK);
         w.outside("mkdir ~/bin; cp $(which egressjail) ~/bin/");
         let script = "ln -sf /bin/true /run/egressjail-bin/egressjail; mv /run/egressjail-bin /run/aside
             ln -sf /bin/true ~/bin/egressjail; /run/egressjail-bin/egressjail hook";

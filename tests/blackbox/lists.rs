@@ -31,6 +31,8 @@ fn prepare(w: &World) {
 fn check_and_the_hook_stop_what_loses_work() {
     world(|w| {
         prepare(w);
+        // In a jail the hook looks at what there is to lose, and `reset --merge` loses only what is staged.
+        w.outside("echo staged > docs/old/b; git add docs");
         let harmless = ["git checkout -q docs", "git checkout -q topic", "parallel rm -rf ::: target cache"];
         let losing = LOSING.lines().map(|line| (line.trim(), true));
         let (commands, expected): (Vec<_>, Vec<_>) = losing.chain(harmless.map(|it| (it, false))).unzip();

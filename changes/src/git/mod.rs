@@ -5,6 +5,6 @@ pub(crate) mod host_repository;
 pub mod ignore;
 pub mod lookup;
 pub mod objects;
-pub(crate) mod refs;
+pub mod refs;
 pub(crate) mod settings;
 pub mod tracked;

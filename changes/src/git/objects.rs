@@ -1,6 +1,7 @@
 //! Reads a project's objects with the user's git, which sees none of the project's settings.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
@@ -8,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use proxy::git::{Hash, Id, MAX_OBJECT_BYTES, Object, ObjectKind, Store};
 
-use host::helper::{Helpers, readable};
+use host::helper::{self, Helpers, readable};
 use host::scratch_git::ScratchGit;
 use host::store;
 use ring::digest;
@@ -28,8 +29,8 @@ pub struct CatFile {
 }
 
 /// The first of `folders` that exists is the object folder, and the rest are its alternates.
-fn command(git: &ScratchGit, folders: &[PathBuf], mode: &str) -> Command {
-    let mut command = git.command(&["cat-file", mode]);
+fn command(git: &ScratchGit, folders: &[PathBuf], arguments: &[&str]) -> Command {
+    let mut command = git.command(arguments);
     let mut folders = folders.iter().filter(|folder| folder.is_dir());
     command.envs(folders.next().map(|first| ("GIT_OBJECT_DIRECTORY", first)));
     let others = std::env::join_paths(folders.filter(|folder| std::env::join_paths([folder]).is_ok()));
@@ -42,7 +43,7 @@ impl CatFile {
     /// Starts git in a temporary repository under `scratch`, and lends it the object folders `folders`.
     pub fn open(helpers: &Helpers, scratch: &Path, folders: &[PathBuf], hash: Hash) -> io::Result<Self> {
         let git = ScratchGit::new(helpers, scratch, hash == Hash::Sha256, GIT_ALLOC_LIMIT)?;
-        let mut child = command(&git, folders, "--batch").stdin(Stdio::piped()).spawn()?;
+        let mut child = command(&git, folders, &["cat-file", "--batch"]).stdin(Stdio::piped()).spawn()?;
         let (questions, answers) =
             child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
         let answers = BufReader::new(DeadlineReader(answers, Instant::now() + READ_WAIT));
@@ -99,10 +100,8 @@ pub(crate) fn sizes<'a>(
     let ids = Vec::from_iter(std::collections::HashSet::<_>::from_iter(ids));
     let Some(first) = ids.first() else { return Ok(HashMap::new()) };
     let git = ScratchGit::new(helpers, scratch, first.len() == 32, GIT_ALLOC_LIMIT)?;
-    let mut questions = tempfile::tempfile_in(&git.folder)?;
-    questions.write_all(String::from_iter(ids.iter().map(|id| store::hex(id) + "\n")).as_bytes())?;
-    questions.rewind()?;
-    let mut command = command(&git, &[objects.to_owned()], "--batch-check=%(objectsize)");
+    let questions = input_file(&git, ids.iter().map(|id| store::hex(id)))?;
+    let mut command = command(&git, &[objects.to_owned()], &["cat-file", "--batch-check=%(objectsize)"]);
     let mut child = command.arg("--buffer").stdin(questions).spawn()?;
     let answers = child
         .stdout
@@ -113,6 +112,30 @@ pub(crate) fn sizes<'a>(
     let sizes = sizes.filter(|(_, size)| *size <= MAX_OBJECT_BYTES as u64).collect();
     let _ = child.kill();
     child.wait().map(|_| sizes)
+}
+
+/// Whether the commits `from` lead to each of `tips`. The answer is no if a commit on the way is missing.
+pub fn are_reachable(
+    helpers: &Helpers,
+    scratch: &Path,
+    objects: &Path,
+    tips: &[Id],
+    from: impl Iterator<Item = Id>,
+    wait: Duration,
+) -> io::Result<bool> {
+    let Some(first) = tips.first() else { return Ok(true) };
+    let git = ScratchGit::new(helpers, scratch, first.hash() == Hash::Sha256, GIT_ALLOC_LIMIT)?;
+    let mut command = command(&git, &[objects.to_owned()], &["rev-list", "--max-count=1", "--stdin"]);
+    command.stdin(input_file(&git, tips.iter().map(Id::to_string).chain(from.map(|id| format!("^{id}"))))?);
+    let (status, unreachable) = helper::answer(command, wait)?;
+    Ok(status.success() && unreachable.is_empty())
+}
+
+/// A file for git's stdin, since a pipe would fill while git's answers go unread.
+fn input_file(git: &ScratchGit, lines: impl Iterator<Item = String>) -> io::Result<File> {
+    let mut file = tempfile::tempfile_in(&git.folder)?;
+    file.write_all(String::from_iter(lines.map(|line| line + "\n")).as_bytes())?;
+    file.rewind().map(|()| file)
 }
 
 struct DeadlineReader(ChildStdout, Instant);

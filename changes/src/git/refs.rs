@@ -21,9 +21,10 @@ const MAX_REFS: usize = 1_000_000;
 pub(crate) const MAX_LIST_BYTES: usize = 256 << 20;
 
 /// Full names, with an id or `ref: NAME`. A damaged ref has some other text.
-pub(crate) type Refs = BTreeMap<String, String>;
+pub type Refs = BTreeMap<String, String>;
 
-pub(crate) fn on_host(folder: &Path) -> Result<Refs> {
+/// All the refs in a git folder of the host.
+pub fn on_host(folder: &Path) -> Result<Refs> {
     let mut refs = packed(folder)?;
     loose(None, Some(&folder.join("refs")), "refs", &mut refs)?;
     Ok(refs)
@@ -48,7 +49,8 @@ pub(crate) fn resolve<'a>(head: &'a str, refs: &'a Refs) -> Option<&'a str> {
     branch(head).map_or(Some(head), |name| refs.get(name).map(String::as_str))
 }
 
-pub(crate) fn branch(head: &str) -> Option<&str> {
+/// The branch that the text of a HEAD names.
+pub fn branch(head: &str) -> Option<&str> {
     head.strip_prefix("ref:").map(str::trim_start)
 }
 

@@ -1,8 +1,9 @@
-//! Compares the index with `HEAD`.
+//! Looks at the history: compares the index with `HEAD`, and finds the commits that only one branch has.
 
 use std::time::{Duration, Instant};
 
-use changes::git::objects::{CatFile, object_id};
+use changes::git::objects::{self, CatFile, object_id};
+use changes::git::refs;
 use changes::git::tracked::Entry;
 use host::git::packed_refs;
 use host::helper::Helpers;
@@ -13,7 +14,7 @@ use shell::destructive::Repository;
 
 use super::Caller;
 
-/// For one commit, while every other `execve` waits. The jail could put a FIFO in its place.
+/// For one answer of git's, while every other `execve` waits. The jail could put a FIFO in its place.
 const READ_WAIT: Duration = Duration::from_secs(2);
 
 impl Caller<'_> {
@@ -36,10 +37,37 @@ impl Caller<'_> {
         Some(hex(&tree_id(index, id.len() / 2)) != tree)
     }
 
-    /// Asks the user's git, which gets the objects as the jail sees them and none of the repository's settings.
+    /// Whether the other branches and tags lead to all the commits of `dropped`. `None` if that cannot be told.
+    pub(super) fn have_other_refs(&self, repository: &Repository, dropped: &[String]) -> Option<bool> {
+        let head = self.text(&repository.own.join("HEAD"))?;
+        let mut others = refs::on_host(&repository.common).ok()?;
+        let mut tips = Vec::new();
+        for name in dropped {
+            let tip = match refs::branch(head.trim()) {
+                Some(branch) if name == "HEAD" => others.remove(branch),
+                None if name == "HEAD" => Some(head.trim().to_owned()),
+                _ => others.remove(name),
+            };
+            match tip {
+                Some(tip) => tips.push(Id::parse(tip.as_bytes())?),
+                // `@{-1}` stands for another name, and a reftable is not read.
+                None if name.contains('@') || self.is_folder(&repository.common.join("reftable")) => {
+                    return None;
+                }
+                None => {}
+            }
+        }
+        let lasts =
+            |name: &str| ["refs/heads/", "refs/remotes/", "refs/tags/"].iter().any(|it| name.starts_with(it));
+        let others =
+            others.iter().filter(|(name, _)| lasts(name)).filter_map(|(_, id)| Id::parse(id.as_bytes()));
+        let (helpers, objects) = (Helpers::new(self.places, self.policy), repository.common.join("objects"));
+        objects::are_reachable(&helpers, &self.places.scratch(), &objects, &tips, others, READ_WAIT).ok()
+    }
+
+    /// Asks the user's git, which gets the objects and none of the repository's settings.
     fn tree_of(&self, repository: &Repository, commit: &Id) -> Option<String> {
         let objects = self.resolve(&repository.common.join("objects"))?;
-        let objects = self.exec.proc("root").join(objects.strip_prefix("/").ok()?);
         let helpers = Helpers::new(self.places, self.policy);
         let mut git = CatFile::open(&helpers, &self.places.scratch(), &[objects], commit.hash()).ok()?;
         let object = git.verified(commit, Instant::now() + READ_WAIT).ok()??;

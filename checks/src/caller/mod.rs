@@ -1,7 +1,8 @@
-//! Answers questions about a process that waits in `execve`, and about the files that it sees.
+//! Answers questions about a process that waits in `execve`, or that a command line is about to start, and about the
+//! files that it sees.
 //!
-//! Every path is opened below the process's own root, so no symlink leads out of the jail. The one
-//! exception is the commit of `HEAD`, which git reads and which counts only if it has the id that was asked for.
+//! Every path is opened below the process's own root, so no symlink leads out of the jail. The one exception is the
+//! history, which git reads on the host, and which decides no more than whether to ask.
 
 mod head;
 mod index;
@@ -14,12 +15,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use jail::Exec;
+use jail::{Exec, InitChannel};
 use policy::{Host, Policy};
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use shell::Process;
 use shell::destructive::{Repository, Work};
 
+use crate::ShellGate;
 use crate::approvals::parent_and_start;
 use changes::files::folder::Folder;
 use changes::git::ignore::Rules;
@@ -38,7 +40,7 @@ const MAX_LOOKUPS: usize = 64;
 const CLOCK_TICK: Duration = Duration::from_millis(4);
 
 pub(crate) struct Caller<'a> {
-    exec: &'a Exec,
+    source: Source<'a>,
     places: &'a Places,
     policy: &'a Policy,
     indexes: &'a IndexLookup,
@@ -49,24 +51,48 @@ pub(crate) struct Caller<'a> {
     host: OnceCell<Option<(Folder, Rules)>>,
 }
 
+enum Source<'a> {
+    Waiting(&'a Exec),
+    /// There is no process yet.
+    Jail(&'a InitChannel),
+}
+
 impl<'a> Caller<'a> {
-    /// `started` is when the run began.
-    pub(crate) fn new(exec: &'a Exec, gate: &'a crate::ShellGate, started: SystemTime) -> Self {
+    pub(crate) fn new(exec: &'a Exec, gate: &'a ShellGate) -> Self {
+        Self::of(Source::Waiting(exec), gate)
+    }
+
+    pub(crate) fn about_to_start(jail: &'a InitChannel, gate: &'a ShellGate) -> Self {
+        Self::of(Source::Jail(jail), gate)
+    }
+
+    fn of(source: Source<'a>, gate: &'a ShellGate) -> Self {
         Self {
-            exec,
+            source,
             places: &gate.places,
             policy: &gate.policy,
             indexes: &gate.indexes,
             is_review: gate.is_review,
-            started: started - CLOCK_TICK,
+            started: gate.started - CLOCK_TICK,
             root: OnceCell::new(),
             host: OnceCell::new(),
         }
     }
 
+    fn exec(&self) -> Option<&Exec> {
+        if let Source::Waiting(exec) = self.source { Some(exec) } else { None }
+    }
+
+    fn open_root(&self) -> Option<File> {
+        match self.source {
+            Source::Waiting(exec) => File::open(exec.proc("root")).ok(),
+            Source::Jail(jail) => jail.folder(Path::new("/")).ok()?.map(File::from),
+        }
+    }
+
     /// A handle that gives no access, so that no device or pipe is opened.
     fn handle(&self, path: &Path, flags: OFlags) -> Option<File> {
-        let root = self.root.get_or_init(|| File::open(self.exec.proc("root")).ok()).as_ref()?;
+        let root = self.root.get_or_init(|| self.open_root()).as_ref()?;
         let (flags, how) = (flags | OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::IN_ROOT);
         let mut tries = (0..MAX_LOOKUPS).map(|_| openat2(root, path, flags, Mode::empty(), how));
         Some(tries.find(|opened| !matches!(opened, Err(rustix::io::Errno::AGAIN)))?.ok()?.into())
@@ -139,16 +165,17 @@ impl Process for Caller<'_> {
     }
 
     fn variable(&self, name: &str) -> Option<String> {
-        let variables = self.exec.variables().ok()?;
+        let variables = self.exec()?.variables().ok()?;
         variables.iter().find_map(|it| Some(it.to_str()?.strip_prefix(name)?.strip_prefix('=')?.into()))
     }
 
     fn starter(&self) -> Option<(PathBuf, Vec<String>)> {
-        Some((fs::read_link(self.exec.proc("exe")).ok()?, arguments_of(self.exec.pid())?))
+        let exec = self.exec()?;
+        Some((fs::read_link(exec.proc("exe")).ok()?, arguments_of(exec.pid())?))
     }
 
     fn ancestors(&self) -> Box<dyn Iterator<Item = Vec<String>> + '_> {
-        let pids = std::iter::successors(Some(self.exec.pid()), |pid| Some(parent_and_start(*pid)?.0));
+        let pids = std::iter::successors(self.exec().map(Exec::pid), |pid| Some(parent_and_start(*pid)?.0));
         Box::new(pids.map_while(arguments_of))
     }
 
@@ -167,6 +194,10 @@ impl Process for Caller<'_> {
         ["heads", "tags"]
             .iter()
             .any(|kind| self.read_ref(repository, &format!("refs/{kind}/{name}")).is_some())
+    }
+
+    fn are_kept_elsewhere(&self, repository: &Repository, refs: &[String]) -> bool {
+        self.have_other_refs(repository, refs).unwrap_or(false)
     }
 
     fn remote_urls(&self, repository: &Repository, remote: Option<&str>) -> Vec<String> {

@@ -66,7 +66,8 @@ pub enum Loss {
         patterns: Vec<String>,
     },
     /// `reset --hard` or `--merge` to another commit.
-    ChangesAndCommits,
+    ChangesAndCommits(Work<'static>),
+    Branches(Vec<String>),
     Stash,
     History,
     WorkTree(String),
@@ -152,14 +153,20 @@ impl Git {
         let (loss, what) = match &*self.subcommand {
             "reset" if has("", "hard") => match first {
                 None | Some("HEAD" | "@") => (everything(), "--hard discards uncommitted changes"),
-                _ => (Loss::ChangesAndCommits, "--hard discards uncommitted changes, and may drop commits"),
+                _ => (
+                    Loss::ChangesAndCommits(Work::Uncommitted),
+                    "--hard discards uncommitted changes, and may drop commits",
+                ),
             },
             "reset" if has("", "merge") => match first {
                 None | Some("HEAD" | "@") => (
                     Loss::Changes { paths: Vec::new(), work: Work::Staged },
                     "--merge discards staged changes",
                 ),
-                _ => (Loss::ChangesAndCommits, "--merge discards staged changes, and may drop commits"),
+                _ => (
+                    Loss::ChangesAndCommits(Work::Staged),
+                    "--merge discards staged changes, and may drop commits",
+                ),
             },
             "checkout" => return checkout(&options),
             "switch" if forced || has("", "discard-changes") => {
@@ -196,7 +203,7 @@ impl Git {
             "stash" if action == Some("drop") => (Loss::Stash, "drop deletes stashed changes"),
             "stash" if action == Some("clear") => (Loss::History, "clear deletes all stashed changes"),
             "branch" if (has("D", "") || (forced && has("d", "delete"))) && !has("r", "remotes") => {
-                (Loss::History, "-D deletes a branch even if it is not merged")
+                (Loss::Branches(paths()), "-D deletes a branch even if it is not merged")
             }
             "update-ref" if has("d", "") && first.is_some_and(holds_work) => {
                 (Loss::History, "-d deletes a branch or the stash")

@@ -20,6 +20,8 @@ pub trait Process {
     fn repository(&self, folder: &Path, git_folder: Option<&Path>) -> Option<Repository>;
     /// Whether it has a branch or tag of this name.
     fn has_ref(&self, repository: &Repository, name: &str) -> bool;
+    /// Whether the branches and tags other than `refs` hold all of their commits. Each is `HEAD` or a full name.
+    fn are_kept_elsewhere(&self, repository: &Repository, refs: &[String]) -> bool;
     /// The URLs of one remote, or of all.
     fn remote_urls(&self, repository: &Repository, remote: Option<&str>) -> Vec<String>;
     /// Whether changes to the project wait in a layer, so that nothing there can be lost.

@@ -37,6 +37,11 @@ pub fn find_real(
     Vec::from_iter(message.map(|message| finding(message, Span::default(), 0)))
 }
 
+/// What `git` would lose if it started now.
+pub(super) fn lost_by_git(git: &Git, context: &Context, process: &dyn Process) -> Option<String> {
+    ExecJudge { context, process }.git(git, false)
+}
+
 /// Judges a starting program by what it would really lose.
 struct ExecJudge<'a> {
     context: &'a Context<'a>,
@@ -235,6 +240,10 @@ impl ExecJudge<'_> {
             let paths = pathspecs(paths, &folder, &repository.top);
             has_files.then(|| process.unsaved(Some(&repository), &paths, work)).flatten().map(Some)
         };
+        let unmerged = |refs: &[String]| {
+            (has_history && !process.are_kept_elsewhere(&repository, refs))
+                .then(|| Some("no other branch or tag has its commits".to_owned()))
+        };
         let detail: Option<String> = match &risk.loss {
             Loss::Changes { .. } | Loss::Stash if stashes => return None,
             Loss::Checkout { is_forced: true, .. } if stashes => return None,
@@ -255,7 +264,10 @@ impl ExecJudge<'_> {
                 let work = Work::Untracked { shown: *shown, ignored: *ignored, patterns };
                 unsaved(if paths.is_empty() { &here[..] } else { paths }, work)?
             }
-            Loss::ChangesAndCommits => (has_files || has_history).then_some(None)?,
+            Loss::ChangesAndCommits(work) => unsaved(&[], *work).or_else(|| unmerged(&["HEAD".into()]))?,
+            Loss::Branches(names) => {
+                unmerged(&Vec::from_iter(names.iter().map(|it| format!("refs/heads/{it}"))))?
+            }
             Loss::Stash | Loss::History => has_history.then_some(None)?,
             Loss::WorkTree(_) if !has_history => return None,
             Loss::WorkTree(path) => {

@@ -6,6 +6,8 @@ use super::expand::{UNKNOWN, expand};
 use super::fed::Fed;
 use super::git::{Git, Loss};
 use super::place::{harm, join};
+use super::process::Process;
+use super::real::lost_by_git;
 use super::removal::{Reach, Removal, is_disk, is_recursive, is_remover, named_by, removals, wiped_device};
 use super::{deletes, finding, name_of};
 use crate::tree::{Command, RedirectKind, Script, Via, Word};
@@ -21,11 +23,17 @@ pub type NamesPath<'a> = &'a dyn Fn(&Path, &str) -> bool;
 
 /// The commands of `script` that could lose work.
 pub fn find(script: &Script, context: &Context) -> Vec<Finding> {
-    find_with(script, context, &|_, _| false)
+    find_with(script, context, &|_, _| false, None)
 }
 
-pub(crate) fn find_with(script: &Script, context: &Context, names_path: NamesPath) -> Vec<Finding> {
-    TextJudge { script, context, names_path, depth: 0 }.findings()
+/// With a `jail` to look at, a git command counts only if it would lose something there as things stand.
+pub(crate) fn find_with(
+    script: &Script,
+    context: &Context,
+    names_path: NamesPath,
+    jail: Option<&dyn Process>,
+) -> Vec<Finding> {
+    TextJudge { script, context, names_path, jail, depth: 0 }.findings()
 }
 
 /// Judges a script by its words alone.
@@ -33,6 +41,7 @@ pub(super) struct TextJudge<'a> {
     pub script: &'a Script,
     pub context: &'a Context<'a>,
     names_path: NamesPath<'a>,
+    jail: Option<&'a dyn Process>,
     depth: usize,
 }
 
@@ -108,10 +117,10 @@ impl TextJudge<'_> {
     /// `is_fed` says whether the items that it is handed are paths.
     fn git(&self, git: Git, folder: &str, is_fed: impl Fn() -> bool) -> Option<String> {
         if let Some(risk) = git.risk() {
-            let folder = git.folders.iter().fold(folder.to_owned(), |folder, next| join(&folder, next));
+            let inner = git.folders.iter().fold(folder.to_owned(), |folder, next| join(&folder, next));
             let is_path = |word: &String| match is_item(word) {
                 true => is_fed(),
-                false => (self.names_path)(Path::new(&folder), word),
+                false => (self.names_path)(Path::new(&inner), word),
             };
             let is_plain = risk.is_plain
                 || match &risk.loss {
@@ -119,7 +128,14 @@ impl TextJudge<'_> {
                     Loss::Changes { paths, .. } => paths.iter().any(|path| is_item(path)) && is_fed(),
                     _ => false,
                 };
-            return is_plain.then(|| format!("git {} {}", git.subcommand, risk.what));
+            // The items of a list cannot be looked up.
+            let is_literal = !git.arguments.iter().any(|word| is_item(word)) || !is_fed();
+            return match self.jail.filter(|_| is_plain && is_literal) {
+                Some(jail) => {
+                    lost_by_git(&git, &Context { folder: Path::new(folder), ..*self.context }, jail)
+                }
+                None => is_plain.then(|| format!("git {} {}", git.subcommand, risk.what)),
+            };
         }
         let text = git.shell_alias()?.replace(UNKNOWN, "_").replace("\\*", "*");
         if self.depth == MAX_ALIAS_DEPTH {
