@@ -84,7 +84,7 @@ impl Rendered {
     /// The jail's `edited` text, with each real value where the same assignment still has its stand-in. Any other
     /// secret is kept in a comment. `None` if that cannot be done without a loss, or without showing one to a later run.
     pub(crate) fn restore(&self, finder: &SecretFinder, path: &Path, edited: &[u8]) -> Option<Restored> {
-        let line = |text| Entry { text, setting: None, span: 0..0, quoted: 0..0 };
+        let line = |text| Entry { text, setting: None, span: 0..0, quoted: 0..0, others: Vec::new() };
         let entries = match self.is_env {
             true => dotenv::entries(edited),
             false => edited.split_inclusive(|byte| *byte == b'\n').map(line).collect(),
@@ -104,7 +104,8 @@ impl Rendered {
         let lost = self.parts.iter().zip(is_used).filter(|(part, is_used)| part.has_secret && !is_used);
         let lost = Vec::from_iter(lost.map(|(part, _)| part));
         let kept = Vec::from_iter(lost.iter().map(|part| part.as_comment()));
-        let displaced = lost.iter().filter_map(|part| Some(part.assignment.as_ref()?.key.clone())).collect();
+        let displaced =
+            lost.iter().flat_map(|part| settings::read(path, &part.real)).map(|it| it.name).collect();
         if !kept.is_empty() {
             self.is_env.then_some(())?;
             restored.extend((!restored.is_empty() && !restored.ends_with(b"\n")).then_some(b'\n'));
@@ -132,8 +133,12 @@ fn by_assignment(finder: &SecretFinder, path: &Path, real: &[u8]) -> Vec<Part> {
         entries.iter().map(|entry| entry.setting.clone().filter(|_| !is_template).unwrap_or_default());
     let settings: Vec<Setting> = settings.collect();
     let stand_ins = finder.stand_ins(Place::File(path), &settings);
+    let others =
+        Vec::from_iter(entries.iter().flat_map(|entry| entry.others.clone()).filter(|_| !is_template));
+    let mut of_others = others.iter().zip(finder.stand_ins(Place::File(path), &others));
+    let is_private = |setting: &Setting| setting.secrets().iter().any(|it| !finder.is_public(&it.text));
     let part = |((entry, stand_ins), judged): ((Entry, Vec<_>), &Setting)| {
-        let Entry { text, setting, span, quoted } = entry;
+        let Entry { text, setting, span, quoted, .. } = entry;
         let mut part = Part { real: text.into(), shown: text.into(), assignment: None, has_secret: false };
         let Some(Setting { name, value, .. }) = setting else { return part };
         let written = String::from_utf8_lossy(&text[span.clone()]).into_owned();
@@ -147,12 +152,20 @@ fn by_assignment(finder: &SecretFinder, path: &Path, real: &[u8]) -> Vec<Part> {
         if shown_value != written {
             part.shown = [&text[..span.start], shown_value.as_bytes(), &text[span.end..]].concat();
         }
-        part.has_secret =
-            shown_value != written || judged.secrets().iter().any(|it| !finder.is_public(&it.text));
+        part.has_secret = shown_value != written || is_private(judged);
         part.assignment = Some(Assignment { key: name, span, quoted, shown_value });
         part
     };
-    entries.into_iter().zip(stand_ins).zip(&settings).map(part).collect()
+    let counts = Vec::from_iter(entries.iter().map(|entry| entry.others.len()));
+    let mut parts = Vec::from_iter(entries.into_iter().zip(stand_ins).zip(&settings).map(part));
+    for (part, count) in parts.iter_mut().zip(counts) {
+        for (_, stand_ins) in of_others.by_ref().take(count).filter(|(other, _)| is_private(other)) {
+            part.shown = settings::conceal(&stand_ins, &part.shown);
+            // Such a line gets its secrets back only if it is unchanged.
+            (part.has_secret, part.assignment) = (true, None);
+        }
+    }
+    parts
 }
 
 impl Part {

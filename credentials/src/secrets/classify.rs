@@ -168,8 +168,19 @@ pub fn secret_of<'a>(login: &UrlLogin<'a>) -> Option<&'a str> {
     password.or(user).filter(|secret| !is_dummy(secret))
 }
 
+/// What `${NAME:-default}` gives if nothing is set, however many of those are nested.
+pub(crate) fn default_in(value: &str) -> Option<&str> {
+    let defaults = std::iter::successors(Some(value), |&value| {
+        let rest = value.strip_prefix("${")?.strip_suffix('}')?.trim_start_matches(super::names::in_name);
+        let default = rest.strip_prefix(':').unwrap_or(rest).strip_prefix(['-', '='])?;
+        Some(default.trim_matches(['"', '\'']))
+    });
+    defaults.skip(1).last()
+}
+
 /// `host` is the server that a neighbouring setting names, as `DB_HOST` does for `DB_PASSWORD`.
 pub(crate) fn secrets_in(name: &str, value: &str, host: Option<&str>) -> Vec<Secret> {
+    let value = default_in(value).unwrap_or(value);
     let name = name.to_uppercase();
     let for_host = |host: &str, is_for_tcp| match is_loopback(host) {
         true => Class::Local,
@@ -305,14 +316,14 @@ mod tests {
             DB_PASSWORD=Summer2024! SMTP_PASS=kqzvjwxhgbmfplyt DATABASE_URL=postgres://u:#@db.example.com/app \
             DB=Server=db.example.com;Password=#;Database=app DSN=app:#@tcp(db.example.com)/app \
             A=postgres://u:#@localhost/x?host=db.example.com B=mongodb://u:#@[::1]:1,db.example.com:2/x \
-            ACCESS_TOKEN=# SLACK_WEBHOOK_URL=https://h.example/x/# \
+            ACCESS_TOKEN=# A_TOKEN=${A_TOKEN:-#} B_TOKEN=${A-${B:=#}} SLACK_WEBHOOK_URL=https://h.example/x/# \
             VITE_OPENAI_API_KEY=# MAPS_API_KEY=# VITE_FIREBASE_ADMIN_KEY=# VITE_MAPBOX_TOKEN=sk.#";
         let real = "SECRET_KEY=# SECRET_KEY_BASE=# DJANGO_SECRET_KEY=# NEXTAUTH_SECRET=# JWT_SECRET=# APP_KEY=base64:# \
             DATA_ENCRYPTION_KEY=# STRIPE_WEBHOOK_SECRET=whsec_## DATABASE_URL=postgres://u:#@localhost:5432/app \
             REDIS_URL=redis://:#@[::1]:6379 ACCESS_TOKEN_SECRET=# DSN=app:#@tcp(127.0.0.1:3306)/app";
         let plain = "CACHE_KEY=# JWT_ALGORITHM=HS256 AUTH_URL=https://example.com/auth API_TOKEN=local_development_token \
             DATABASE_URL=postgres://postgres:postgres@db/app NEXT_PUBLIC_MAPS_KEY=# SSH_KEY=/home/me/key TOKEN_TTL=3600 \
-            API_KEY=${OTHER} API_KEY=your-key-here SENTRY_DSN=https://#@o1.example.com/2 COOKIE_DOMAIN=example.com \
+            API_KEY=${OTHER} API_KEY=${A:-$B} API_KEY=${A:-} API_KEY=your-key-here SENTRY_DSN=https://#@o1.example.com/2 COOKIE_DOMAIN=example.com \
             VITE_SUPABASE_ANON_KEY=# REACT_APP_FIREBASE_API_KEY=#";
         for (settings, class) in [(placeholders, "placeholder"), (real, "real"), (plain, "plain")] {
             for (name, value) in settings.split(' ').filter_map(|setting| setting.split_once('=')) {

@@ -3,7 +3,7 @@
 //! `export`, spaces around `=`, `KEY: value`, a byte order mark, UTF-16 and any line end are read. `#` starts a comment
 //! after a space; libraries read `KEY=abc#def` in two ways, so both are covered. Quoted values may span lines, and the
 //! last assignment wins. Nothing is expanded: a declared secret with `${...}`, `$(...)` or an unclosed quote is an
-//! error.
+//! error. People also `source` these files, so the further assignments that a shell would find on a line count too.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
@@ -14,6 +14,7 @@ use percent_encoding::percent_decode;
 use super::NoValue;
 use super::classify::server_of;
 use super::finder::Setting;
+use super::shell_assignments;
 
 struct Assignment<'a> {
     key: &'a [u8],
@@ -74,6 +75,8 @@ pub struct Entry<'a> {
     pub span: Range<usize>,
     /// The same with its quotes.
     pub quoted: Range<usize>,
+    /// What else a shell would set, as in `export A=1 B=2` or `test -z "$CI" && B=2`.
+    pub others: Vec<Setting>,
 }
 
 /// All of `file`, in order.
@@ -98,7 +101,8 @@ pub fn entries(file: &[u8]) -> Vec<Entry<'_>> {
         let end = span.end + line(&rest[span.end..]).len();
         let end = rest.len().min(end + if rest[end..].starts_with(b"\r\n") { 2 } else { 1 });
         hosts.extend(setting.clone().filter(|it| !is_comment && it.name.ends_with("HOST")));
-        entries.push(Entry { text: &rest[..end], setting, span, quoted });
+        let others = shell_settings(first, span.start);
+        entries.push(Entry { text: &rest[..end], setting, span, quoted, others });
         start += end;
     }
     let in_urls = passwords_in_urls(&entries);
@@ -115,6 +119,15 @@ pub fn entries(file: &[u8]) -> Vec<Entry<'_>> {
     entries
 }
 
+/// The assignments in `line` whose values start after `own`.
+fn shell_settings(line: &[u8], own: usize) -> Vec<Setting> {
+    let later = shell_assignments::assignments(line).into_iter().filter(|it| it.value.start > own);
+    let setting = |it: shell_assignments::Assignment| {
+        Setting::new(&it.name, String::from_utf8_lossy(&line[it.value]).trim_matches(['"', '\'']))
+    };
+    later.map(setting).collect()
+}
+
 /// The servers that get each password in the databases' URLs.
 fn passwords_in_urls(entries: &[Entry]) -> HashMap<String, Vec<String>> {
     let mut servers: HashMap<_, Vec<_>> = HashMap::new();
@@ -128,7 +141,7 @@ fn passwords_in_urls(entries: &[Entry]) -> HashMap<String, Vec<String>> {
 }
 
 pub(crate) fn settings(file: &[u8]) -> Vec<Setting> {
-    entries(file).into_iter().filter_map(|entry| entry.setting).collect()
+    entries(file).into_iter().flat_map(|entry| entry.setting.into_iter().chain(entry.others)).collect()
 }
 
 /// Readers of .env files disagree on these, and the text as it stands is not the key in any case.
@@ -204,6 +217,14 @@ fn head(text: &[u8]) -> Option<(&[u8], &[u8])> {
 fn extent(file: &[u8], after: usize) -> (Range<usize>, Quoting) {
     let rest = skip_blanks(&file[after..]);
     let start = file.len() - rest.len();
+    if let Some(end) = shell_word_end(file, start) {
+        let quoting = match &file[start..end] {
+            [b'"', .., b'"'] => Quoting::Double,
+            [b'\'', .., b'\''] => Quoting::Single,
+            _ => return (start..end, Quoting::Bare),
+        };
+        return (start + 1..end - 1, quoting);
+    }
     let Some(&quote @ (b'"' | b'\'')) = rest.first() else {
         let mut comments = memchr::memchr_iter(b'#', line(rest));
         let comment = comments.find(|at| matches!(file[start + at - 1], b' ' | b'\t'));
@@ -221,6 +242,19 @@ fn extent(file: &[u8], after: usize) -> (Range<usize>, Quoting) {
         }
         _ => (start..start + line(rest).len(), Quoting::Unclear),
     }
+}
+
+/// Where the value at `start` ends, on a line that only a shell can read: it has `export`, and goes on after the value.
+fn shell_word_end(file: &[u8], start: usize) -> Option<usize> {
+    let begin = memchr::memrchr2(b'\n', b'\r', &file[..start]).map_or(0, |at| at + 1);
+    let line = line(&file[begin..]);
+    memchr::memmem::find(line, b"export ")?;
+    let all = shell_assignments::assignments(line);
+    let own = all.first().filter(|own| begin + own.value.start == start)?;
+    let goes_on =
+        [&b"; "[..], b"&& ", b"|| "].iter().any(|it| skip_blanks(&line[own.value.end..]).starts_with(it));
+    let has_more = all.get(1).is_some_and(|next| line[own.value.end..next.value.start].contains(&b' '));
+    (goes_on || has_more).then_some(begin + own.value.end)
 }
 
 #[cfg(test)]
@@ -250,6 +284,8 @@ mod tests {
             ("KEY=old\n#KEY=x\nKEY2=y\nKEY=new\n", "new", "KEY=P\n#KEY=P\nKEY2=y\nKEY=P\n"),
             ("KEY=v\nPEM=\"a\nKEY=b\nc\"\n", "v", "KEY=P\nPEM=\"a\nKEY=b\nc\"\n"),
             ("A=\"open\nit's prose\nKEY=\"v\"\n", "v", "A=\"open\nit's prose\nKEY=\"P\"\n"),
+            ("export KEY=v B=2\nexport KEY='w' B=2", "w", "export KEY=P B=2\nexport KEY='P' B=2"),
+            ("KEY=v; export KEY\nexport KEY=a b;c", "a b;c", "KEY=P; export KEY\nexport KEY=P"),
             ("KEY=\"a\nb\"\nKEY= # none\n", "", "KEY=\"P\"\nKEY= # none\n"),
         ] {
             assert_eq!(value(file.as_bytes(), "KEY").ok().as_deref(), Some(real), "{file:?}");

@@ -16,6 +16,7 @@ mod on_demand;
 pub(crate) mod program;
 pub(crate) mod renewal;
 pub mod settings;
+pub(crate) mod shell_assignments;
 mod verdicts;
 pub mod watched;
 
