@@ -234,3 +234,25 @@ fn no_jail_starts_if_git_could_read_a_hooks_path_that_egressjail_cannot() {
         w.jail(&[], "touch started").success();
     });
 }
+
+#[test]
+fn git_init_in_a_repository_changes_neither_the_file_mode_setting_nor_the_configs_mode() {
+    world(|w| {
+        let state = "git config core.filemode; stat -Lc %a .git/config";
+        let before = w.outside(state);
+        let script =
+            format!("git init -q; touch x; chmod +x x; git add x; git ls-files -s x | cut -c-6; {state}");
+        let out = w.jail(&[], &script);
+        assert_eq!((&*out.stderr, &out.stdout), ("", &format!("100755\n{before}")));
+        assert_eq!(w.outside(state), before);
+
+        let mut run = w.jailed(&[], "echo ready; read -r").start();
+        run.wait_for("ready");
+        w.outside("git init -q");
+        run.send("\n");
+        assert_eq!((run.finish().stderr, w.outside(state)), (String::new(), before));
+
+        w.jail(&[], "git config core.filemode false").success();
+        assert_eq!(w.outside("git config core.filemode"), "false\n");
+    });
+}

@@ -153,7 +153,7 @@ pub fn list(top: &Path, root: &Path) -> io::Result<Listing> {
     Ok(listing)
 }
 
-fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
+pub(crate) fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
     let handle = store::open_handle(path)?;
     Ok(fs::chmod(store::link_to(&handle), Mode::from(mode & 0o777))?)
 }

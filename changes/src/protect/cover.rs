@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use jail::InitChannel;
 
+use super::git_config::PROBED_MODE;
 use super::shadows::{RootRecord, Shadow, identity};
 use super::sync::SyncRound;
 use super::unfinished::Wait;
@@ -166,6 +167,11 @@ impl SyncRound<'_> {
                 Write::ByRenameOnHost
             };
             version::write(path, &inside, version.as_ref().or(placeholder.as_ref()), how)?;
+            let was_probed =
+                root.role == Role::Config && seen.is_some_and(|it| it.mode & 0o777 == PROBED_MODE);
+            if let Some(version) = version.filter(|_| was_probed) {
+                version::set_mode(&file, version.mode)?;
+            }
             self.memory.touched.insert(file);
             if version::look(path)?.as_ref().map(identity) != root.identity {
                 self.note_replaced(path, root, true)?;

@@ -33,6 +33,9 @@ pub(crate) enum WriteIntent {
     /// Those at or below this folder, as `git clean` does. It also tries to remove the folders.
     Untracked(PathBuf),
     Named(Vec<PathBuf>),
+    /// The config of the repository here. No cover is lifted, but what `git init` leaves must be mended before the next
+    /// program reads it.
+    Config(PathBuf),
     /// These, and with `is_recursive` all below them, as far as they are the jail's own work.
     Removed {
         paths: Vec<PathBuf>,
@@ -74,6 +77,9 @@ impl WriteIntent {
                         is_forced: has("--force", 'f'),
                     });
                 }
+                if git.subcommand == "init" {
+                    return Some(Self::Config(folder));
+                }
                 let only_reads = git.subcommand == "stash"
                     && git.arguments.first().is_some_and(|it| it == "list" || it == "show");
                 let writes = WRITERS.split_whitespace().any(|known| known == git.subcommand) && !only_reads;
@@ -87,7 +93,9 @@ impl WriteIntent {
     /// Whether it could concern this jail at all.
     pub(crate) fn matters(&self, keeper: &ShadowKeeper) -> bool {
         match self {
-            Self::Tracked(folder) | Self::Untracked(folder) => keeper.scope.contains(folder),
+            Self::Tracked(folder) | Self::Untracked(folder) | Self::Config(folder) => {
+                keeper.scope.contains(folder)
+            }
             Self::Named(paths) => paths.iter().any(|path| keeper.found.roots.contains_key(path)),
             Self::Removed { .. } | Self::WorkTree { .. } => {
                 keeper.found.roots.keys().any(|root| self.removes(root))
@@ -113,6 +121,8 @@ pub(crate) struct LiftedCovers {
     /// `None` for the run's own command, which ends with the jail.
     pub(crate) process: Option<Arc<Process>>,
     pub(crate) roots: Vec<PathBuf>,
+    /// Roots that keep their covers, and are looked at as soon as the program has ended.
+    pub(crate) also_due: Vec<PathBuf>,
     pub(crate) is_cleaning: bool,
 }
 
@@ -148,6 +158,7 @@ impl ShadowKeeper {
                 is_within(path, folder) && is_single(root)
             }
             WriteIntent::Named(paths) => paths.contains(path) && is_single(root),
+            WriteIntent::Config(_) => false,
             WriteIntent::Removed { .. } | WriteIntent::WorkTree { .. } => {
                 need.removes(path) && self.is_jails_own(path)
             }
@@ -256,7 +267,7 @@ impl SyncRound<'_> {
         let is_wanted = match need {
             WriteIntent::Tracked(_) => self.is_tracked(path),
             WriteIntent::Untracked(_) => !self.is_tracked(path),
-            WriteIntent::Named(_) | WriteIntent::Removed { .. } | WriteIntent::WorkTree { .. } => true,
+            _ => true,
         };
         let root = self.record.roots.get_mut(path.as_os_str());
         let (Some(own), Some(root)) = (

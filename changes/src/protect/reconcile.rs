@@ -90,10 +90,16 @@ impl SyncRound<'_> {
             }
             copy.clone_from(&base);
         }
+        let meant = |version| match role {
+            Role::Config => git_config::without_probe(old_base.as_ref(), version),
+            _ => version,
+        };
+        copy = meant(copy);
         if host != base {
+            let proposed = meant(host.clone());
             let step =
-                ProposedChange { file, role, base: old_base.as_ref(), proposed: host.as_ref(), is_gits };
-            base = if is_hosts { host.clone() } else { self.admit(&step) };
+                ProposedChange { file, role, base: old_base.as_ref(), proposed: proposed.as_ref(), is_gits };
+            base = if is_hosts { proposed.clone() } else { self.admit(&step) };
             // A write may have begun since the root was looked at. Half a file is never vouched for, so only a refusal
             // needs this second look.
             if base != host
@@ -112,7 +118,7 @@ impl SyncRound<'_> {
             {
                 return Err(io::Error::other("it leads elsewhere"));
             }
-            copy = self.merge(file, role, [old_base.as_ref(), host.as_ref(), copy.as_ref()]);
+            copy = self.merge(file, role, [old_base.as_ref(), proposed.as_ref(), copy.as_ref()]);
             if base != host && copy != old_copy || root.is_swapped && !root.lifted_by.is_empty() {
                 self.memory.exposure += self.exposed_for(seen.as_ref(), origin.wait);
             }

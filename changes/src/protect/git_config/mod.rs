@@ -25,6 +25,8 @@ use merge::{Settings, apply, changes, settings, values};
 
 /// The next version, until it becomes git's lock.
 const DRAFT: &str = ".egressjail-draft";
+/// A symlink's mode with the owner's executable bit toggled.
+pub(crate) const PROBED_MODE: u32 = 0o677;
 
 /// The path by which git and the user know a config that lies behind its link.
 pub(crate) fn known_as(file: &Path) -> PathBuf {
@@ -34,6 +36,20 @@ pub(crate) fn known_as(file: &Path) -> PathBuf {
 
 fn read(version: Option<&Version>) -> Option<Settings> {
     version.map_or(Some(Settings::new()), |version| settings(&version.bytes).filter(|_| !version.is_link()))
+}
+
+/// `version` as it would be if the config were no link. `git init` tests for executable bits by toggling one on the
+/// config, and reads the result off the link. So it turns `core.filemode` off, and leaves the file with [`PROBED_MODE`].
+pub(crate) fn without_probe(base: Option<&Version>, version: Option<Version>) -> Option<Version> {
+    let mended = || {
+        let (base, probed) = base.zip(version.as_ref()).filter(|(_, it)| it.mode & 0o777 == PROBED_MODE)?;
+        let old = settings(&base.bytes)?;
+        let name =
+            changes(&old, &settings(&probed.bytes)?).into_keys().find(|it| it.is("core", "filemode"))?;
+        let back = Settings::from([(name.clone(), values(&old, &name).to_vec())]);
+        Some(base.with(apply(&probed.bytes, &back)?))
+    };
+    mended().or(version)
 }
 
 pub(crate) fn is_same(one: Option<&Version>, other: Option<&Version>) -> bool {
