@@ -338,3 +338,12 @@ fn the_list_is_policy_and_only_taking_from_it_needs_trust() {
         assert_eq!(there(), [false, true, true]);
     });
 }
+
+#[test]
+fn a_new_repository_stays_empty_for_a_project_generator() {
+    world(|w| {
+        w.outside("mkdir ~/.vscode; git rm -q file.txt");
+        assert_eq!(w.jail(&[], "ls -A; touch made").success(), ".git\n");
+        assert_eq!(w.jail(&[], "LC_ALL=C ls -A").success(), ".git\n.vscode\nmade\n");
+    });
+}

@@ -95,8 +95,11 @@ impl ShadowKeeper {
             wanted
                 .extend((is_linkable && !has_hooks && !self.record.is_made(&git)).then(|| git.join("hooks")));
         }
-        // `git clone` and the like want an empty folder.
-        let top = tree.roots.first().filter(|top| !top.files.is_empty() || !top.folders.is_empty());
+        // `git clone` and project generators want a folder that is empty, or has only `.git`.
+        let top = tree
+            .roots
+            .first()
+            .filter(|top| top.files.len() + top.folders.len() > usize::from(top.has(".git")));
         let Some(top) = top.filter(|_| self.stage == Stage::Start) else { return Ok(()) };
         wanted.extend(claims::expected_folders(&scope, |name| top.has(name)));
         let has_agent =
