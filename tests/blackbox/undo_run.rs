@@ -82,8 +82,12 @@ fn refs_and_the_index_come_back_and_the_users_later_commit_stays() {
         assert_eq!(w.outside(&state), before);
 
         w.outside("git init -q inner; git -C inner commit -qm first --allow-empty");
-        for (start, log) in [("cd inner", "lost\n"), ("git switch -qc new", "lost\nfirst\n"), (":", "lost\n")]
-        {
+        for (start, log) in [
+            ("cd inner", "lost\n"),
+            ("git switch -q --detach", "lost\n"),
+            ("git switch -qc new", "lost\nfirst\n"),
+            (":", "lost\n"),
+        ] {
             w.jail(&[], &format!("{start}; git commit -qm lost --allow-empty")).success();
             let said = w.shell(UNDO).run().stderr;
             assert_eq!(w.outside(&format!("{} --format=%s", said.split('`').nth(1).unwrap())), log);
@@ -128,6 +132,65 @@ fn a_stash_of_untracked_settings_and_closed_modes_are_undone() {
             w.outside(UNDO);
             assert_eq!(w.outside(TREE), before, "{script}");
         }
+    });
+}
+
+#[test]
+fn stashes_are_undone_entry_by_entry_and_the_users_later_ones_stay() {
+    world(|w| {
+        w.policy("shell.mode = 'off'");
+        let stash = |name: &str| format!("echo {name} > file.txt; git stash push -qm {name}");
+        let list = || w.outside("git fsck --no-dangling; git stash list --format=%s | cut -d' ' -f3 | xargs");
+        w.outside(&format!("{}; {}; {}", stash("a"), stash("b"), stash("c")));
+        w.jail(
+            &[],
+            &format!("git stash drop -q stash@{{1}}; {}; git stash pop -q stash@{{1}}", stash("jail")),
+        )
+        .success();
+        w.outside("echo mine > other; git add other; git stash push -qm mine other");
+        assert_eq!(list(), "mine jail a\n");
+        w.outside(UNDO);
+        assert_eq!((list(), w.outside("git status -s")), ("mine c b a\n".into(), String::new()));
+        w.outside(UNDO);
+        assert_eq!((list(), w.read("file.txt")), ("mine jail a\n".into(), "c\n".into()));
+
+        w.jail(&[], "git stash drop -q stash@{1}").success();
+        assert_has(&w.shell(UNDO).run().stderr, "undid 1 change ");
+        assert_eq!(
+            w.outside("git checkout -q .; git stash pop -q; git stash pop -q; cat file.txt"),
+            "jail\n"
+        );
+    });
+}
+
+#[test]
+fn what_has_no_copy_is_moved_back_after_a_rename() {
+    world(|w| {
+        w.outside("mkdir -p web/node_modules/a; touch web/node_modules/a/i.js web/s; chmod 750 web; truncate -s 150M web/big");
+        let listing = "find . -name .git -prune -o -printf '%p %m %y\\n' | sort; stat -c %s */big";
+        let before = w.outside(listing);
+        w.jail(&[], "mv web frontend").success();
+        let after = w.outside(listing);
+        for expected in [before, after] {
+            w.outside(UNDO);
+            assert_eq!(w.outside(listing), expected);
+        }
+    });
+}
+
+#[test]
+fn an_undo_names_the_files_that_it_removes_and_the_commits_that_stay() {
+    world(|w| {
+        w.jail(&[], "git switch -qc work; echo x > notes; git add notes; git commit -qm work").success();
+        w.outside("git switch -q main; git merge -q work");
+        let said = w.shell(UNDO).run().stderr;
+        assert_has(&said, "removed what was made during the run: notes\n");
+        assert_has(&said, "branch main still has the run's commits");
+
+        // A branch that only regains commits has lost none.
+        w.outside("git reset -q --hard; git tag kept");
+        w.jail(&[], "git reset -q --hard HEAD~").success();
+        assert_lacks(&w.shell(UNDO).run().stderr, "commits");
     });
 }
 

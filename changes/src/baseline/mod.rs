@@ -8,7 +8,7 @@ pub(crate) mod keep;
 pub(crate) mod links;
 pub mod points;
 pub(crate) mod protected;
-mod refs;
+pub(crate) mod refs;
 mod scope;
 pub mod tree;
 mod walk;

@@ -3,21 +3,29 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Result;
+use proxy::git::Id;
 
+use super::stash;
 use crate::baseline::Scope;
 use crate::baseline::points::RestorePoint;
+use crate::baseline::refs::RefMove;
 use crate::baseline::tree::{Change, Item, Kept, Snapshot};
 use crate::files::contents::Contents;
 use crate::git::tracked;
-use crate::git::{host_repository, refs};
+use crate::git::{host_repository, objects, refs};
 use host::git::git_folder;
 use host::notices::say;
 use host::store;
 use host::text::{command_line, escaped};
 
+/// For git to say whether a ref has some commits. After that it counts as not having them.
+const WALK_WAIT: Duration = Duration::from_secs(10);
+
 pub(crate) struct Repositories<'a> {
+    scope: &'a Scope,
     point: &'a RestorePoint,
     /// The common folder of the project's own repository.
     own: PathBuf,
@@ -35,11 +43,24 @@ pub(crate) struct Repositories<'a> {
 
 impl<'a> Repositories<'a> {
     /// `now` is the project as it is.
-    pub(crate) fn new(scope: &Scope, point: &'a RestorePoint, now: &Snapshot, contents: &Contents) -> Self {
+    pub(crate) fn new(
+        scope: &'a Scope,
+        point: &'a RestorePoint,
+        now: &Snapshot,
+        contents: &Contents,
+    ) -> Self {
         let [lasting, passing, in_use] = Default::default();
         let own = git_folder::of(&scope.roots[0]).map(|git| git.common).unwrap_or_default();
-        let mut this =
-            Self { point, own, lasting, passing, in_use, elsewhere: BTreeSet::new(), left: Vec::new() };
+        let mut this = Self {
+            scope,
+            point,
+            own,
+            lasting,
+            passing,
+            in_use,
+            elsewhere: BTreeSet::new(),
+            left: Vec::new(),
+        };
         let is_in_git = |path: &Path| {
             scope.roots[1..].iter().any(|root| path.starts_with(root))
                 || path.iter().any(|name| name == ".git")
@@ -84,10 +105,7 @@ impl<'a> Repositories<'a> {
         let [head_change, index_change] = ["HEAD", "index"].map(|name| {
             self.point.changes.iter().find(|change| change.path() == git.join(name) && change.after.is_some())
         });
-        let text = |item: &Item| match &item.kept {
-            Kept::Copy(name) => fs::read(contents.path(&store::hex(name))).unwrap_or_default(),
-            _ => Vec::new(),
-        };
+        let text = |item| text_of(item, contents);
         let moved = self.point.refs.iter().find(|it| it.git == common && Some(&*it.name) == branch);
         // What is as it was before the run is no new work, and an undo that was interrupted leaves it so.
         let has_gone_on = head_change
@@ -127,7 +145,7 @@ impl<'a> Repositories<'a> {
         match inside.iter().next().and_then(|top| top.to_str()) {
             // Later commits may need the new objects, and the logs are the way back to the run's commits.
             Some("objects" | "lfs") => change.before.is_some(),
-            Some("logs") => change.after.is_none() || inside == Path::new("logs/refs/stash"),
+            Some("logs") => change.after.is_none() && inside != Path::new(stash::LOG),
             Some("config" | "hooks" | "info" | "modules" | "worktrees") => true,
             _ => !self.in_use.contains(git),
         }
@@ -138,23 +156,97 @@ impl<'a> Repositories<'a> {
         change.path().ends_with("index") && change.after.is_some() && self.is_inside(change.path())
     }
 
+    /// Whether any of the commits `from` leads to `tip`.
+    fn leads_to<'b>(&self, git: &Path, from: impl Iterator<Item = &'b str>, tip: &str) -> bool {
+        let (from, scratch) = (from.filter_map(|id| Id::parse(id.as_bytes())), self.scope.places.scratch());
+        Id::parse(tip.as_bytes()).is_some_and(|tip| {
+            objects::are_reachable(
+                self.scope.helpers(),
+                &scratch,
+                &git.join("objects"),
+                &[tip],
+                from,
+                WALK_WAIT,
+            )
+            .unwrap_or(false)
+        })
+    }
+
     /// The commits may be the user's own, made during the run.
-    fn name_lost_commits(&self, git: &Path, name: &str, from: Option<&str>, to: Option<&str>) {
-        let (Some(branch), Some(from)) = (name.strip_prefix("refs/heads/"), from) else { return };
-        let (what, range) = match to {
+    fn name_lost_commits(&self, git: &Path, what: &str, from: &str, to: Option<&str>) {
+        if self.leads_to(git, to.into_iter(), from) {
+            return;
+        }
+        let (how, range) = match to {
             Some(to) => (format!("is back at {to:.12}"), format!("{to:.12}..{from:.12}")),
             None => ("is deleted".into(), format!("{from:.12}")),
         };
         let place = (git != self.own).then(|| format!("--git-dir={}", git.display()));
         let words = Vec::from_iter(["git".into()].into_iter().chain(place).chain(["log".into(), range]));
-        let line =
-            format!("the branch {branch} {what}; `{}` shows the commits that it had", command_line(&words));
+        let line = format!("{what} {how}; `{}` shows the commits that it had", command_line(&words));
         say(format_args!("{}", escaped(&line)));
+    }
+
+    /// Says so if the user has merged the run's commits into the branch that is checked out, where they stay.
+    fn name_merged_commits(&self, moved: &[&RefMove]) {
+        let Some(own) = git_folder::of(&self.scope.roots[0]).map(|git| git.own) else { return };
+        let head = refs::value(&own.join("HEAD"));
+        let Some((name, now)) =
+            refs::branch(&head).and_then(|name| Some((name, refs::one(&self.own, name).ok()??)))
+        else {
+            return;
+        };
+        let made = refs::log(&own.join("logs/HEAD"));
+        let is_merged = |moved: &&RefMove| {
+            moved.git == self.own
+                && moved.after.as_deref().is_some_and(|tip| {
+                    made.iter().any(|(id, rest)| id == tip && rest.contains("\tcommit"))
+                        && self.leads_to(&self.own, [&*now].into_iter(), tip)
+                })
+        };
+        if self.point.refs.iter().all(|it| it.name != name) && moved.iter().any(is_merged) {
+            say(format_args!(
+                "{} still has the run's commits, so `git status` shows their reversal as a change",
+                escaped(&refs::describe(name))
+            ));
+        }
+    }
+
+    /// For each `HEAD` that the run left detached, and that is back where it was.
+    pub(crate) fn name_detached_commits(&self, contents: &Contents) {
+        for (git, change) in self.changes_to("HEAD").filter(|(git, _)| !self.in_use.contains(*git)) {
+            let Some(left_at) = change.after.as_ref().map(|item| text_of(item, contents)) else { continue };
+            let (left_at, common) =
+                (String::from_utf8_lossy(left_at.trim_ascii()), git_folder::common_folder(git));
+            let (head, all) = (refs::value(&git.join("HEAD")), refs::on_host(&common).unwrap_or_default());
+            if refs::branch(&left_at).is_none()
+                && !self.leads_to(&common, all.values().map(String::as_str), &left_at)
+            {
+                self.name_lost_commits(&common, "HEAD", &left_at, refs::resolve(&head, &all));
+            }
+        }
+    }
+
+    /// The run's change to the file `name` in each git folder that it found and left.
+    fn changes_to(&self, name: &str) -> impl Iterator<Item = (&Path, &Change)> {
+        self.lasting.iter().filter_map(move |git| {
+            let at = self.point.changes.binary_search_by(|it| it.path().cmp(&git.join(name))).ok()?;
+            Some((&**git, &self.point.changes[at]))
+        })
+    }
+
+    /// Returns how many entries came back or went.
+    pub(crate) fn reverse_stashes(&self, contents: &Contents, left: &mut Vec<(PathBuf, String)>) -> usize {
+        let reversed = self.changes_to(stash::LOG).map(|(git, change)| {
+            stash::reverse(git, change, contents).map_err(|cause| (git.join(stash::REF), cause.to_string()))
+        });
+        reversed.filter_map(|count| count.map_err(|reason| left.push(reason)).ok()).sum()
     }
 
     /// Returns how many moved.
     pub(crate) fn move_refs_back(&self, left: &mut Vec<(PathBuf, String)>) -> Result<usize> {
-        let (mut moves, mut count) = (Vec::from_iter(&self.point.refs), 0);
+        let (mut moves, mut done) = (Vec::from_iter(&self.point.refs), Vec::new());
+        moves.retain(|it| it.name != stash::REF || self.changes_to(stash::LOG).all(|(git, _)| git != it.git));
         // A ref may have taken the name of another's folder.
         moves.sort_by_key(|moved| moved.before.is_some());
         for moved in moves {
@@ -176,10 +268,20 @@ impl<'a> Repositories<'a> {
             {
                 host_repository::append_log(&git.join("logs").join(name), from, to, "egressjail undo")?;
             }
-            self.name_lost_commits(git, name, moved.after.as_deref(), moved.before.as_deref());
-            count += 1;
+            if let (Some(branch), Some(from)) = (name.strip_prefix("refs/heads/"), &moved.after) {
+                self.name_lost_commits(git, &format!("the branch {branch}"), from, moved.before.as_deref());
+            }
+            done.push(moved);
         }
-        Ok(count)
+        self.name_merged_commits(&done);
+        Ok(done.len())
+    }
+}
+
+fn text_of(item: &Item, contents: &Contents) -> Vec<u8> {
+    match &item.kept {
+        Kept::Copy(name) => fs::read(contents.path(&store::hex(name))).unwrap_or_default(),
+        _ => Vec::new(),
     }
 }
 

@@ -5,6 +5,8 @@
 //! are.
 
 mod git;
+mod renames;
+mod stash;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -25,7 +27,7 @@ use crate::review::apply;
 use git::Repositories;
 use host::notices::say;
 use host::places::Places;
-use host::text::{counted, quoted};
+use host::text::{counted, named, quoted};
 
 /// Reverses what the run changed, and returns the exit status. `run` is `last`, or part of an id.
 pub fn command(run: &str) -> Result<u8> {
@@ -68,10 +70,14 @@ fn undo(
 ) -> Result<(usize, bool)> {
     let mut versions = Versions::new(scope, contents, point);
     let (mut count, mut left) = (0, git.left.clone());
+    let mut taken = Vec::from_iter(point.changes.iter().filter(|change| git.takes(change)));
+    let renamed = renames::reverse(&taken);
+    taken.retain(|change| !renamed.contains(change.path()));
+    count += renamed.len();
     for root in &scope.roots {
         let tree = ProjectWriter::open(root).with_context(|| format!("cannot open {root:?}"))?;
         let mut edits = Vec::new();
-        for change in point.changes.iter().filter(|change| git.takes(change)) {
+        for change in &taken {
             let Ok(path) = change.path().strip_prefix(root) else { continue };
             match edit(change, path, &mut versions) {
                 Ok(edit) if git.is_as_left(change) => {
@@ -95,6 +101,13 @@ fn undo(
         let is_counted = |path: &Path| !git.is_inside(&root.join(path)) || path.ends_with("HEAD");
         let files = steps.iter().filter(|step| !step.before.is_folder() && !step.after.is_folder());
         count += files.filter(|step| is_counted(&step.path)).count();
+        // They may be the user's own, made during the run.
+        let removed = steps.iter().filter(|step| step.after == Node::Absent && !step.before.is_folder());
+        let removed =
+            Vec::from_iter(removed.map(|step| &*step.path).filter(|it| !git.is_inside(&root.join(it))));
+        if !removed.is_empty() {
+            say(format_args!("removed what was made during the run: {}", named(removed.into_iter())));
+        }
         for (path, outcome) in outcomes {
             match outcome {
                 Outcome::Conflict(reason) if is_counted(&path) || path.ends_with("config") => {
@@ -110,6 +123,8 @@ fn undo(
         }
     }
     count += git.move_refs_back(&mut left)?;
+    count += git.reverse_stashes(contents, &mut left);
+    git.name_detached_commits(contents);
     for (path, reason) in &left {
         say(format_args!("left {} as it is: {reason}", quoted(scope.relative(path))));
     }
