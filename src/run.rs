@@ -353,7 +353,7 @@ impl<'a> Run<'a> {
     ) {
         self.notices.take().iter().for_each(say);
         if let Some(layer) = &self.review {
-            review::after_run(layer);
+            review::after_run(&self.places, &self.policy, layer);
         }
         self.work_trees.mention_stranded(&self.places.project);
         match (report, &outcome) {

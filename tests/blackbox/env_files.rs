@@ -387,6 +387,36 @@ fn git_is_stopped_before_it_fails_halfway_at_a_secret_and_the_advice_works() {
 }
 
 #[test]
+fn a_secret_has_a_placeholder_wherever_a_shell_would_set_it_and_the_script_still_runs() {
+    world(|w| {
+        for line in [
+            r#"B=2; export A_TOKEN="${A_TOKEN:-@}""#,
+            "B=2\nA_TOKEN=${OTHER:=@}",
+            "export B=2; export A_TOKEN=@",
+            "export B=2 A_TOKEN='@'",
+            "export A_TOKEN=@ B=2",
+            r#"export A_TOKEN="@" && export B=2"#,
+            "B=2 A_TOKEN=@",
+            r#"B=2\n[ -z "$UNSET" ] && export A_TOKEN=@"#,
+        ] {
+            let text = line.replace('@', API_KEY).replace(r"\n", "\n") + "\n";
+            for name in ["./.env", "./.envrc", "~/.bashrc"] {
+                w.write(name, &text);
+                let script = format!("cat {name}; . {name}; echo $B ${{#A_TOKEN}}; echo C=3 >> .env");
+                let out = w.jail(&[], &script).success();
+                assert_lacks(&out, API_KEY);
+                assert!(out.ends_with(&format!("\n2 {}\n", API_KEY.len())), "{name}: {out}");
+                assert!(w.read(name).starts_with(&text), "{name}: {}", w.read(name));
+                w.outside(&format!("rm -f {name} .env"));
+            }
+        }
+        w.write(".env", format!("export B=2 A_TOKEN={API_KEY}\n"));
+        assert_has(&w.jail(&[], "sed -i s/B=2/B=3/ .env").stderr, "A_TOKEN");
+        assert_has(&w.read(".env"), &format!("# export B=2 A_TOKEN={API_KEY}"));
+    });
+}
+
+#[test]
 fn a_version_from_an_earlier_run_brings_back_no_old_value() {
     world(|w| {
         let text = dotenv(w);
@@ -455,9 +485,30 @@ fn a_crash_while_the_file_is_set_aside_loses_nothing() {
 fn under_review_the_edit_is_kept_for_the_user_and_does_not_reach_the_file() {
     world(|w| {
         let text = dotenv(w);
-        assert_has(&w.jail(&["--review"], "echo MORE=1 >> .env").stderr, "egressjail quarantine");
+        let review = |script: &str| w.jail(&["--review"], script);
+        assert_has(&review("echo MORE=1 >> .env").stderr, "1 change to review");
+        let seen = review(&format!("echo OWN_TOKEN={NEW_KEY} >> .env; cat .env")).success();
+        assert!(seen.contains("MORE=1\n") && !seen.contains(API_KEY), "{seen}");
+        assert_has(&review("cat .env").success(), NEW_KEY);
+        let patch = w.outside("egressjail diff .env");
+        assert!(patch.contains("\n+MORE=1\n") && !patch.contains(PASSWORD), "{patch}");
+        w.outside("egressjail apply");
         assert_eq!(w.read(".env"), text);
-        assert_eq!(w.outside("cat ~/.local/state/egressjail/quarantine/*/*/contents"), text + "MORE=1\n");
+
+        let text = format!("MINE=1\n{text}");
+        w.write(".env", &text);
+        w.outside("egressjail apply .env");
+        let text = format!("{text}MORE=1\nOWN_TOKEN={NEW_KEY}\n");
+        assert_eq!((w.read(".env"), w.outside("egressjail diff --all")), (text.clone(), String::new()));
+
+        review("echo DROPPED=1 >> .env").success();
+        w.outside("egressjail discard");
+        assert_lacks(&review("cat .env; echo LAST=jail >> .env").success(), "DROPPED");
+        w.outside("echo LAST=mine >> .env");
+        assert_eq!(w.egressjail(&["apply", "--all"]).run().code, 1);
+        assert_eq!(w.read(".env"), format!("{text}LAST=mine\n"));
+        w.outside("egressjail apply --all --theirs");
+        assert_eq!(w.read(".env"), format!("{text}LAST=jail\n"));
     });
 }
 

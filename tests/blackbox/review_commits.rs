@@ -422,3 +422,12 @@ fn a_commit_with_a_protected_file_of_the_users_own_needs_no_yes() {
         assert_eq!(w.outside("git log --format=%s"), "mate\nown\nfirst\n");
     });
 }
+
+#[test]
+fn a_run_that_only_commits_says_that_there_is_something_to_review() {
+    world(|w| {
+        w.write("file.txt", "mine\n");
+        assert_eq!(w.jail(&["--review"], "git status -s > /dev/null").stderr, "");
+        assert_has(&w.jail(&["--review"], "git commit -qam mine").stderr, "commits to review");
+    });
+}

@@ -38,9 +38,9 @@ pub(crate) enum Content {
 pub(crate) struct Versions {
     /// The last version that the host itself wrote. Each edit of the jail's is restored from it, so a secret that one
     /// edit removes comes back if the next brings its placeholder back.
-    base: Rendered,
+    pub(super) base: Rendered,
     /// The real file and the copy, as they were last seen.
-    on_host: Vec<u8>,
+    pub(super) on_host: Vec<u8>,
     in_jail: Vec<u8>,
     /// The variables whose real values the jail's last edit has left in comments.
     displaced: Vec<String>,
@@ -316,19 +316,6 @@ impl Covers {
         }
         versions.in_jail = edited;
         Ok(())
-    }
-
-    /// For the end of a `--review` run, in which the jail's edit must not reach the host by itself.
-    pub(super) fn keep_jails_change(&self, cover: &Cover, path: &Path) {
-        let (Content::Editable(versions), Some(copy)) = (&cover.content, &cover.copy) else { return };
-        let edited = store::read(copy, MAX_FILE_BYTES)
-            .ok()
-            .flatten()
-            .filter(|edited| *edited != versions.base.shown());
-        if let Some(edited) = edited {
-            let restored = versions.base.restore(&self.finder, path, &edited);
-            self.keep(path, restored.map_or(edited, |it| it.text), "this run is under --review");
-        }
     }
 
     pub(super) fn keep(&self, path: &Path, text: Vec<u8>, why: &str) {

@@ -15,6 +15,7 @@ pub mod moved;
 mod obstacles;
 mod rendered;
 mod report;
+mod review;
 mod watch;
 
 use std::collections::BTreeMap;
@@ -247,6 +248,7 @@ impl Covers {
                 let copy = self
                     .write_copy(state, &mut cover, &path)
                     .with_context(|| format!("cannot cover {path:?}"))?;
+                self.resume_edit(&cover, &path)?;
                 view.cover_with_copy(&path, copy);
             }
         }

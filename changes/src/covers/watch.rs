@@ -142,8 +142,10 @@ impl Covers {
         for path in Vec::from_iter(state.covers.keys().cloned()) {
             let _ = self.settle(state, &path, None);
         }
-        for (path, cover) in state.covers.iter().filter(|_| self.is_review) {
-            self.keep_jails_change(cover, path);
+        for (path, cover) in &state.covers {
+            if let Err(cause) = self.hold_edit(cover, path) {
+                self.notices.always(format!("cannot keep the jail's edit of {}: {cause:#}", self.name(path)));
+            }
         }
         self.report(state);
         state.copies = None;

@@ -13,6 +13,7 @@ use ring::digest;
 
 use super::Layer;
 use super::commits::Commits;
+use super::env_edits::{EnvEdit, EnvEdits};
 use super::names::{in_folder, select_in};
 use crate::files::change::{Change, Class, State};
 use crate::files::patch;
@@ -67,6 +68,8 @@ pub fn print(places: Arc<Places>, options: &Options) -> Result<u8> {
     let mut changes = layer.as_ref().map(Layer::changes).transpose()?.unwrap_or_default();
     changes.retain(|change| !(options.home.is_some() && is_mount_point(change)));
     changes.extend(shadowed.iter().map(|(change, _)| change.clone()));
+    let edits = options.home.is_none().then(|| EnvEdits::of(&places).all()).transpose()?.unwrap_or_default();
+    changes.extend(layer.iter().flat_map(|layer| edits.iter().map(|edit| edit.change(layer))));
     if layer.is_none() && changes.is_empty() {
         let hint = "; `egressjail diff --run last` shows what the last run without --review changed";
         say(format_args!("there are no changes{}", if options.home.is_some() { "" } else { hint }));
@@ -90,14 +93,17 @@ pub fn print(places: Arc<Places>, options: &Options) -> Result<u8> {
         let own = shadowed.iter().find(|(own, _)| (&own.path, own.class) == (&change.path, change.class));
         match (own, &layer) {
             (Some((_, pending)), _) => Ok(pending.sides()),
-            (None, Some(layer)) => sides_in(layer, change),
+            (None, Some(layer)) => sides_in(layer, &edits, change),
             (None, None) => Err(io::ErrorKind::NotFound.into()),
         }
     };
     show(&places, options, changes, &sides, nothing)
 }
 
-pub(super) fn sides_in(layer: &Layer, change: &Change) -> io::Result<(Side, Side)> {
+pub(super) fn sides_in(layer: &Layer, edits: &[EnvEdit], change: &Change) -> io::Result<(Side, Side)> {
+    if let Some(edit) = edits.iter().find(|edit| edit.path == change.path) {
+        return Ok(edit.sides());
+    }
     let host = &layer.host;
     let old = match &change.base {
         Some(base) => Side::read(base, || layer.open_base(change))?,

@@ -157,7 +157,7 @@ impl Layer {
     }
 
     /// A named jail may be used in several projects, whose changes must not mix.
-    fn folder_of(places: &Places) -> PathBuf {
+    pub(super) fn folder_of(places: &Places) -> PathBuf {
         let project = places.jail_name.as_ref().map(|_| format!("-{}", places.project.id()));
         places.jail_folder().join(format!("review{}", project.unwrap_or_default()))
     }
@@ -304,6 +304,7 @@ impl Layer {
         self.remove("files")?;
         self.forget_git()?;
         self.remove("bases")?;
+        self.remove(super::env_edits::FOLDER)?;
         match fs::remove_file(self.folder.join(RECORD)) {
             Err(missing) if missing.kind() == io::ErrorKind::NotFound => Ok(()),
             other => Ok(other?),

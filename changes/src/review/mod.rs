@@ -9,6 +9,7 @@ mod bases;
 mod changes;
 pub(crate) mod commits;
 pub mod diff;
+pub(crate) mod env_edits;
 mod forget;
 mod layer;
 mod live;
@@ -57,17 +58,19 @@ fn drop_stale_index(places: &Places, layer: &Layer) -> Option<()> {
 }
 
 /// Saves the bases while the host still has them. The jail must have ended.
-pub fn after_run(layer: &Layer) {
+pub fn after_run(places: &Places, policy: &policy::Policy, layer: &Layer) {
     let changes = folder::set_mode(&layer.upper.path, 0o700)
         .and_then(|()| live::remove_copies(layer.folder(), &layer.upper))
-        .map_err(Into::into)
-        .and_then(|()| layer.changes());
+        .map_err(anyhow::Error::from)
+        .and_then(|()| Ok(layer.changes()?.len() + env_edits::EnvEdits::of(places).all()?.len()));
+    let has_commits =
+        || commits::Commits::new(places, policy, layer).plan().is_ok_and(|plan| !plan.is_empty());
+    let mention =
+        |what: &str| say(format_args!("{what} to review: `egressjail diff`, then `apply` or `discard`"));
     match changes {
-        Ok(changes) if changes.is_empty() => {}
-        Ok(changes) => say(format_args!(
-            "{} to review: `egressjail diff`, then `apply` or `discard`",
-            counted(changes.len(), "change")
-        )),
+        Ok(0) if has_commits() => mention("commits"),
+        Ok(0) => {}
+        Ok(count) => mention(&counted(count, "change")),
         Err(cause) => say(format_args!("{cause:#}")),
     }
     if let Err(cause) = commits::baseline::update(layer) {

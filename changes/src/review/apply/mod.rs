@@ -21,6 +21,7 @@ use anyhow::{Context, Result};
 use super::Layer;
 use super::commits;
 use super::commits::Commits;
+use super::env_edits::EnvEdits;
 use crate::files::change::Change;
 use crate::files::node::Node;
 pub use crate::files::plan::OnConflict;
@@ -81,10 +82,15 @@ pub fn take(places: &std::sync::Arc<Places>, options: &Options) -> Result<u8> {
     let Some(options) = &shadowed::apply(places, options)? else { return Ok(0) };
     let (session, last) = ApplySession::open(places)?;
     let all = session.layer.changes()?;
-    let (mut chosen, mut left_out) = choose::by_name(places, &session.layer, all.clone(), options)?;
+    let env_edits = EnvEdits::of(places);
+    let mut edits = env_edits.all()?;
+    let offered = all.iter().cloned().chain(edits.iter().map(|edit| edit.change(&session.layer))).collect();
+    let (mut chosen, mut left_out) = choose::by_name(places, &session.layer, offered, options)?;
     if options.interactive {
-        chosen = choose::by_asking(chosen, &|change| super::diff::sides_in(&session.layer, change))?;
+        chosen = choose::by_asking(chosen, &|change| super::diff::sides_in(&session.layer, &edits, change))?;
     }
+    edits.retain(|edit| chosen.iter().any(|change| change.path == edit.path));
+    chosen.retain(|change| edits.iter().all(|edit| edit.path != change.path));
     let mut commits = commits::CommitPlan::default();
     if options.paths.is_empty() {
         let policy = super::policy(places)?;
@@ -102,7 +108,14 @@ pub fn take(places: &std::sync::Arc<Places>, options: &Options) -> Result<u8> {
     let outcomes = apply(&session, last.continued(), &chosen, &commits, options.on_conflict)
         .context("the apply stopped, with nothing lost; mend the cause and run it again")?;
     commits.lines().iter().for_each(say);
-    if outcomes.is_empty() && commits.is_empty() {
+    let mut conflicts =
+        outcomes.values().any(|outcome| matches!(outcome, Outcome::Conflict(_) | Outcome::Marked));
+    for edit in &edits {
+        let outcome = env_edits.apply(edit, options.on_conflict)?;
+        conflicts |= matches!(outcome, Outcome::Conflict(_));
+        summary::env_edit(edit.path.as_ref(), &outcome);
+    }
+    if outcomes.is_empty() && commits.is_empty() && edits.is_empty() {
         say("nothing was applied");
     }
     summary::outcomes(&outcomes);
@@ -113,8 +126,6 @@ pub fn take(places: &std::sync::Arc<Places>, options: &Options) -> Result<u8> {
         .iter()
         .filter(|(gone, _)| outcomes.get(*gone) == Some(&Outcome::Taken))
         .for_each(|(_, line)| say(line));
-    let conflicts =
-        outcomes.values().any(|outcome| matches!(outcome, Outcome::Conflict(_) | Outcome::Marked));
     Ok(if conflicts || !commits.is_complete() { CONFLICT } else { 0 })
 }
 

@@ -61,3 +61,15 @@ fn list<'a>(paths: impl Iterator<Item = &'a Path> + Clone, kind: &str, advice: &
         say(format_args!("left out {} ({advice}): {names}{more}", counted(count, &format!("{kind} change"))));
     }
 }
+
+/// For a file with secrets, which `undo` leaves out.
+pub(crate) fn env_edit(path: &Path, outcome: &Outcome) {
+    let path = quoted(path);
+    match outcome {
+        Outcome::Conflict(reason) => {
+            say(format_args!("{path} conflicts: {reason}. Settle it with --theirs or --ours"))
+        }
+        Outcome::Dropped => say(format_args!("kept your version of {path}")),
+        _ => say(format_args!("applied the edit of {path}, with your real values in it")),
+    }
+}
