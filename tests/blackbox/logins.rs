@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use rustix::fs::inotify;
 use serde_json::{Value, json};
 
 use crate::world::*;
@@ -401,9 +402,19 @@ fn an_unjailed_claude_takes_the_lock_that_the_profile_names_and_a_jail_uses_its_
         wait_until("it refreshes", || token_requests(w).len() == 1);
         assert!(w.path("~/.claude/.oauth_refresh.lock").is_dir(), "the agent's lock is missing");
         let script = r#"file=~/.claude/.credentials.json
-            curl -s https://api.anthropic.com/v1/models -H "Authorization: Bearer $(field accessToken)""#;
-        let jail = w.jailed(&["--profile", "claude"], &format!("{TOOL}{script}")).start();
-        wait_until("the jail waits", || is_locked(w, "~/.claude"));
+            token=$(field accessToken); echo ready; read -r
+            curl -s https://api.anthropic.com/v1/models -H "Authorization: Bearer $token""#;
+        let mut jail = w.jailed(&["--profile", "claude"], &format!("{TOOL}{script}")).start();
+        jail.wait_for("ready");
+        // Each try for the lock opens the folder. It is held too briefly to be seen by asking.
+        let tries = inotify::init(inotify::CreateFlags::NONBLOCK).unwrap();
+        inotify::add_watch(&tries, w.path("~/.claude"), inotify::WatchFlags::OPEN).unwrap();
+        jail.send("\n");
+        let mut count = 0;
+        wait_until("the jail has tried a few times", || {
+            count += usize::from(rustix::io::read(&tries, &mut [0; 4096]).is_ok());
+            count == 3
+        });
         drop(held);
         jail.finish().success();
         assert_has(&unjailed.finish().success(), anthropic::DONE);
