@@ -347,3 +347,22 @@ fn a_new_repository_stays_empty_for_a_project_generator() {
         assert_eq!(w.jail(&[], "LC_ALL=C ls -A").success(), ".git\n.vscode\nmade\n");
     });
 }
+
+#[test]
+fn a_formatter_may_change_the_layout_of_protected_json_and_nothing_else() {
+    world(|w| {
+        let file = ".vscode/settings.json";
+        for (old, new, crosses) in [
+            (r#"{"a":["b \" c"]}"#, "{\n  \"a\": [\"b \\\" c\"]\n}\n", true),
+            (r#"{"a":"\\", "b":"rm x"}"#, r#"{"a":"\\", "b":"rmx"}"#, false),
+            (r#"{"a":"\" rm x"}"#, r#"{"a":"\" rmx"}"#, false),
+            ("{ // \"a\": 1\n}", "{ //\n\"a\": 1\n}", false),
+        ] {
+            w.write(file, old);
+            w.write("new", new);
+            w.jail(&[], &format!("cat new > {file}")).success();
+            assert_eq!(w.read(file), if crosses { new } else { old });
+            w.outside("egressjail discard");
+        }
+    });
+}

@@ -304,3 +304,22 @@ fn a_work_tree_of_the_users_is_not_half_removed() {
         assert_eq!(w.outside("git -C tree status --short; git worktree remove tree"), "");
     });
 }
+
+#[test]
+fn the_users_switch_stands_after_git_has_made_a_protected_folder_anew() {
+    world(|w| {
+        w.outside("git branch old; mkdir .vscode; echo {} > .vscode/settings.json; git add .; git commit -qm editor");
+        let script = "echo {} > .vscode/launch.json; git add .; git commit -qm launch; echo ready; read -r";
+        let mut run = w.jailed(&w.approver("! grep -q deleted <<< $request"), script).start();
+        run.wait_for("ready");
+        wait_until("the new file is accepted", || w.exists(".vscode/launch.json"));
+        for branch in ["old", "main", "old", "main"] {
+            w.outside(&format!("git checkout -q {branch}; sleep 0.7"));
+            assert_eq!(w.outside("git status -s"), "", "on {branch}");
+        }
+        w.outside("git checkout -q old; git checkout -q main; sleep 0.7; git checkout -q old; sleep 0.7");
+        run.send("\n");
+        assert_lacks(&run.finish().stderr, "quarantined");
+        assert_eq!((w.asked().len(), w.outside("git status -s")), (1, String::new()));
+    });
+}

@@ -97,8 +97,13 @@ impl SyncRound<'_> {
         copy = meant(copy);
         if host != base {
             let proposed = meant(host.clone());
-            let step =
-                ProposedChange { file, role, base: old_base.as_ref(), proposed: proposed.as_ref(), is_gits };
+            let step = ProposedChange {
+                file,
+                role,
+                base: old_base.as_ref(),
+                proposed: proposed.as_ref(),
+                is_gits: true,
+            };
             base = if is_hosts { proposed.clone() } else { self.admit(&step) };
             // A write may have begun since the root was looked at. Half a file is never vouched for, so only a refusal
             // needs this second look.

@@ -1,7 +1,7 @@
 //! Says what is vouched for, and so may cross to the host without a question.
 //!
 //! Besides a yes and a commit that no jail made, these cross: what the user had before git replaced it; a hook named
-//! `*.sample`; a worktree's `commondir` that holds `../..`; a `.git` file that leads by no symlink into the project or
+//! `*.sample`; JSON that was only reformatted; a worktree's `commondir` that holds `../..`; a `.git` file that leads by no symlink into the project or
 //! its git directory; and another worktree's file that equals the project's own.
 
 use std::os::unix::ffi::OsStrExt;
@@ -23,7 +23,7 @@ pub(crate) struct ProposedChange<'a> {
     pub(crate) role: Role,
     pub(crate) base: Option<&'a Version>,
     pub(crate) proposed: Option<&'a Version>,
-    /// A git in the jail has just been at work.
+    /// It may be git's work: one in the jail has just run, or the change is to the real file, where the user's works.
     pub(crate) is_gits: bool,
 }
 
@@ -53,7 +53,10 @@ impl SyncRound<'_> {
             Role::Pointer => proposed.is_some_and(|pointer| self.leads_inward(file, pointer)),
             Role::Hooks if file.extension().is_some_and(|ending| ending == "sample") => true,
             Role::Hooks | Role::Listed => {
-                self.is_ordinary(file, proposed) || self.is_twin(file, proposed) || self.is_from_git(step)
+                self.is_ordinary(file, proposed)
+                    || is_reformatted(file, base, proposed)
+                    || self.is_twin(file, proposed)
+                    || self.is_from_git(step)
             }
         };
         if is_vouched { proposed.cloned() } else { base.cloned() }
@@ -135,6 +138,23 @@ impl SyncRound<'_> {
                 && (found.exists || self.init_channel.is_some())
         })
     }
+}
+
+/// Whether both are strict JSON, and differ only in the white space between its tokens.
+fn is_reformatted(file: &Path, base: Option<&Version>, proposed: Option<&Version>) -> bool {
+    let tokens = |version: &Version| {
+        serde_json::from_slice::<serde::de::IgnoredAny>(&version.bytes).ok()?;
+        let (mut is_quoted, mut is_escaped) = (false, false);
+        let kept = version.bytes.iter().copied().filter(|byte| {
+            is_quoted ^= *byte == b'"' && !is_escaped;
+            is_escaped = *byte == b'\\' && !is_escaped;
+            is_quoted || !byte.is_ascii_whitespace()
+        });
+        // As a script, even JSON means something else with other line ends.
+        (version.git_mode() == 0o100644).then(|| Vec::from_iter(kept))
+    };
+    file.extension().is_some_and(|ending| ending == "json")
+        && base.and_then(tokens).is_some_and(|old| proposed.and_then(tokens) == Some(old))
 }
 
 /// Whether the steps that remain of a rebase or a cherry-pick run a program of the writer's choosing.
