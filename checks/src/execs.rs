@@ -25,6 +25,7 @@ use tokio::sync::Semaphore;
 use crate::ShellGate;
 use crate::caller::Caller;
 use changes::covers::Covers;
+use changes::git::command::work_tree_advice;
 use changes::protect::{Obstacle, ProtectedPathGuard};
 use host::notices::{Notices, say};
 use host::text::command_line;
@@ -128,7 +129,9 @@ impl ExecJudge {
         let obstacle = guard.as_ref().and_then(|guard| guard.before_exec(Some(pid), arguments, folder));
         let advice =
             covers.before_exec(pid, arguments, folder).or_else(|| sharer.before_exec(pid, arguments, folder));
-        let advice = advise(arguments).or(advice);
+        let ShellGate { places, policy, .. } = &*self.gate;
+        let advice =
+            advise(arguments).or_else(|| work_tree_advice(places, policy, arguments, folder)).or(advice);
         self.release(exec, obstacle.or(advice.map(|why| Obstacle { why, is_fatal: false })));
     }
 

@@ -146,3 +146,14 @@ fn claude_remembers_in_a_worktree_what_it_noted_on_the_host_and_in_a_jail() {
         assert_lacks(&output, "chat.jsonl");
     });
 }
+
+#[test]
+fn the_agent_is_told_at_once_that_a_work_tree_outside_the_project_stays_in_the_jail() {
+    world(|w| {
+        let said = |path: &str| {
+            w.jail(&["--rw", "/opt/data"], &format!("git worktree add -q -B b$$$RANDOM {path}; true")).stderr
+        };
+        assert_has(&said("../beside"), "the user will get the commits made there and none of its files");
+        assert_eq!([said(".worktrees/a"), said("/opt/data/open")], ["", ""]);
+    });
+}
