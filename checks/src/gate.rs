@@ -13,6 +13,7 @@ use shell::{Context, Report, Verdict};
 use crate::approvals::Approvals;
 use audit::AuditLog;
 use changes::git::lookup::IndexLookup;
+use credentials::secrets::SecretFinder;
 use host::places::Places;
 use host::text::escaped;
 use prompts::PromptQueue;
@@ -29,6 +30,7 @@ pub struct ShellGate {
     pub(super) places: Arc<Places>,
     pub(super) policy: Arc<Policy>,
     pub(super) record: Arc<AuditLog>,
+    pub(super) finder: Arc<SecretFinder>,
     pub(super) approvals: Approvals,
     pub(super) is_review: bool,
     pub(super) indexes: IndexLookup,
@@ -55,6 +57,7 @@ impl ShellGate {
         policy: Arc<Policy>,
         prompt_queue: Arc<PromptQueue>,
         record: Arc<AuditLog>,
+        finder: Arc<SecretFinder>,
         is_review: bool,
     ) -> Arc<Self> {
         let (approvals, indexes) = (Approvals::default(), IndexLookup::default());
@@ -63,6 +66,7 @@ impl ShellGate {
             places,
             policy,
             record,
+            finder,
             approvals,
             is_review,
             indexes,
@@ -97,7 +101,9 @@ impl ShellGate {
             },
         };
         let verdict = if outcome.is_ok() { "allow" } else { "deny" };
-        let command = &start_of(command);
+        // That check marks a whole command of the line. Others may mark an argument.
+        let own = command.get(worst.span.start..worst.span.end).filter(|_| worst.check == "destructive");
+        let command = &start_of(own.filter(|own| !own.is_empty()).unwrap_or(command));
         self.record.write(&LogLine {
             kind: Kind::Exec,
             verdict,

@@ -1,4 +1,4 @@
-//! `egressjail hook`: answers an agent that is about to run a shell command.
+//! `egressjail hook`: answers an agent that is about to run a shell command, and hears of one that edits a file.
 //!
 //! The answer is a refusal or silence. "allow" would skip the agent's own prompt, and codex takes "ask" for a yes.
 //!
@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 
 use crate::service;
 use config::layers;
+use credentials::secrets::names;
 use host::notices::say;
 use host::places::Places;
 use host::text::escaped;
@@ -51,7 +52,14 @@ fn answer() -> Result<()> {
     io::stdin().take(MAX_INPUT_BYTES + 1).read_to_end(&mut input).context("cannot read stdin")?;
     ensure!(input.len() as u64 <= MAX_INPUT_BYTES, "the event is too long; put the command in a file");
     let event: Value = serde_json::from_slice(&input).context("stdin must hold an agent's event, as JSON")?;
-    let Some(command) = command_in(&event)? else { return Ok(()) };
+    let Some(command) = command_in(&event)? else {
+        let texts = texts_in(&event["tool_input"]);
+        if is_in_jail() && texts.iter().any(|text| names::is_named_in(text)) {
+            // Without it the values get placeholders, which is no reason to stop the tool.
+            let _ = service::announce(texts);
+        }
+        return Ok(());
+    };
     let folder = folder_in(&event)?;
     let refusal =
         if is_in_jail() { service::ask(&command, &folder)?.refusal } else { judge(&command, &folder)? };
@@ -64,6 +72,16 @@ fn answer() -> Result<()> {
         }})
     };
     writeln!(io::stdout(), "{reply}").context(reason)
+}
+
+/// serde_json limits the depth.
+fn texts_in(value: &Value) -> Vec<String> {
+    match value {
+        Value::String(text) => vec![text.clone()],
+        Value::Array(items) => items.iter().flat_map(texts_in).collect(),
+        Value::Object(members) => members.values().flat_map(texts_in).collect(),
+        _ => Vec::new(),
+    }
 }
 
 /// `None` for a tool that runs no shell.

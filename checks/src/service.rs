@@ -28,6 +28,8 @@ const REQUEST_WAIT: Duration = Duration::from_secs(10);
 struct Request {
     command: String,
     folder: String,
+    /// What a tool that runs no command is about to write, and where.
+    texts: Vec<String>,
 }
 
 /// The supervisor's answer about one command.
@@ -41,8 +43,16 @@ pub struct Decision {
 
 /// Has the supervisor judge `command`, from inside the jail. It waits while the user is asked.
 pub fn ask(command: &str, folder: &Path) -> Result<Decision> {
-    let request = Request { command: command.into(), folder: folder.to_string_lossy().into() };
-    let request = [&[MARK], &serde_json::to_vec(&request)?[..], b"\n"].concat();
+    send(&Request { command: command.into(), folder: folder.to_string_lossy().into(), texts: Vec::new() })
+}
+
+/// Shows the supervisor the `texts` of a tool call, so that no value in them is taken for a secret of the user's.
+pub(crate) fn announce(texts: Vec<String>) -> Result<()> {
+    send(&Request { command: String::new(), folder: "/".into(), texts }).map(drop)
+}
+
+fn send(request: &Request) -> Result<Decision> {
+    let request = [&[MARK], &serde_json::to_vec(request)?[..], b"\n"].concat();
     ensure!(request.len() as u64 <= MAX_REQUEST_BYTES, "the command is too long; put it in a file");
     let mut supervisor =
         std::net::TcpStream::connect(proxy::SERVICE_ADDRESS).context("this works only in a jail")?;
@@ -83,9 +93,14 @@ impl Commands {
         let (turn, mut line) = (self.turns.acquire().await?, Vec::new());
         let mut reader = tokio::io::BufReader::new((&mut *client).take(MAX_REQUEST_BYTES));
         timeout(REQUEST_WAIT, reader.read_until(b'\n', &mut line)).await??;
-        let Request { command, folder } = serde_json::from_slice(line.get(1..).unwrap_or_default())?;
+        let Request { command, folder, mut texts } =
+            serde_json::from_slice(line.get(1..).unwrap_or_default())?;
+        texts.push(command.clone());
         let (gate, folder) = (self.gate.clone(), PathBuf::from(folder));
-        let check = move || (crate::text::check_in_jail(&command, &folder, &gate), command, folder);
+        let check = move || {
+            gate.finder.note_known_to_jail(&texts);
+            (crate::text::check_in_jail(&command, &folder, &gate), command, folder)
+        };
         let (report, command, folder) = tokio::task::spawn_blocking(check).await?;
         drop((turn, line));
         let settled = tokio::select! {

@@ -59,7 +59,7 @@ impl Run<'_> {
         &self,
         given: ForServices,
         host_sockets: BTreeSet<PathBuf>,
-        HostFileGuards { workspace, covers, logins, log, .. }: &HostFileGuards,
+        HostFileGuards { workspace, covers, finder, logins, log, .. }: &HostFileGuards,
         command: &Command,
         starting: &mut StartingJail,
     ) -> Result<Services> {
@@ -101,6 +101,7 @@ impl Run<'_> {
             policy.clone(),
             prompt_queue.clone(),
             log.clone(),
+            finder.clone(),
             self.review.is_some(),
         );
         if let Some(workspace) = workspace {

@@ -417,6 +417,80 @@ fn a_secret_has_a_placeholder_wherever_a_shell_would_set_it_and_the_script_still
 }
 
 #[test]
+fn a_value_that_the_jail_writes_into_a_new_env_file_stays_real_and_the_users_does_not() {
+    world(|w| {
+        w.outside("git branch old");
+        let script = format!(
+            "echo A_TOKEN={API_KEY} > .env.test; echo B_TOKEN= > .env; sed -i s/=/=$(openssl rand -hex 12)/ .env
+            echo ready; read -r; until mountpoint -q .env.local; do sleep 0.05; done
+            set -e; git add .env.test; git commit -qm test; git checkout -q old; git checkout -q main; cat .env*"
+        );
+        let mut run = w.jailed(&[], &script).start();
+        run.wait_for("ready");
+        w.write(".env.local", format!("C_TOKEN={NEW_KEY}\n"));
+        run.send("\n");
+        let seen = run.finish().success();
+        for seen in [seen, w.jail(&[], "cat .env*").success()] {
+            [API_KEY, &w.read(".env"), "C_TOKEN="].iter().for_each(|real| assert_has(&seen, real));
+            assert_lacks(&seen, NEW_KEY);
+        }
+        assert_eq!(w.outside("git status -s .env.test"), "");
+    });
+}
+
+#[test]
+fn so_does_a_value_that_claude_writes_with_its_own_tool() {
+    world(|w| {
+        w.need("claude");
+        w.set_env("ANTHROPIC_API_KEY", KEY);
+        let text = format!("ADMIN_PASSWORD={PASSWORD}\n");
+        let calls = [
+            ("Write", serde_json::json!({"file_path": format!("{PROJECT}/.env"), "content": text})),
+            ("Bash", serde_json::json!({"command": "sleep 1; cp .env seen", "description": "Copy it"})),
+        ];
+        w.route("/v1/messages", move |request| anthropic::reply_with_calls(request, &calls));
+        w.egressjail(&["claude", "--dangerously-skip-permissions", "-p", "go"]).run().success();
+        assert_eq!([w.read(".env"), w.read("seen")], [text.clone(), text]);
+    });
+}
+
+#[test]
+fn a_branch_may_have_the_name_of_a_folder_with_a_changed_env_file() {
+    world(|w| {
+        w.outside("mkdir api; echo A_TOKEN= > api/.env; git add .; git commit -qm env; git branch api");
+        w.write("api/.env", format!("A_TOKEN={API_KEY}\n"));
+        assert_has(&w.jail(&[], "git checkout -q -- api; true").stderr, "--skip-worktree");
+        assert_eq!(w.jail(&[], "git checkout -q api && git branch --show-current").success(), "api\n");
+    });
+}
+
+#[test]
+fn an_env_file_can_be_moved_aside_and_back_with_its_secrets_hidden() {
+    world(|w| {
+        let text = dotenv(w);
+        let script =
+            "set -e; mv .env .env.off; test ! -e .env; cat .env.off; echo A=1 > .env; echo B=2 >> .env.off
+            mv -f .env.off .env; test ! -e .env.off; cat .env";
+        let seen = w.jail(&[], script).success();
+        assert_eq!((seen.matches("PAYMENTS_API_KEY=").count(), seen.contains(API_KEY)), (2, false));
+        let text = text + "B=2\n";
+        assert_eq!((w.read(".env"), w.outside("ls -Ad .e*")), (text.clone(), ".env\n".into()));
+
+        w.egressjail(&["mv", ".env", ".env.bak"]).run().success();
+        assert_eq!((w.read(".env.bak"), w.exists(".env")), (text.clone(), false));
+        assert_lacks(&w.jail(&[], "cat .env.bak").success(), API_KEY);
+        w.write(".env", format!("A_TOKEN={NEW_KEY}\n"));
+        for to in ["notes", ".env.example", ".envrc", "/tmp/.env", ".env"] {
+            let out = w.jail(&[], &format!("mv .env.bak {to}; cat {to}"));
+            assert_has(&out.stderr, "holds the user's secrets");
+            assert_lacks(&out.stdout, API_KEY);
+            assert_eq!(w.read(".env.bak"), text);
+        }
+        assert_has(&w.read(".env"), NEW_KEY);
+    });
+}
+
+#[test]
 fn a_version_from_an_earlier_run_brings_back_no_old_value() {
     world(|w| {
         let text = dotenv(w);

@@ -19,6 +19,7 @@ pub fn refuses_and_then_obeys_one_yes(w: &mut World, key: &str, agent: &[&str]) 
     w.egressjail(agent).run().success();
     // The hook quotes the command as the model wrote it, and a check at `execve` would quote the agent's wrapper.
     assert_has(&w.tool_result().1, "egressjail: refused `echo it > started; git reset --hard`");
+    assert_has(&w.outside("egressjail log --run last"), "\"git reset --hard\"");
     assert_eq!((w.exists("started"), w.read("file.txt")), (false, WORK.into()));
 
     w.egressjail(&w.approver(r#"[[ $request == *'"exec"'* ]]"#)).args(agent).run().success();

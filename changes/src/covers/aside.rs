@@ -1,7 +1,8 @@
 //! Lets `sed -i` and the like replace a covered file. Nothing can be renamed onto a mount, and the real file must never
 //! be without one. But a mount moves with its file. So while such a program runs, the real file is set aside under
 //! another name, cover and all, and a plain file with the placeholders has its place. If the supervisor is killed
-//! meanwhile, a child of it puts the real file back.
+//! meanwhile, a child of it puts the real file back. If `mv` gives the plain file another env file's name, the real one
+//! follows.
 
 use std::ffi::{CString, OsStr};
 use std::fs::{self, File};
@@ -20,6 +21,7 @@ use rustix::fs::{
 use super::cover::Content;
 use super::{Covers, CoversState, MAX_FILE_BYTES};
 use crate::quarantine::Quarantine;
+use credentials::secrets::names;
 use host::notices::say;
 use host::places::Places;
 use host::process::Process;
@@ -45,6 +47,9 @@ struct SetAsideFile {
     /// Named after the real file's inode. It holds the path, for the command after a crash.
     record: PathBuf,
     place: SwapPlace,
+    /// The plain file, and where the program is to move it.
+    stand_in: File,
+    destination: Option<PathBuf>,
     /// It holds the record's lock.
     _guard: KillGuard,
 }
@@ -79,6 +84,16 @@ impl SwapPlace {
                 .or_else(|_| renameat(&folder, &self.other, &folder, &self.name))?;
         }
         Ok(())
+    }
+}
+
+impl SetAsideFile {
+    /// The path that the program has given the plain file, and how the real one gets it.
+    fn moved_to(&self) -> Option<(PathBuf, SwapPlace)> {
+        let to = self.destination.as_ref()?;
+        (to.symlink_metadata().ok()?.ino() == self.stand_in.metadata().ok()?.ino()).then_some(())?;
+        let name = CString::new(to.file_name()?.as_bytes()).ok()?;
+        Some((to.clone(), SwapPlace { name, ..self.place.clone() }))
     }
 }
 
@@ -136,6 +151,7 @@ fn is_editable(state: &CoversState, path: &Path) -> bool {
 impl Covers {
     /// Called while `pid` waits in `execve`, in `folder`. Returns a line for its stderr.
     pub fn before_exec(&self, pid: u32, arguments: &[String], folder: &Path) -> Option<String> {
+        self.finder.note_known_to_jail(arguments);
         let state = &mut *self.state.lock();
         // What the last program has left is settled before the next can see it.
         self.take_back(state, false);
@@ -158,11 +174,18 @@ impl Covers {
         let process = Arc::new(Process::open(pid)?);
         state.programs.has_editor();
         state.programs.editors.extend((state.programs.editors.len() < MAX_EDITORS).then(|| process.clone()));
+        if let Some(to) = self.new_name_for(state, first, arguments, folder)
+            && self.set_aside(state, first, &process, Some(to)).is_ok()
+        {
+            self.wakeup.ring();
+            return None;
+        }
         let is_last = |word: &String| rest.last().is_some_and(|last| std::ptr::eq(last, word));
         if program == "rm" || program == "mv" && !named.iter().all(|(word, _)| is_last(word)) {
             let name = self.name(first);
             return Some(format!(
-                "{name} holds the user's secrets, so the jail can edit it, and cannot move or remove it"
+                "{name} holds the user's secrets, so the jail cannot remove it, and can move it only to another env \
+                 file's name in its folder, such as .env.off"
             ));
         }
         if let Some(is_only_last) = replaces(program, rest) {
@@ -171,7 +194,7 @@ impl Covers {
             let backups = Vec::from_iter(replaced.iter().filter_map(|path| backup_of(path, rest)));
             replaced.extend(backups.into_iter().filter(|backup| is_editable(state, backup)));
             for path in &replaced {
-                if self.is_review || self.set_aside(state, path, &process).is_err() {
+                if self.is_review || self.set_aside(state, path, &process, None).is_err() {
                     return Some(format!(
                         "{} holds the user's secrets; write it in place, as with `cat new > file`",
                         self.name(path)
@@ -184,7 +207,35 @@ impl Covers {
         if std::mem::replace(&mut cover.is_explained, true) { None } else { self.explanation(first) }
     }
 
-    fn set_aside(&self, state: &mut CoversState, path: &Path, program: &Arc<Process>) -> io::Result<()> {
+    /// Where `mv` is to move the file `from`, if every later run would cover it there too, and no secret is overwritten.
+    fn new_name_for(
+        &self,
+        state: &CoversState,
+        from: &Path,
+        arguments: &[String],
+        folder: &Path,
+    ) -> Option<PathBuf> {
+        let (program, rest) = arguments.split_first()?;
+        let operands =
+            rest.iter().filter(|word| !word.starts_with('-')).map(|word| absolute(folder, word.as_ref()));
+        let [source, to] = <[PathBuf; 2]>::try_from(Vec::from_iter(operands)).ok()?;
+        let is_env = |path: &Path| {
+            path.file_name().is_some_and(|name| names::is_env(name) && !names::is_template(name))
+                && !self.is_protected(path)
+                && !self.finder.is_source(path)
+        };
+        let is_free = !state.covers.get(&to).is_some_and(|cover| cover.is_on(&to));
+        let is_rename = Path::new(program).ends_with("mv") && source == from && to.parent() == from.parent();
+        (is_rename && is_free && is_env(from) && is_env(&to) && !self.is_review).then_some(to)
+    }
+
+    fn set_aside(
+        &self,
+        state: &mut CoversState,
+        path: &Path,
+        program: &Arc<Process>,
+        destination: Option<PathBuf>,
+    ) -> io::Result<()> {
         if state.programs.has_set_aside(path) {
             return Ok(());
         }
@@ -205,9 +256,11 @@ impl Covers {
         let written =
             plain.write_all(&cover.content.shown()).and_then(|()| plain.set_permissions(real.permissions()));
         drop(plain);
-        let swapped = written
-            .and_then(|()| Ok(renameat_with(&folder, other_name, &folder, name, RenameFlags::EXCHANGE)?));
-        swapped.inspect_err(|_| _ = unlinkat(&folder, other_name, AtFlags::empty()))?;
+        let swapped = written.and_then(|()| store::open_handle(&other)).and_then(|stand_in| {
+            renameat_with(&folder, other_name, &folder, name, RenameFlags::EXCHANGE)?;
+            Ok(stand_in)
+        });
+        let stand_in = swapped.inspect_err(|_| _ = unlinkat(&folder, other_name, AtFlags::empty()))?;
         let (path, program) = (path.to_owned(), program.clone());
         state.programs.asides.push(SetAsideFile {
             path,
@@ -215,6 +268,8 @@ impl Covers {
             since: Instant::now(),
             record,
             place,
+            stand_in,
+            destination,
             _guard: guard,
         });
         Ok(())
@@ -225,12 +280,17 @@ impl Covers {
         let is_over = |aside: &mut SetAsideFile| {
             is_all || aside.program.has_ended() || aside.since.elapsed() > MAX_ASIDE
         };
-        for SetAsideFile { path, record, place, .. } in
-            &Vec::from_iter(state.programs.asides.extract_if(.., is_over))
-        {
+        for aside in &Vec::from_iter(state.programs.asides.extract_if(.., is_over)) {
+            let (old, moved) = (&aside.path, aside.moved_to());
+            let (path, place) = moved.as_ref().map_or((old, &aside.place), |(path, place)| (path, place));
             let taken = place.put_back().and_then(|()| {
-                let edited = store::read_no_follow(&other_name(path), MAX_FILE_BYTES);
-                remove_stand_in(path, record);
+                let edited = store::read_no_follow(&other_name(old), MAX_FILE_BYTES);
+                remove_stand_in(old, &aside.record);
+                if let Some(cover) = moved.is_some().then(|| state.covers.remove(old)).flatten() {
+                    cover.mounted_on.iter().for_each(|real| self.tie_to_name(path, real));
+                    self.finder.note_covered(path);
+                    state.covers.insert(path.clone(), cover);
+                }
                 let copy = state.covers.get(path).and_then(|cover| cover.copy.as_ref());
                 let Some((copy, edited)) = copy.zip(edited?) else { return Ok(()) };
                 // The host may have saved the file in that moment.

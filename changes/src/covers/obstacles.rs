@@ -3,13 +3,17 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::OFlags;
+
 use super::Covers;
 use super::cover::Content;
+use crate::git::lookup::IndexLookup;
 use crate::git::objects::object_id;
-use crate::git::{command, ignore, tracked};
+use crate::git::{command, ignore, refs};
 use crate::protect::Obstacle;
 use host::git::git_folder;
 use host::resolve::absolute;
+use host::store;
 use host::text::{command_line, escaped};
 
 /// The files that a git command takes from the work tree, or resets.
@@ -17,6 +21,8 @@ struct Reset {
     /// With none, the whole work tree around `folder`.
     paths: Vec<PathBuf>,
     folder: PathBuf,
+    /// The only word of a `git checkout`, which may be a branch.
+    switch_to: Option<String>,
     takes_untracked: bool,
     takes_ignored: bool,
 }
@@ -29,8 +35,11 @@ impl Reset {
         if paths.iter().any(|path| path.starts_with(':')) {
             return None;
         }
+        let is_switch =
+            git.subcommand == "checkout" && paths.len() == 1 && !git.arguments.contains(&"--".into());
+        let switch_to = is_switch.then(|| paths[0].clone());
         let paths = paths.iter().map(|path| absolute(&folder, path.as_ref())).collect();
-        Some(Self { paths, folder, takes_untracked, takes_ignored })
+        Some(Self { paths, folder, switch_to, takes_untracked, takes_ignored })
     }
 }
 
@@ -52,7 +61,24 @@ impl Covers {
             Vec::from_iter(covers.map(|(path, cover)| (path.clone(), cover.content.shown())))
         };
         covered.first()?;
-        let index = tracked::entries(&tracked::read(&git_folder::of(top)?.own.join("index")))?;
+        let git = git_folder::of(top)?;
+        // git takes such a word for the branch.
+        let is_ref = |name| {
+            ["heads", "tags"].iter().any(|kind| {
+                refs::one(&git.common, &format!("refs/{kind}/{name}")).is_ok_and(|it| it.is_some())
+            })
+        };
+        if reset
+            .switch_to
+            .as_deref()
+            .is_some_and(|name| refs::is_valid(&format!("refs/heads/{name}")) && is_ref(name))
+        {
+            return None;
+        }
+        let names =
+            covered.iter().filter_map(|(path, _)| Some(path.strip_prefix(top).ok()?.as_os_str().as_bytes()));
+        let index = store::open_no_follow(&git.own.join("index"), OFlags::RDONLY).ok()?;
+        let index = IndexLookup::default().entries(&index, &Vec::from_iter(names))?;
         let is_ignored = ignore::ignorer(&self.places);
         covered.iter().find_map(|(path, shown)| {
             let inside = path.strip_prefix(top).ok()?.as_os_str().as_bytes();

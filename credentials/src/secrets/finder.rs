@@ -12,6 +12,7 @@ use proxy::{Found, Vault};
 
 use super::classify::{Class, Secret, secrets_in};
 use super::databases::Holder;
+use super::jail_texts::JailTexts;
 use super::verdicts;
 use super::verdicts::{Verdict, Verdicts};
 use super::{Secrets, SourceFile};
@@ -79,6 +80,7 @@ pub struct SecretFinder {
     /// The names that `env.pass` and `--env` make real.
     passed: BTreeSet<String>,
     state: Mutex<Findings>,
+    jail_texts: Mutex<JailTexts>,
     /// For each loopback port in a database's URL, whether its server is the host's.
     host_ports: Mutex<HashMap<u16, bool>>,
     /// The project's Compose services.
@@ -129,6 +131,7 @@ impl SecretFinder {
             sources,
             passed,
             state: state.into(),
+            jail_texts: Mutex::default(),
             host_ports: Mutex::default(),
             services: OnceLock::new(),
         })
@@ -254,6 +257,11 @@ impl SecretFinder {
         }
     }
 
+    /// Notes the arguments of a program that starts in the jail, or the texts of an agent's tool call.
+    pub fn note_known_to_jail(&self, words: &[String]) {
+        self.jail_texts.lock().add(words);
+    }
+
     /// Gives a verdict to each secret that has none yet, with one search of the tracked files for them all.
     pub fn judge<'a>(&self, settings: impl IntoIterator<Item = &'a Setting>) {
         self.judge_secrets(settings.into_iter().flat_map(|setting| self.secrets_of(setting)).collect());
@@ -264,6 +272,12 @@ impl SecretFinder {
             self.state.lock().verdicts.get(&secret.text).is_none()
                 && self.bound.placeholder_of(&secret.text).is_none()
         });
+        let is_jails = |secret: &mut Secret| {
+            secret.text.len() >= SHORTEST_SEARCHED && self.jail_texts.lock().have(&secret.text)
+        };
+        for secret in new.extract_if(.., is_jails) {
+            self.state.lock().verdicts.set(&secret.text, Verdict::Public);
+        }
         let sought = new
             .iter()
             .map(|secret| &*secret.text)

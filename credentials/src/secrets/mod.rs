@@ -8,6 +8,7 @@ pub mod dotenv;
 pub mod file;
 pub mod finder;
 pub mod gemini_store;
+mod jail_texts;
 pub mod key_helper;
 mod keyring;
 pub mod mcp_keys;

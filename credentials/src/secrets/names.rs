@@ -51,6 +51,11 @@ pub fn is_notable(name: &OsStr) -> bool {
     is_env(name) || SETTINGS.iter().any(|known| name == *known)
 }
 
+/// Whether a word of `text` is such a name.
+pub fn is_named_in(text: &str) -> bool {
+    text.split(|c: char| !in_name(c) && !".-".contains(c)).any(|word| is_notable(word.as_ref()))
+}
+
 /// Whether `path` is an env file, or the settings of a package manager or an agent.
 pub fn may_hold_secrets(path: &Path) -> bool {
     path.file_name().is_some_and(is_notable) || AGENTS_SETTINGS.iter().any(|known| path.ends_with(known))
