@@ -42,6 +42,48 @@ fn its_policies_profiles_and_trust_stay_in_force() {
     });
 }
 
+/// The same for `first_release/make-shared`.
+fn unpack_shared(w: &World) {
+    w.write("/opt/data/shared.tar.gz", include_bytes!("first_release/shared.tar.gz"));
+    w.outside("tar -C ~ -xpf /opt/data/shared.tar.gz");
+}
+
+#[test]
+fn its_includes_apply_offline_and_its_serial_stops_a_rollback() {
+    world(|w| {
+        unpack_shared(w);
+        let hosts = ["pinned", "signed", "trusted", "older", "untrusted"];
+        let script = hosts.map(|host| status(&format!("https://{host}.example.com/"))).concat();
+        w.resolve("policy.example.com", &[]);
+        assert_eq!(w.jail(&[], &script).stdout, "200 200 200 403 403 ");
+
+        w.resolve("policy.example.com", &[WEB]);
+        for ending in ["toml", "toml.sig"] {
+            let older = w.read(format!("~/served/older.{ending}"));
+            w.route(&format!("/signed.{ending}"), move |_| Reply::ok(older.clone()));
+        }
+        w.outside(&format!("rm {STATE}/includes/*.json"));
+        w.egressjail(&["true"]).run().assert_refused(&["rollback"]);
+    });
+}
+
+#[test]
+fn a_client_of_its_serve_needs_no_new_token_or_certificate() {
+    world(|w| {
+        unpack_shared(w);
+        w.resolve("policy.example.com", &[]);
+        // The certificates are compared, since a handshake would tie the test to their dates.
+        let known = w.outside(". ~/client.sh; cat $SSL_CERT_FILE");
+        assert!(known.contains("BEGIN") && w.outside("egressjail serve ca").starts_with(&known), "{known}");
+        let _server = w.egressjail(&["serve"]).start();
+        let request = format!(". ~/client.sh; {}", status("http://pinned.example.com/"));
+        wait_until("the old client is served", || w.shell(&request).run().stdout == "200 ");
+        let stranger =
+            request.replace("client.sh;", "client.sh; http_proxy=${http_proxy/default:/default:0};");
+        assert_ne!(w.shell(&stranger).run().stdout, "200 ");
+    });
+}
+
 #[test]
 fn its_log_is_read_and_verified() {
     world(|w| {
