@@ -323,3 +323,13 @@ fn the_users_switch_stands_after_git_has_made_a_protected_folder_anew() {
         assert_eq!((w.asked().len(), w.outside("git status -s")), (1, String::new()));
     });
 }
+
+#[test]
+fn a_stash_of_an_untracked_protected_file_draws_no_question_as_the_runs_first_act() {
+    world(|w| {
+        w.write(".vscode/launch.json", "{ \"mine\": 1 }\n");
+        let out = w.jail(&w.approver("exit 1"), "git stash -uq; sleep 1; git stash pop -q > /dev/null");
+        assert_eq!((&*out.stderr, w.asked().len()), ("", 0));
+        assert_eq!(w.read(".vscode/launch.json"), "{ \"mine\": 1 }\n");
+    });
+}

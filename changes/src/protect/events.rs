@@ -137,6 +137,10 @@ impl Events {
         false
     }
 
+    pub(crate) fn has_watches(&self) -> bool {
+        self.watches.values().any(|(_, what)| matches!(what, Watched::Root(_)))
+    }
+
     pub(crate) fn has_spare_watches(&mut self) -> bool {
         let limit = self.spare_limit.get_or_insert_with(|| {
             let allowances = ALLOWANCES

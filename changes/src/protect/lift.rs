@@ -121,8 +121,6 @@ pub(crate) struct LiftedCovers {
     /// `None` for the run's own command, which ends with the jail.
     pub(crate) process: Option<Arc<Process>>,
     pub(crate) roots: Vec<PathBuf>,
-    /// Roots that keep their covers, and are looked at as soon as the program has ended.
-    pub(crate) also_due: Vec<PathBuf>,
     pub(crate) is_cleaning: bool,
 }
 

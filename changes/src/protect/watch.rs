@@ -23,7 +23,6 @@ use super::keeper::{ShadowKeeper, Stage};
 use super::lift::{LiftedCovers, WriteIntent};
 use super::obstacles::Obstacle;
 use super::pending::Pending;
-use crate::baseline::protected::Role;
 use crate::baseline::tree::Snapshot;
 use crate::baseline::{Purpose, Walk, links};
 use crate::covers::Covers;
@@ -316,20 +315,19 @@ impl GuardState {
         {
             return Ok(());
         }
+        // Early in a run nothing is watched yet, and what the program does would not be seen when it ends.
+        if !self.keeper.events.has_watches() {
+            self.watch(false, |_| true);
+        }
         // A file that has only just appeared must not get its cover halfway through the program.
         self.keeper.events.drain(&self.keeper.scope, &self.keeper.found);
         if !self.keeper.events.due.is_empty() {
             self.round()?;
         }
         let roots = self.keeper.lift(need, self.exposure.0 < MAX_EXPOSURE / 2)?;
-        // Early in a run nothing is watched yet, so no event would make the configs due.
-        let configs = self.keeper.found.roots.iter().filter(|(_, role)| **role == Role::Config);
-        let configs = configs.filter(|_| matches!(need, WriteIntent::Config(_)));
-        let also_due = configs.map(|(path, _)| path.clone()).collect();
         self.lifts.push(LiftedCovers {
             process: process.map(Arc::new),
             roots,
-            also_due,
             is_cleaning: matches!(need, WriteIntent::Untracked(_)),
         });
         self.keeper.memory.is_git_at_work = true;
@@ -348,7 +346,6 @@ impl GuardState {
             keeper.mark_folders(false);
         }
         keeper.memory.is_git_at_work = !lifts.is_empty();
-        keeper.events.due.roots.extend(ended.iter().flat_map(|lift| lift.also_due.clone()));
         let is_free = |root: &PathBuf| !lifts.iter().any(|lift| lift.roots.contains(root));
         let freed = Vec::from_iter(ended.into_iter().flat_map(|lift| lift.roots).filter(is_free));
         if !freed.is_empty() {
