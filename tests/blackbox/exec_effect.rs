@@ -119,6 +119,7 @@ fn commits_may_leave_a_branch_if_another_branch_or_a_tag_has_them() {
             git commit -qm three --allow-empty; git tag three; git reset --hard HEAD~";
         expect(w, false, kept);
         let lost = "git branch -D twin
+            git tag here; touch untracked; git reset --hard three; rm untracked
             git commit -qm four --allow-empty; git reset --hard HEAD~
             git checkout -q --detach; git commit -qm five --allow-empty; git reset --hard main
             git checkout -q own; git tag kept; echo work > file.txt; git reset --hard HEAD~";

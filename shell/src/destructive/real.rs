@@ -264,7 +264,10 @@ impl ExecJudge<'_> {
                 let work = Work::Untracked { shown: *shown, ignored: *ignored, patterns };
                 unsaved(if paths.is_empty() { &here[..] } else { paths }, work)?
             }
-            Loss::ChangesAndCommits(work) => unsaved(&[], *work).or_else(|| unmerged(&["HEAD".into()]))?,
+            // The other commit may have a file where an untracked one is.
+            Loss::ChangesAndCommits(work) => unsaved(&[], *work)
+                .or_else(|| unsaved(&[], Work::Untracked { shown: true, ignored: false, patterns: &[] }))
+                .or_else(|| unmerged(&["HEAD".into()]))?,
             Loss::Branches(names) => {
                 unmerged(&Vec::from_iter(names.iter().map(|it| format!("refs/heads/{it}"))))?
             }
