@@ -9,6 +9,7 @@ use jail::StartingJail;
 
 use crate::baseline::tree::Snapshot;
 use crate::baseline::{Baseline, Outcome, Scope, Walk, links};
+use crate::covers;
 use crate::protect::{
     FileChangePrompter, Obstacle, ProtectedMount, ProtectedPathGuard, ShadowKeeper, Watcher,
 };
@@ -55,7 +56,7 @@ impl Workspace {
         });
         let notices = warning.into_iter().chain(pending).collect();
         Ok(Self {
-            secret_files: crate::covers::candidates(&tree, |_| true),
+            secret_files: covers::candidates_at_start(&tree, &scope.places),
             guard: ProtectedPathGuard::new(keeper, tree)?,
             baseline: Some(baseline),
             watcher: None,

@@ -13,7 +13,9 @@ const SECRET_WORDS: [&str; 13] = [
     "PEPPER",
 ];
 /// As a word of a name or the end of one, as in PGPASSWORD.
-const SECRET_ENDINGS: [&str; 16] = [
+const SECRET_ENDINGS: [&str; 18] = [
+    "SMTPPASS",
+    "MNEMONIC",
     "TOKEN",
     "SECRET",
     "SECRETS",

@@ -287,7 +287,8 @@ fn scan_project(
         return Ok(ProjectScan { workspace: Some(workspace), planned_mounts: Vec::new(), secret_files });
     }
     let planned_mounts = if options.review { Vec::new() } else { protect::planned_mounts(&scope)? };
-    let secret_files = baseline::look(&scope, |_, tree| Ok(covers::candidates(&tree, |_| true)))?;
+    let secret_files =
+        baseline::look(&scope, |_, tree| Ok(covers::candidates_at_start(&tree, &scope.places)))?;
     Ok(ProjectScan { workspace: None, planned_mounts, secret_files })
 }
 

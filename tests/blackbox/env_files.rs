@@ -397,6 +397,7 @@ fn a_secret_has_a_placeholder_wherever_a_shell_would_set_it_and_the_script_still
             "export A_TOKEN=@ B=2",
             r#"export A_TOKEN="@" && export B=2"#,
             "B=2 A_TOKEN=@",
+            "A_TOKEN=@; B=2",
             r#"B=2\n[ -z "$UNSET" ] && export A_TOKEN=@"#,
         ] {
             let text = line.replace('@', API_KEY).replace(r"\n", "\n") + "\n";
@@ -410,9 +411,15 @@ fn a_secret_has_a_placeholder_wherever_a_shell_would_set_it_and_the_script_still
                 w.outside(&format!("rm -f {name} .env"));
             }
         }
-        w.write(".env", format!("export B=2 A_TOKEN={API_KEY}\n"));
-        assert_has(&w.jail(&[], "sed -i s/B=2/B=3/ .env").stderr, "A_TOKEN");
-        assert_has(&w.read(".env"), &format!("# export B=2 A_TOKEN={API_KEY}"));
+        let text =
+            format!("export A_TOKEN={API_KEY} B_TOKEN={NEW_KEY} C=1\n: \"${{D_TOKEN:={PASSWORD}}}\"\n");
+        w.write(".env", &text);
+        let seen = w.jail(&[], "sed -i s/C=1/C=2/ .env; cat .env").success();
+        [API_KEY, NEW_KEY, PASSWORD].iter().for_each(|real| assert_lacks(&seen, real));
+        assert_eq!(w.read(".env"), text.replace("C=1", "C=2"));
+        assert_has(&w.jail(&[], "sed -i s/B_TOKEN/URL/ .env").stderr, "B_TOKEN");
+        assert_has(&w.read(".env"), &format!("# export A_TOKEN={API_KEY} B_TOKEN={NEW_KEY}"));
+        assert_lacks(&w.read(".env"), &format!("URL={NEW_KEY}"));
     });
 }
 
@@ -487,6 +494,91 @@ fn an_env_file_can_be_moved_aside_and_back_with_its_secrets_hidden() {
             assert_eq!(w.read(".env.bak"), text);
         }
         assert_has(&w.read(".env"), NEW_KEY);
+    });
+}
+
+#[test]
+fn a_key_of_a_known_form_has_a_placeholder_in_any_syntax_in_a_developers_own_files() {
+    world(|w| {
+        let key = format!("sk_live_{API_KEY}");
+        let files = [
+            (".env", "# the old one: @"),
+            (".envrc", "export A=$(echo @)"),
+            (".env.mk", "STRIPE_KEY := @"),
+            ("infra/prod.tfvars", "stripe_key = \"@\""),
+            ("app/local_settings.py", "STRIPE = {'key': '@'}"),
+            ("config/secrets.yml", "stripe:\n  key: @"),
+            ("appsettings.Development.json", r#"{"Stripe": {"Key": "@"}}"#),
+            (".vscode/launch.json", r#"{"configurations": [{"env": {"STRIPE_KEY": "@"}}]}"#),
+            ("~/.bashrc", "alias pay='curl -u @: https://api.example.com/'"),
+            ("~/.vimrc", "let g:key = '@'"),
+            ("~/.config/nvim/lua/ai.lua", "return { key = '@' }"),
+        ];
+        w.write(".gitignore", "*\n");
+        for (name, text) in files {
+            let text = text.replace('@', &key);
+            w.write(name, &text);
+            for options in [&[][..], &["--review"]] {
+                let seen = w.jail(options, &format!("cat {name}")).success();
+                assert_eq!((seen.len(), seen.contains("sk_live_")), (text.len(), true), "{name}: {seen}");
+                assert_lacks(&seen, API_KEY);
+            }
+            assert_eq!(w.read(name), text);
+            w.outside(&format!("rm {name}"));
+        }
+        // A password there may be for a new account, and a file that git would take is no developer's own.
+        w.write("prod.tfvars", format!("db_password = \"{PASSWORD}\""));
+        assert_has(&w.jail(&[], "cat prod.tfvars").success(), PASSWORD);
+        w.outside("rm .gitignore");
+        w.write("test_secrets.py", format!("FAKE = 'sk_live_{NEW_KEY}'"));
+        assert_has(&w.jail(&[], "cat test_secrets.py").success(), NEW_KEY);
+    });
+}
+
+#[test]
+fn no_line_is_lost_that_is_written_just_after_an_env_file_was_replaced_or_renamed() {
+    world(|w| {
+        let text = dotenv(w);
+        let round = "mv .env .env.off; echo A$n=1 >> .env.off; mv .env.off .env; echo B$n=1 >> .env
+            sed -i s/DEBUG=.*/DEBUG=$n/ .env; echo C$n=1 >> .env";
+        let out = w.jail(&[], &format!("set -e; for n in $(seq 15); do {round}; done"));
+        assert_lacks(&out.stderr, "not saved");
+        let added = (1..=15).flat_map(|n| ["A", "B", "C"].map(|name| format!("{name}{n}=1")));
+        let text = text.replace("DEBUG=1", "DEBUG=15");
+        let sorted = |lines: &mut dyn Iterator<Item = String>| std::collections::BTreeSet::from_iter(lines);
+        assert_eq!(
+            sorted(&mut w.read(".env").lines().map(String::from)),
+            sorted(&mut text.lines().map(String::from).chain(added))
+        );
+    });
+}
+
+#[test]
+fn the_jails_edit_lands_after_the_user_has_moved_the_file_aside_and_back() {
+    world(|w| {
+        let text = dotenv(w);
+        let moves = || drop(w.outside("mv .env .env.off; sleep 0.3; mv .env.off .env; sleep 0.3"));
+        assert_lacks(&after(w, &[], moves, "echo B=1 >> .env; cat .env").success(), API_KEY);
+        assert_eq!(w.read(".env"), text + "B=1\n");
+    });
+}
+
+#[test]
+fn a_key_that_the_user_saves_while_the_jail_renames_the_file_survives() {
+    world(|w| {
+        let text = dotenv(w);
+        // Its `mv` waits for an answer, with the real file set aside.
+        let mut run = w
+            .jailed(&[], "touch .env.off; mv -i .env .env.off 2>&1; echo moved; read -r; cat .env.off")
+            .start();
+        run.wait_for("overwrite");
+        w.outside(&format!("echo NEW_TOKEN={NEW_KEY} >> .env"));
+        run.send("y\n");
+        run.wait_for("moved");
+        run.send("\n");
+        let seen = run.finish().success();
+        assert!(seen.contains("NEW_TOKEN=") && !seen.contains(NEW_KEY), "{seen}");
+        assert_eq!(w.read(".env.off"), format!("{text}NEW_TOKEN={NEW_KEY}\n"));
     });
 }
 
@@ -582,7 +674,14 @@ fn under_review_the_edit_is_kept_for_the_user_and_does_not_reach_the_file() {
         assert_eq!(w.egressjail(&["apply", "--all"]).run().code, 1);
         assert_eq!(w.read(".env"), format!("{text}LAST=mine\n"));
         w.outside("egressjail apply --all --theirs");
-        assert_eq!(w.read(".env"), format!("{text}LAST=jail\n"));
+        assert_eq!(w.read(".env"), format!("{text}# LAST=mine\nLAST=jail\n"));
+
+        // A key that is rotated meanwhile is no conflict, though its line is the edit's neighbour.
+        w.write(".env", format!("A_TOKEN={API_KEY}\n"));
+        review("echo MORE=1 >> .env").success();
+        w.write(".env", format!("A_TOKEN={PASSWORD}\n"));
+        w.outside("egressjail apply .env");
+        assert_eq!(w.read(".env"), format!("A_TOKEN={PASSWORD}\nMORE=1\n"));
     });
 }
 

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jail::KillGuard;
+use jail::{KillGuard, Lease};
 use rustix::fs::{
     AtFlags, CWD, Mode, OFlags, RenameFlags, ResolveFlags, openat2, renameat, renameat_with, statat, unlinkat,
 };
@@ -21,7 +21,6 @@ use rustix::fs::{
 use super::cover::Content;
 use super::{Covers, CoversState, MAX_FILE_BYTES};
 use crate::quarantine::Quarantine;
-use credentials::secrets::names;
 use host::notices::say;
 use host::places::Places;
 use host::process::Process;
@@ -30,6 +29,8 @@ use host::store;
 
 /// The host sees placeholders for no longer than this.
 const MAX_ASIDE: Duration = Duration::from_secs(10);
+/// For a writer of the plain file to finish, while every `execve` waits.
+const MAX_CLOSING: Duration = Duration::from_millis(200);
 /// Further programs that name a covered file at the same time are not tracked.
 const MAX_EDITORS: usize = 16;
 
@@ -47,8 +48,9 @@ struct SetAsideFile {
     /// Named after the real file's inode. It holds the path, for the command after a crash.
     record: PathBuf,
     place: SwapPlace,
-    /// The plain file, and where the program is to move it.
+    /// The plain file, what it was given, and where the program is to move it.
     stand_in: File,
+    text: Vec<u8>,
     destination: Option<PathBuf>,
     /// It holds the record's lock.
     _guard: KillGuard,
@@ -103,7 +105,7 @@ impl Programs {
     }
 
     pub(crate) fn has_set_aside(&self, path: &Path) -> bool {
-        self.asides.iter().any(|aside| aside.path == path)
+        self.asides.iter().any(|aside| aside.path == path || aside.destination.as_deref() == Some(path))
     }
 
     pub(crate) fn has_editor(&mut self) -> bool {
@@ -183,10 +185,14 @@ impl Covers {
         let is_last = |word: &String| rest.last().is_some_and(|last| std::ptr::eq(last, word));
         if program == "rm" || program == "mv" && !named.iter().all(|(word, _)| is_last(word)) {
             let name = self.name(first);
-            return Some(format!(
-                "{name} holds the user's secrets, so the jail cannot remove it, and can move it only to another env \
-                 file's name in its folder, such as .env.off"
-            ));
+            let limit = match self.is_review || self.finder.is_source(first) {
+                true => "so the jail can edit it, and cannot move or remove it",
+                false => {
+                    "so the jail cannot remove it, or move it onto another such file. It can have a new env file's name \
+                     in its folder, such as .env.off"
+                }
+            };
+            return Some(format!("{name} holds the user's secrets, {limit}"));
         }
         if let Some(is_only_last) = replaces(program, rest) {
             let replaced = named.iter().filter(|(word, _)| !is_only_last || is_last(word));
@@ -219,11 +225,7 @@ impl Covers {
         let operands =
             rest.iter().filter(|word| !word.starts_with('-')).map(|word| absolute(folder, word.as_ref()));
         let [source, to] = <[PathBuf; 2]>::try_from(Vec::from_iter(operands)).ok()?;
-        let is_env = |path: &Path| {
-            path.file_name().is_some_and(|name| names::is_env(name) && !names::is_template(name))
-                && !self.is_protected(path)
-                && !self.finder.is_source(path)
-        };
+        let is_env = |path: &Path| self.is_plain_env_file(path) && !self.finder.is_source(path);
         let is_free = !state.covers.get(&to).is_some_and(|cover| cover.is_on(&to));
         let is_rename = Path::new(program).ends_with("mv") && source == from && to.parent() == from.parent();
         (is_rename && is_free && is_env(from) && is_env(&to) && !self.is_review).then_some(to)
@@ -242,6 +244,8 @@ impl Covers {
         self.settle(state, path, None)?;
         let cover =
             state.covers.get(path).filter(|cover| cover.is_on(path)).ok_or(io::ErrorKind::NotFound)?;
+        let copy = cover.copy.as_ref().ok_or(io::ErrorKind::NotFound)?;
+        let text = store::read(copy, MAX_FILE_BYTES)?.unwrap_or_default();
         let (real, other) = (path.symlink_metadata()?, other_name(path));
         store::create_folders(&records(&self.places))?;
         let record = records(&self.places).join(real.ino().to_string());
@@ -253,8 +257,7 @@ impl Covers {
         let guard = KillGuard::arm(lock.into(), move |_| guarded.put_back())?;
         let ((folder, name), other_name) = (store::open_parent(path)?, other.file_name().unwrap_or_default());
         let mut plain = store::open_no_follow(&other, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?;
-        let written =
-            plain.write_all(&cover.content.shown()).and_then(|()| plain.set_permissions(real.permissions()));
+        let written = plain.write_all(&text).and_then(|()| plain.set_permissions(real.permissions()));
         drop(plain);
         let swapped = written.and_then(|()| store::open_handle(&other)).and_then(|stand_in| {
             renameat_with(&folder, other_name, &folder, name, RenameFlags::EXCHANGE)?;
@@ -269,6 +272,7 @@ impl Covers {
             record,
             place,
             stand_in,
+            text,
             destination,
             _guard: guard,
         });
@@ -281,27 +285,58 @@ impl Covers {
             is_all || aside.program.has_ended() || aside.since.elapsed() > MAX_ASIDE
         };
         for aside in &Vec::from_iter(state.programs.asides.extract_if(.., is_over)) {
-            let (old, moved) = (&aside.path, aside.moved_to());
-            let (path, place) = moved.as_ref().map_or((old, &aside.place), |(path, place)| (path, place));
-            let taken = place.put_back().and_then(|()| {
-                let edited = store::read_no_follow(&other_name(old), MAX_FILE_BYTES);
-                remove_stand_in(old, &aside.record);
-                if let Some(cover) = moved.is_some().then(|| state.covers.remove(old)).flatten() {
-                    cover.mounted_on.iter().for_each(|real| self.tie_to_name(path, real));
-                    self.finder.note_covered(path);
-                    state.covers.insert(path.clone(), cover);
-                }
-                let copy = state.covers.get(path).and_then(|cover| cover.copy.as_ref());
-                let Some((copy, edited)) = copy.zip(edited?) else { return Ok(()) };
-                // The host may have saved the file in that moment.
-                let concealed = self.finder.conceal(edited);
-                store::overwrite(&File::options().write(true).open(copy)?, &concealed)?;
-                self.settle(state, path, None)
-            });
-            if let Err(cause) = taken {
-                self.notices.always(format!("cannot take the jail's change to {}: {cause}", self.name(path)));
+            if let Err(cause) = self.take_back_one(state, aside) {
+                let name = self.name(&aside.path);
+                self.notices.always(format!("cannot take the jail's change to {name}: {cause}"));
             }
         }
+    }
+
+    fn take_back_one(&self, state: &mut CoversState, aside: &SetAsideFile) -> io::Result<()> {
+        let (old, moved) = (&aside.path, aside.moved_to());
+        let (path, place) = moved.as_ref().map_or((old, &aside.place), |(path, place)| (path, place));
+        // The shell's next line starts at this very moment, and must not write to the copy before the edit is in it.
+        let copy = state.covers.get(old).and_then(|cover| cover.copy.as_ref()).ok_or(io::ErrorKind::NotFound);
+        let copy = copy.map_err(io::Error::from).and_then(|copy| File::options().write(true).open(copy));
+        let lease = copy.as_ref().ok().and_then(|copy| Lease::take(copy.try_clone().ok()?));
+        place.put_back()?;
+        self.follow_rename(state, path);
+        let edited = read_when_closed(&other_name(old));
+        remove_stand_in(old, &aside.record);
+        let Some(Content::Editable(versions)) = state.covers.get(path).map(|cover| &cover.content) else {
+            return Ok(());
+        };
+        match edited?.filter(|edited| *edited != aside.text) {
+            None => {}
+            // `mv` changes no text and the jail has no real value, so the user may have saved the file in that moment.
+            Some(edited) if aside.destination.is_some() || !self.finder.known_in(&edited).is_empty() => {
+                match versions.base.restore(&self.finder, path, &edited) {
+                    Some(restored) => {
+                        let real = store::open_no_follow(path, OFlags::WRONLY)?;
+                        jail::outliving(|| store::overwrite(&real, &restored.text))?;
+                    }
+                    None => self.keep(path, edited, "a secret in it would be lost or shown"),
+                }
+            }
+            Some(edited) => store::overwrite(copy.as_ref().map_err(io::Error::kind)?, &edited)?,
+        }
+        drop((lease, copy));
+        self.settle(state, path, None)
+    }
+}
+
+/// Whoever found the plain file by its name just before it lost that may still be writing. Another jail's supervisor
+/// may have a lease on it.
+fn read_when_closed(path: &Path) -> io::Result<Option<Vec<u8>>> {
+    let deadline = Instant::now() + MAX_CLOSING;
+    loop {
+        let is_patient = Instant::now() < deadline;
+        match store::open_no_follow(path, OFlags::RDONLY) {
+            Ok(file) if is_patient && jail::has_writer(&file) => {}
+            Err(busy) if is_patient && busy.kind() == io::ErrorKind::WouldBlock => {}
+            _ => return store::read_no_follow(path, MAX_FILE_BYTES),
+        }
+        std::thread::sleep(Duration::from_millis(1));
     }
 }
 

@@ -11,7 +11,7 @@ use rustix::fs::{AtFlags, CWD, OFlags, Timespec, Timestamps, UTIME_OMIT, linkat,
 use super::rendered::{Rendered, Restored};
 use super::{Covers, CoversState, MAX_COVERS, MAX_FILE_BYTES};
 use crate::files::concealed;
-use crate::files::merge::merge_cleanly;
+use crate::files::merge_env::{OnClash, merge_env};
 use crate::quarantine::Quarantine;
 use credentials::secrets::file::utf16_to_utf8;
 use credentials::secrets::{SecretFinder, settings};
@@ -279,7 +279,8 @@ impl Covers {
         );
         let content = Content::of(&self.finder, path, real);
         let (new, own) = (content.shown(), store::read(&copy, MAX_FILE_BYTES)?.unwrap_or_default());
-        let merged = if own == old { Some(new.clone()) } else { merge_cleanly([&old, &new, &own]) };
+        let merged =
+            if own == old { Some(new.clone()) } else { merge_env(path, [&old, &new, &own], OnClash::Fail) };
         if merged.is_none() {
             self.keep(path, own, "you changed the same lines");
         }

@@ -18,6 +18,7 @@ mod report;
 mod review;
 mod watch;
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -30,7 +31,8 @@ use policy::{Policy, Reach};
 
 pub use self::aside::recover;
 use self::cover::{Content, Cover};
-use crate::baseline::tree::Snapshot;
+use crate::baseline::tree::{Kept, Snapshot};
+use crate::git::ignore;
 use credentials::secrets::finder::how_to_pass;
 use credentials::secrets::{SecretFinder, SourceFile, file, names, settings};
 use host::notices::{Notices, Wakeup, say};
@@ -42,6 +44,9 @@ use host::throwaway::TemporaryState;
 
 /// A larger env file is hidden whole.
 const MAX_FILE_BYTES: usize = 4 << 20;
+/// Of a developer's own settings files, each of which is read at every start. Further or larger ones are data.
+const MAX_LOCAL_SETTINGS: usize = 256;
+const MAX_LOCAL_SETTINGS_BYTES: u64 = 64 << 10;
 /// Each is a mount.
 const MAX_COVERS: usize = 4096;
 /// Named pipes that are read at the start. Any further one is shown empty.
@@ -95,11 +100,13 @@ struct CoversState {
 
 /// The files in `tree` whose names say that they may hold secrets. It enters the folders that are wanted, and
 /// none with dependencies or build output, which a build must be able to remove.
-pub fn candidates(tree: &Snapshot, is_wanted: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
+pub(crate) fn candidates(tree: &Snapshot, is_wanted: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
     let mut found = Vec::new();
     tree.visit(|path, folder| {
         let is_entered = !folder.is_generated && folder.name != ".git" && is_wanted(path);
-        let is_settings = |name: &std::ffi::OsStr| name == "settings.json" || name == "config.toml";
+        let is_settings = |name: &std::ffi::OsStr| {
+            ["settings.json", "launch.json", "config.toml"].iter().any(|it| name == *it)
+        };
         let files = folder
             .files
             .iter()
@@ -107,6 +114,32 @@ pub fn candidates(tree: &Snapshot, is_wanted: impl Fn(&Path) -> bool) -> Vec<Pat
         found.extend(files.map(|file| path.join(&file.name)).filter(|path| names::may_hold_secrets(path)));
         is_entered
     });
+    found
+}
+
+/// The files that a run reads for secrets as it starts.
+pub fn candidates_at_start(tree: &Snapshot, places: &Places) -> Vec<PathBuf> {
+    [candidates(tree, |_| true), local_settings(tree, places)].concat()
+}
+
+/// The ignored files in `tree` that have one developer's settings. They are sought only at the start, since one that
+/// appears later is more likely the agent's, and may be meant for a commit.
+fn local_settings(tree: &Snapshot, places: &Places) -> Vec<PathBuf> {
+    let (mut found, is_ignored) = (Vec::new(), LazyCell::new(|| ignore::ignorer(places)));
+    tree.visit(|path, folder| {
+        let is_entered = !folder.is_generated && folder.name != ".git" && found.len() < MAX_LOCAL_SETTINGS;
+        let files = folder.files.iter().filter(|file| {
+            is_entered
+                && !matches!(file.item.kept, Kept::Blob(_))
+                && file.item.stamp.kind().is_file()
+                && file.item.stamp.size <= MAX_LOCAL_SETTINGS_BYTES
+                && names::is_local_settings(&file.name)
+        });
+        let paths = files.map(|file| path.join(&file.name));
+        found.extend(paths.filter(|path| path.strip_prefix(&places.project.root).is_ok_and(&*is_ignored)));
+        is_entered
+    });
+    found.truncate(MAX_LOCAL_SETTINGS);
     found
 }
 

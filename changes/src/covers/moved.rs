@@ -12,8 +12,8 @@ use credentials::secrets::names;
 use host::places::Places;
 use host::store;
 
-use super::Covers;
 use super::cover::{Content, Cover};
+use super::{Covers, CoversState};
 use crate::files::concealed;
 
 /// A link for each such file, to its path.
@@ -43,6 +43,32 @@ impl Covers {
         }
     }
 
+    /// If an env file with a cover has been renamed to `path`, its cover goes by that name from now on. The mount has
+    /// moved with the file, and a second one would hide the copy that the jail's edits are taken from.
+    pub(super) fn follow_rename(&self, state: &mut CoversState, path: &Path) {
+        if !self.is_plain_env_file(path) {
+            return;
+        }
+        let has_moved = |(old, cover): &(&PathBuf, &Cover)| {
+            matches!(cover.content, Content::Editable(_))
+                && cover.is_on(path)
+                && !cover.is_on(old)
+                && self.is_plain_env_file(old)
+        };
+        let old = state.covers.iter().find(has_moved).map(|(old, _)| old.clone());
+        if let Some(cover) = old.and_then(|old| state.covers.remove(&old)) {
+            cover.mounted_on.iter().for_each(|real| self.tie_to_name(path, real));
+            self.finder.note_covered(path);
+            state.covers.insert(path.into(), cover);
+        }
+    }
+
+    /// Whether every run would cover a file of this name as an env file.
+    pub(super) fn is_plain_env_file(&self, path: &Path) -> bool {
+        path.file_name().is_some_and(|name| names::is_env(name) && !names::is_template(name))
+            && !self.is_protected(path)
+    }
+
     /// Records the new path of the file that `cover` is on, if that is no longer `path`.
     pub(super) fn note_move(&self, cover: &Cover, path: &Path) -> io::Result<()> {
         let Some(now) = cover.real_path().filter(|now| self.policy.has_inner_namespaces() && now != path)
@@ -53,12 +79,9 @@ impl Covers {
         if now.starts_with(&self.places.lasting_state) {
             return Ok(());
         }
-        let is_env =
-            |path: &Path| path.file_name().is_some_and(|it| names::is_env(it) && !names::is_template(it));
         if matches!(cover.content, Content::Editable(_))
-            && is_env(path)
-            && is_env(&now)
-            && !self.is_protected(&now)
+            && self.is_plain_env_file(path)
+            && self.is_plain_env_file(&now)
         {
             self.finder.note_covered(&now);
             return Ok(());

@@ -5,19 +5,22 @@ use std::path::Path;
 
 use credentials::secrets::dotenv;
 use credentials::secrets::dotenv::Entry;
-use credentials::secrets::finder::{Place, Setting};
+use credentials::secrets::finder::{Place, Setting, StandIn};
 use credentials::secrets::{SecretFinder, names, settings};
 
 /// Above the assignments that an edit would have lost.
 const KEPT_HEADING: &str = "# The jail removed or replaced these, and egressjail kept them:";
 
 /// One line, or the lines of one assignment, as the host has it and as the jail sees it.
+#[derive(Default)]
 struct Part {
     real: Vec<u8>,
     shown: Vec<u8>,
+    /// `None` also for a line with secrets beyond its first assignment.
     assignment: Option<Assignment>,
     /// It must not be lost.
     has_secret: bool,
+    stand_ins: Vec<StandIn>,
 }
 
 struct Assignment {
@@ -48,7 +51,7 @@ impl Rendered {
             let stand_ins = finder.stand_ins_in(path, real);
             let part = |line: &[u8]| {
                 let shown = settings::conceal(&stand_ins, line);
-                Part { has_secret: shown != line, real: line.into(), shown, assignment: None }
+                Part { has_secret: shown != line, real: line.into(), shown, ..Part::default() }
             };
             return Self {
                 parts: real.split_inclusive(|byte| *byte == b'\n').map(part).collect(),
@@ -103,7 +106,7 @@ impl Rendered {
         }
         let lost = self.parts.iter().zip(is_used).filter(|(part, is_used)| part.has_secret && !is_used);
         let lost = Vec::from_iter(lost.map(|(part, _)| part));
-        let kept = Vec::from_iter(lost.iter().map(|part| part.as_comment()));
+        let kept = Vec::from_iter(lost.iter().map(|part| dotenv::as_comment(&part.real)));
         let displaced =
             lost.iter().flat_map(|part| settings::read(path, &part.real)).map(|it| it.name).collect();
         if !kept.is_empty() {
@@ -139,20 +142,19 @@ fn by_assignment(finder: &SecretFinder, path: &Path, real: &[u8]) -> Vec<Part> {
     let is_private = |setting: &Setting| setting.secrets().iter().any(|it| !finder.is_public(&it.text));
     let part = |((entry, stand_ins), judged): ((Entry, Vec<_>), &Setting)| {
         let Entry { text, setting, span, quoted, .. } = entry;
-        let mut part = Part { real: text.into(), shown: text.into(), assignment: None, has_secret: false };
+        let mut part = Part { real: text.into(), shown: text.into(), ..Part::default() };
         let Some(Setting { name, value, .. }) = setting else { return part };
         let written = String::from_utf8_lossy(&text[span.clone()]).into_owned();
         let shown_value = match finder.bound_placeholder(path, &name).filter(|_| !span.is_empty()) {
             Some(placeholder) if !text.trim_ascii_start().starts_with(b"#") => placeholder.to_owned(),
             _ if stand_ins.is_empty() => written.clone(),
-            _ => stand_ins
-                .iter()
-                .fold(value, |value, it: &credentials::secrets::finder::StandIn| it.put_into(&value)),
+            _ => stand_ins.iter().fold(value, |value, it: &StandIn| it.put_into(&value)),
         };
         if shown_value != written {
             part.shown = [&text[..span.start], shown_value.as_bytes(), &text[span.end..]].concat();
         }
         part.has_secret = shown_value != written || is_private(judged);
+        part.stand_ins = stand_ins;
         part.assignment = Some(Assignment { key: name, span, quoted, shown_value });
         part
     };
@@ -161,7 +163,7 @@ fn by_assignment(finder: &SecretFinder, path: &Path, real: &[u8]) -> Vec<Part> {
     for (part, count) in parts.iter_mut().zip(counts) {
         for (_, stand_ins) in of_others.by_ref().take(count).filter(|(other, _)| is_private(other)) {
             part.shown = settings::conceal(&stand_ins, &part.shown);
-            // Such a line gets its secrets back only if it is unchanged.
+            part.stand_ins.extend(stand_ins);
             (part.has_secret, part.assignment) = (true, None);
         }
     }
@@ -174,6 +176,9 @@ impl Part {
         let line_end = &entry.text[entry.text.trim_ascii_end().len()..];
         if entry.text.trim_ascii_end() == self.shown.trim_ascii_end() {
             return Some([self.real.trim_ascii_end(), line_end].concat());
+        }
+        if self.assignment.is_none() && !self.stand_ins.is_empty() {
+            return self.restore_several(entry);
         }
         let (own, setting) =
             self.assignment.as_ref().zip(entry.setting.as_ref()).filter(|(own, it)| own.key == it.name)?;
@@ -218,12 +223,22 @@ impl Part {
         Some([&entry.text[..entry.quoted.start], &value.concat(), &entry.text[entry.quoted.end..]].concat())
     }
 
-    /// On one line, so that it is still read as an assignment.
-    fn as_comment(&self) -> String {
-        let text = String::from_utf8_lossy(&self.real);
-        format!(
-            "# {}\n",
-            text.trim().trim_start_matches(['#', ' ', '\u{feff}']).replace('\r', "").replace('\n', "\\n")
-        )
+    /// The same for a line of several assignments. It must set the same variables, and the secret ones as before.
+    fn restore_several(&self, entry: &Entry) -> Option<Vec<u8>> {
+        let [old, new] = [&self.shown[..], entry.text].map(dotenv::settings);
+        let is_plain = |it: &Setting| {
+            it.secrets().is_empty()
+                && !self.stand_ins.iter().any(|stand_in| it.value.contains(&stand_in.shown))
+        };
+        let is_alike = |(old, new): (&Setting, &Setting)| {
+            old.name == new.name && (old.value == new.value || is_plain(old) && is_plain(new))
+        };
+        (old.len() == new.len() && old.iter().zip(&new).all(is_alike)).then_some(())?;
+        self.stand_ins.iter().try_fold(entry.text.to_vec(), |text, StandIn { real, shown }| {
+            let count = |text| memchr::memmem::find_iter(text, shown).count();
+            // The marker stands for any value.
+            (count(entry.text) == count(&self.shown) && shown != scan::MARKER)
+                .then(|| host::sensitive::replace(text, shown.as_bytes(), real.as_bytes()))
+        })
     }
 }

@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::cover::{Content, Cover, Versions};
 use super::rendered::Rendered;
 use super::{Covers, MAX_FILE_BYTES};
+use crate::files::merge_env::OnClash;
 use crate::review::env_edits::{EnvEdit, EnvEdits};
 use credentials::secrets::settings;
 use host::store;
@@ -28,7 +29,7 @@ impl Covers {
         let Some((versions, copy, inside)) = self.review_parts(cover, path) else { return Ok(()) };
         let edits = EnvEdits::of(&self.places);
         let Some(edit) = edits.get(inside)? else { return Ok(()) };
-        match edit.merged_into(&versions.on_host) {
+        match edit.merged_into(&versions.on_host, OnClash::Fail) {
             Some(merged) => std::fs::write(copy, Rendered::new(&self.finder, path, &merged).shown())?,
             None => {
                 let [_, edited] = edit.real;

@@ -286,6 +286,7 @@ impl Covers {
 
     fn look_at(&self, state: &mut CoversState, path: &Path) -> Result<()> {
         let name = path.file_name().unwrap_or_default();
+        self.follow_rename(state, path);
         let done = match state.covers.get(path).map(|cover| (cover.is_on(path), cover.is_copy)) {
             _ if state.programs.has_set_aside(path) => Ok(()),
             Some((true, _)) => self.settle(state, path, None),

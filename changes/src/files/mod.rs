@@ -7,6 +7,7 @@ pub(crate) mod contents;
 pub(crate) mod flush;
 pub mod folder;
 pub mod merge;
+pub(crate) mod merge_env;
 pub(crate) mod node;
 pub(crate) mod patch;
 pub(crate) mod plan;

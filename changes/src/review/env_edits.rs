@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::Layer;
 use crate::files::change::{Change, Class, State};
 use crate::files::folder::entries;
-use crate::files::merge::merge_cleanly;
+use crate::files::merge_env::{OnClash, merge_env};
 use crate::files::patch::Side;
 use crate::files::plan::{OnConflict, Outcome};
 use credentials::secrets::file::utf16_to_utf8;
@@ -44,9 +44,9 @@ pub(crate) struct EnvEdits {
 }
 
 impl EnvEdit {
-    /// The host's `text` with this edit, unless they have changed the same lines.
-    pub(crate) fn merged_into(&self, text: &[u8]) -> Option<Vec<u8>> {
-        merge_cleanly([&self.real[0], text, &self.real[1]])
+    /// The host's `text` with this edit.
+    pub(crate) fn merged_into(&self, text: &[u8], on_clash: OnClash) -> Option<Vec<u8>> {
+        merge_env(self.path.as_ref(), [&self.real[0], text, &self.real[1]], on_clash)
     }
 
     pub(super) fn change(&self, layer: &Layer) -> Change {
@@ -104,11 +104,15 @@ impl EnvEdits {
         let now =
             store::read_no_follow(&path, MAX_FILE_BYTES).with_context(|| format!("cannot read {path:?}"))?;
         let now = now.map(utf16_to_utf8);
-        let (outcome, text) = match (now.as_ref().and_then(|now| edit.merged_into(now)), on_conflict) {
-            (Some(merged), _) if merged == edit.real[1] => (Outcome::Taken, Some(merged)),
-            (Some(merged), _) => (Outcome::Merged, Some(merged)),
-            (None, OnConflict::Theirs) => (Outcome::Taken, Some(edit.real[1].clone())),
-            (None, OnConflict::Ours) => (Outcome::Dropped, None),
+        let on_clash =
+            if matches!(on_conflict, OnConflict::Theirs) { OnClash::TakeTheirs } else { OnClash::Fail };
+        let text = match &now {
+            Some(now) => edit.merged_into(now, on_clash),
+            None => (on_clash == OnClash::TakeTheirs).then(|| edit.real[1].clone()),
+        };
+        let outcome = match (&text, on_conflict) {
+            (Some(_), _) => Outcome::Taken,
+            (None, OnConflict::Ours) => Outcome::Dropped,
             (None, _) => {
                 return Ok(Outcome::Conflict("you have changed the same lines, or removed it".into()));
             }

@@ -4,8 +4,10 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use crate::environment::Environment;
+use crate::secrets::finder::Place;
+use crate::secrets::key_forms::keys_by_form;
 use crate::secrets::shell_assignments::{Assignment, assignments};
-use crate::secrets::{SecretFinder, classify};
+use crate::secrets::{SecretFinder, classify, settings};
 use host::sensitive;
 use host::sensitive::replace;
 
@@ -14,7 +16,14 @@ use host::sensitive::replace;
 pub fn redact(script: &[u8], finder: &SecretFinder, environment: &Environment) -> Vec<u8> {
     let edited = edit_values(script, |name, value, quote| new_value(name, value, quote, finder, environment));
     let tokens = environment.stripped_tokens.iter();
-    tokens.fold(finder.conceal(edited), |text, token| replace(text, token.as_bytes(), b""))
+    let edited = without_keys(&finder.conceal(edited), finder);
+    tokens.fold(edited, |text, token| replace(text, token.as_bytes(), b""))
+}
+
+/// Gives a placeholder to each key of a known form, wherever it stands in a text of any syntax.
+pub fn without_keys(text: &[u8], finder: &SecretFinder) -> Vec<u8> {
+    let keys = Vec::from_iter(keys_by_form(text).into_iter().filter(|key| !finder.admits(&key.value)));
+    settings::conceal(&finder.stand_ins(Place::Environment, &keys).concat(), text)
 }
 
 /// `new_value` gets each variable's name, its value as written, and whether the file knows quotes.

@@ -8,9 +8,9 @@ use host::sensitive::{UrlLogin, url_logins};
 
 /// Values that everyone knows, whatever digits follow them.
 #[rustfmt::skip]
-const COMMON: [&str; 18] = [
+const COMMON: [&str; 23] = [
     "localhost", "production", "development", "postgres", "password", "changeme", "disabled", "undefined", "root", "admin",
-    "secret", "guest", "null", "none", "mysql", "redis", "minioadmin", "pass",
+    "secret", "guest", "null", "none", "mysql", "redis", "minioadmin", "pass", "include", "omit", "same-origin", "authorization", "x-api-key",
 ];
 /// In a value that is not random, any of these words marks one that was made up for development.
 #[rustfmt::skip]
@@ -20,17 +20,20 @@ const DUMMY_WORDS: [&str; 16] = [
 ];
 /// A name that ends in one of these is about a credential, and is none.
 #[rustfmt::skip]
-const SETTING_WORDS: [&str; 34] = [
+const SETTING_WORDS: [&str; 36] = [
     "URL", "URI", "ENDPOINT", "FILE", "PATH", "DIR", "NAME", "ID", "TTL", "EXPIRES", "EXPIRY", "EXPIRATION", "IN", "AGE",
     "LIFETIME", "TIMEOUT", "ALGORITHM", "MODE", "TYPE", "METHOD", "DOMAIN", "HOST", "PORT", "PREFIX", "LENGTH", "PROVIDER",
-    "ISSUER", "AUDIENCE", "USER", "USERNAME", "EMAIL", "REGION", "ARN", "COMMAND",
+    "ISSUER", "AUDIENCE", "USER", "USERNAME", "EMAIL", "REGION", "ARN", "COMMAND", "ADDRESS", "REF",
 ];
+/// A value that ends in one of these says where a key is kept.
+const FILE_ENDINGS: [&str; 11] =
+    ["json", "pem", "key", "p8", "p12", "pfx", "jks", "crt", "txt", "csv", "yaml"];
 /// With none of these in its name, a value must look random to count.
-const STRONG_WORDS: [&str; 6] = ["TOKEN", "SECRET", "PASS", "PW", "CRED", "KEY"];
+const STRONG_WORDS: [&str; 7] = ["MNEMONIC", "TOKEN", "SECRET", "PASS", "PW", "CRED", "KEY"];
 /// Keys that a program computes with, and never sends.
 #[rustfmt::skip]
-const COMPUTING_WORDS: [&str; 12] =
-    ["ENCRYPT", "CRYPT", "SIGNING", "SALT", "PEPPER", "FERNET", "HMAC", "CSRF", "CIPHER", "HASH", "WEBHOOK_SECRET", "KEY_BASE"];
+const COMPUTING_WORDS: [&str; 13] =
+    ["MNEMONIC", "ENCRYPT", "CRYPT", "SIGNING", "SALT", "PEPPER", "FERNET", "HMAC", "CSRF", "CIPHER", "HASH", "WEBHOOK_SECRET", "KEY_BASE"];
 /// So is a key or secret whose name has no other words than these.
 #[rustfmt::skip]
 const FRAMEWORK_WORDS: [&str; 27] = [
@@ -116,7 +119,9 @@ pub(crate) fn is_dummy(value: &str) -> bool {
     let lower = value.to_lowercase();
     let is_reference = value.starts_with(['/', '~', '<', '$', '`', '!'])
         && !scan::looks_random(value.as_bytes())
-        || ["./", "../", "${", "$(", "{{", "{env:", "{file:", "op://", "encrypted:"]
+        || is_file_name(value)
+        || value.starts_with("projects/") && value.contains("/secrets/")
+        || ["./", "../", "~/", "<|", "arn:", "${", "$(", "{{", "{env:", "{file:", "op://", "encrypted:"]
             .iter()
             .any(|start| value.starts_with(start))
         || value
@@ -131,6 +136,12 @@ pub(crate) fn is_dummy(value: &str) -> bool {
         || lower.ends_with("...")
         || value.contains(&scan::MARKER[..8])
         || !has_random_part && words().any(|word| DUMMY_WORDS.contains(&word))
+}
+
+fn is_file_name(value: &str) -> bool {
+    value.rsplit_once('.').is_some_and(|(stem, ending)| {
+        FILE_ENDINGS.contains(&ending) && stem.chars().all(|c| super::names::in_name(c) || "/.-".contains(c))
+    })
 }
 
 /// The server that gets the `login` of a URL in `text`. A database's URL can list several, or name one in its query, and
@@ -316,14 +327,16 @@ mod tests {
             DB_PASSWORD=Summer2024! SMTP_PASS=kqzvjwxhgbmfplyt DATABASE_URL=postgres://u:#@db.example.com/app \
             DB=Server=db.example.com;Password=#;Database=app DSN=app:#@tcp(db.example.com)/app \
             A=postgres://u:#@localhost/x?host=db.example.com B=mongodb://u:#@[::1]:1,db.example.com:2/x \
-            ACCESS_TOKEN=# A_TOKEN=${A_TOKEN:-#} B_TOKEN=${A-${B:=#}} SLACK_WEBHOOK_URL=https://h.example/x/# \
+            ACCESS_TOKEN=# AUTH_HEADER=# A_TOKEN=${A_TOKEN:-#} B_TOKEN=${A-${B:=#}} SLACK_WEBHOOK_URL=https://h.example/x/# \
             VITE_OPENAI_API_KEY=# MAPS_API_KEY=# VITE_FIREBASE_ADMIN_KEY=# VITE_MAPBOX_TOKEN=sk.#";
         let real = "SECRET_KEY=# SECRET_KEY_BASE=# DJANGO_SECRET_KEY=# NEXTAUTH_SECRET=# JWT_SECRET=# APP_KEY=base64:# \
             DATA_ENCRYPTION_KEY=# STRIPE_WEBHOOK_SECRET=whsec_## DATABASE_URL=postgres://u:#@localhost:5432/app \
             REDIS_URL=redis://:#@[::1]:6379 ACCESS_TOKEN_SECRET=# DSN=app:#@tcp(127.0.0.1:3306)/app";
         let plain = "CACHE_KEY=# JWT_ALGORITHM=HS256 AUTH_URL=https://example.com/auth API_TOKEN=local_development_token \
             DATABASE_URL=postgres://postgres:postgres@db/app NEXT_PUBLIC_MAPS_KEY=# SSH_KEY=/home/me/key TOKEN_TTL=3600 \
-            API_KEY=${OTHER} API_KEY=${A:-$B} API_KEY=${A:-} API_KEY=your-key-here SENTRY_DSN=https://#@o1.example.com/2 COOKIE_DOMAIN=example.com \
+            API_KEY=${OTHER} API_KEY=${A:-$B} API_KEY=${A:-} GOOGLE_APPLICATION_CREDENTIALS=config/sa-#.json SSH_KEY=~/.ssh/id_ed25519 \
+            API_KEY_HEADER=X-Api-Key EOS_TOKEN=<|endoftext|> CORS_CREDENTIALS=include TOKEN_ADDRESS=0x# \
+            DB_SECRET=arn:aws:secretsmanager:eu-west-1:1:secret:# G_SECRET=projects/1/secrets/db/versions/1 API_KEY=your-key-here SENTRY_DSN=https://#@o1.example.com/2 COOKIE_DOMAIN=example.com \
             VITE_SUPABASE_ANON_KEY=# REACT_APP_FIREBASE_API_KEY=#";
         for (settings, class) in [(placeholders, "placeholder"), (real, "real"), (plain, "plain")] {
             for (name, value) in settings.split(' ').filter_map(|setting| setting.split_once('=')) {

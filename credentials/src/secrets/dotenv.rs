@@ -14,6 +14,7 @@ use percent_encoding::percent_decode;
 use super::NoValue;
 use super::classify::server_of;
 use super::finder::Setting;
+use super::key_forms::keys_by_form;
 use super::shell_assignments;
 
 struct Assignment<'a> {
@@ -101,7 +102,14 @@ pub fn entries(file: &[u8]) -> Vec<Entry<'_>> {
         let end = span.end + line(&rest[span.end..]).len();
         let end = rest.len().min(end + if rest[end..].starts_with(b"\r\n") { 2 } else { 1 });
         hosts.extend(setting.clone().filter(|it| !is_comment && it.name.ends_with("HOST")));
-        let others = shell_settings(first, span.start);
+        let mut others = shell_settings(first, span.start);
+        let is_new = |key: &Setting| {
+            let mut known = setting.iter().chain(&others);
+            !known
+                .any(|it| it.value == key.value || it.secrets().iter().any(|it| it.text.contains(&key.value)))
+        };
+        let keys = Vec::from_iter(keys_by_form(&rest[..end]).into_iter().filter(is_new));
+        others.extend(keys);
         entries.push(Entry { text: &rest[..end], setting, span, quoted, others });
         start += end;
     }
@@ -125,7 +133,14 @@ fn shell_settings(line: &[u8], own: usize) -> Vec<Setting> {
     let setting = |it: shell_assignments::Assignment| {
         Setting::new(&it.name, String::from_utf8_lossy(&line[it.value]).trim_matches(['"', '\'']))
     };
-    later.map(setting).collect()
+    // As in `: "${NAME:=default}"`.
+    let expansions =
+        str::from_utf8(line).ok().filter(|_| own == 0).into_iter().flat_map(|it| it.split("${").skip(1));
+    let defaults = expansions.filter_map(|rest| rest.split_once('}')?.0.split_once(":="));
+    later
+        .map(setting)
+        .chain(defaults.map(|(name, value)| Setting::new(name, value.trim_matches(['"', '\'']))))
+        .collect()
 }
 
 /// The servers that get each password in the databases' URLs.
@@ -140,7 +155,17 @@ fn passwords_in_urls(entries: &[Entry]) -> HashMap<String, Vec<String>> {
     servers
 }
 
-pub(crate) fn settings(file: &[u8]) -> Vec<Setting> {
+/// The text of an entry as a comment. It is on one line, so that it is still read as an assignment.
+pub fn as_comment(text: &[u8]) -> String {
+    let text = String::from_utf8_lossy(text);
+    format!(
+        "# {}\n",
+        text.trim().trim_start_matches(['#', ' ', '\u{feff}']).replace('\r', "").replace('\n', "\\n")
+    )
+}
+
+/// All that `file` sets, in comments too.
+pub fn settings(file: &[u8]) -> Vec<Setting> {
     entries(file).into_iter().flat_map(|entry| entry.setting.into_iter().chain(entry.others)).collect()
 }
 
@@ -216,6 +241,7 @@ fn head(text: &[u8]) -> Option<(&[u8], &[u8])> {
 /// Where the value is that follows the `=` before `after`.
 fn extent(file: &[u8], after: usize) -> (Range<usize>, Quoting) {
     let rest = skip_blanks(&file[after..]);
+    let rest = rest.strip_prefix(b"\\\n").filter(|next| head(next).is_none()).unwrap_or(rest);
     let start = file.len() - rest.len();
     if let Some(end) = shell_word_end(file, start) {
         let quoting = match &file[start..end] {
@@ -244,17 +270,26 @@ fn extent(file: &[u8], after: usize) -> (Range<usize>, Quoting) {
     }
 }
 
-/// Where the value at `start` ends, on a line that only a shell can read: it has `export`, and goes on after the value.
+/// Where the value at `start` ends, on a line that only a shell can read, since it goes on after the value.
 fn shell_word_end(file: &[u8], start: usize) -> Option<usize> {
     let begin = memchr::memrchr2(b'\n', b'\r', &file[..start]).map_or(0, |at| at + 1);
     let line = line(&file[begin..]);
-    memchr::memmem::find(line, b"export ")?;
+    let is_exported = memchr::memmem::find(line, b"export ").is_some();
+    (is_exported || line.contains(&b';')).then_some(())?;
     let all = shell_assignments::assignments(line);
     let own = all.first().filter(|own| begin + own.value.start == start)?;
     let goes_on =
         [&b"; "[..], b"&& ", b"|| "].iter().any(|it| skip_blanks(&line[own.value.end..]).starts_with(it));
     let has_more = all.get(1).is_some_and(|next| line[own.value.end..next.value.start].contains(&b' '));
-    (goes_on || has_more).then_some(begin + own.value.end)
+    // A cookie or a connection string has semicolons too, and more `=` than one.
+    let is_list = line[own.value.clone()]
+        .trim_ascii_end()
+        .iter()
+        .rev()
+        .skip_while(|it| **it == b'=')
+        .any(|it| *it == b'=');
+    (if is_exported { goes_on || has_more } else { goes_on && has_more && !is_list })
+        .then_some(begin + own.value.end)
 }
 
 #[cfg(test)]
@@ -285,6 +320,8 @@ mod tests {
             ("KEY=v\nPEM=\"a\nKEY=b\nc\"\n", "v", "KEY=P\nPEM=\"a\nKEY=b\nc\"\n"),
             ("A=\"open\nit's prose\nKEY=\"v\"\n", "v", "A=\"open\nit's prose\nKEY=\"P\"\n"),
             ("export KEY=v B=2\nexport KEY='w' B=2", "w", "export KEY=P B=2\nexport KEY='P' B=2"),
+            ("KEY=v; B=2\nKEY=A=v; B=w", "A=v; B=w", "KEY=P; B=2\nKEY=P"),
+            ("KEY=\\\nv\n", "v", "KEY=\\\nP\n"),
             ("KEY=v; export KEY\nexport KEY=a b;c", "a b;c", "KEY=P; export KEY\nexport KEY=P"),
             ("KEY=\"a\nb\"\nKEY= # none\n", "", "KEY=\"P\"\nKEY= # none\n"),
         ] {

@@ -6,7 +6,9 @@ use std::path::Path;
 const TEMPLATES: [&str; 6] = ["example", "sample", "template", "dist", "defaults", "schema"];
 /// Code that reads the environment is often named after it.
 const CODE: [&str; 12] = ["ts", "js", "mjs", "cjs", "py", "rb", "php", "go", "rs", "md", "json", "gpg"];
-const OTHER_ENV_FILES: [&str; 5] = [".envrc", ".envrc.local", ".dev.vars", ".flaskenv", ".secrets"];
+#[rustfmt::skip]
+const OTHER_ENV_FILES: [&str; 8] =
+    [".envrc", ".envrc.local", ".envrc.private", ".dev.vars", ".flaskenv", ".secrets", ".secret.local", ".Renviron"];
 /// After `env.`, these mark a file that was made visible or set aside. Other such names are mostly code.
 #[rustfmt::skip]
 const ENV_ENDINGS: [&str; 11] =
@@ -20,7 +22,19 @@ const SETTINGS: [&str; 15] = [
     "opencode.jsonc", ".aider.conf.yml", "mise.local.toml", ".mise.local.toml", "settings.local.json", "local.settings.json",
     ".sentryclirc",
 ];
-const AGENTS_SETTINGS: [&str; 3] = [".claude/settings.json", ".gemini/settings.json", ".codex/config.toml"];
+#[rustfmt::skip]
+const TOOLS_SETTINGS: [&str; 5] =
+    [".claude/settings.json", ".gemini/settings.json", ".codex/config.toml", ".vscode/settings.json", ".vscode/launch.json"];
+/// A file with one of these endings and one of the words below in its name has one developer's settings.
+#[rustfmt::skip]
+const SETTINGS_ENDINGS: [&str; 15] = [
+    "yml", "yaml", "toml", "json", "properties", "ini", "cfg", "conf", "config", "xcconfig", "py", "php", "sh", "mk", "tfvars",
+];
+#[rustfmt::skip]
+const LOCAL_WORDS: [&str; 14] = [
+    "secret", "local", "private", "override", "credential", "env", "config", "setting", "auth", "application", "sentry", "key",
+    "token", "tfvars",
+];
 /// What editors add to a file's name for a swap file, a backup or a version that is being saved.
 #[rustfmt::skip]
 const COPY_MARKS: [&str; 13] =
@@ -56,9 +70,17 @@ pub fn is_named_in(text: &str) -> bool {
     text.split(|c: char| !in_name(c) && !".-".contains(c)).any(|word| is_notable(word.as_ref()))
 }
 
-/// Whether `path` is an env file, or the settings of a package manager or an agent.
+/// Whether the name is like `secrets.toml`, `local_settings.py` or `prod.tfvars`. Source code has such names too.
+pub fn is_local_settings(name: &OsStr) -> bool {
+    let is_settings =
+        |name: &&str| name.rsplit_once('.').is_some_and(|(_, end)| SETTINGS_ENDINGS.contains(&end));
+    let lower = name.to_str().filter(is_settings).map(str::to_ascii_lowercase);
+    lower.is_some_and(|name| LOCAL_WORDS.iter().any(|word| name.contains(word)))
+}
+
+/// Whether `path` is an env file, or the settings of a package manager, an agent or an editor.
 pub fn may_hold_secrets(path: &Path) -> bool {
-    path.file_name().is_some_and(is_notable) || AGENTS_SETTINGS.iter().any(|known| path.ends_with(known))
+    path.file_name().is_some_and(is_notable) || TOOLS_SETTINGS.iter().any(|known| path.ends_with(known))
 }
 
 fn has_copy_mark(name: &str) -> bool {

@@ -70,6 +70,8 @@ pub(crate) fn env_edit(path: &Path, outcome: &Outcome) {
             say(format_args!("{path} conflicts: {reason}. Settle it with --theirs or --ours"))
         }
         Outcome::Dropped => say(format_args!("kept your version of {path}")),
-        _ => say(format_args!("applied the edit of {path}, with your real values in it")),
+        _ => say(format_args!(
+            "applied the edit of {path}, with your real values in it; `egressjail undo` leaves that as it is"
+        )),
     }
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use crate::View;
 use credentials::environment::Environment;
-use credentials::redact::exports::redact;
+use credentials::redact::exports::{redact, without_keys};
 use credentials::secrets::SecretFinder;
 use credentials::secrets::names::in_name;
 use host::glob;
@@ -30,6 +30,8 @@ const FOLDERS: &[&str] = &[
     ".zsh", ".config/zsh", ".zshrc.d", ".bashrc.d", ".config/fish", ".config/nushell", ".config/direnv", ".oh-my-zsh/custom",
     ".oh-my-bash/custom", ".bash_it/custom",
 ];
+/// The settings of editors and of tmux, where people put the keys of their plugins.
+const TOOLS: &[&str] = &[".vimrc", ".tmux.conf", ".config/nvim", ".config/tmux"];
 /// Further files in a shell's own directories are not redacted.
 const MAX_FILES_IN_FOLDERS: usize = 2048;
 /// Start-up files, with those that they name.
@@ -113,15 +115,22 @@ impl View<'_> {
         let done = BTreeSet::from_iter(seen.into_iter().map(|(path, _)| path));
         let locate = host::relocation::spellings(vec![self.places.home.clone()]);
         let folders = FOLDERS.iter().flat_map(|name| locate(name)).filter(|folder| folder.is_dir());
-        let files = folders.flat_map(|folder| own_files_in(&folder));
-        for path in files.take(MAX_FILES_IN_FOLDERS).filter(|path| !done.contains(path)) {
+        let scripts = folders.flat_map(|folder| own_files_in(&folder)).map(|path| (path, true));
+        let tools = TOOLS.iter().flat_map(|name| locate(name)).filter(|path| path.exists());
+        let tools = tools
+            .flat_map(|path| if path.is_dir() { own_files_in(&path) } else { vec![resolve(&path).path] });
+        let files = scripts.chain(tools.map(|path| (path, false))).take(MAX_FILES_IN_FOLDERS);
+        for (path, is_script) in files.filter(|(path, _)| !done.contains(path)) {
             if !self.requests.shows_unchanged(&path)
                 || self.writable.iter().any(|root| path.starts_with(root))
             {
                 continue;
             }
-            let edit = |text: &[u8]| redact(text, finder, environment);
-            if is_history(&path) {
+            let edit = |text: &[u8]| match is_script {
+                true => redact(text, finder, environment),
+                false => without_keys(text, finder),
+            };
+            if is_script && is_history(&path) {
                 self.requests.mask(&path);
             } else if let Ok(Some(real)) = store::read_no_follow(&path, MAX_FILE_BYTES)
                 && !real.contains(&0)

@@ -1,0 +1,33 @@
+//! Finds the keys whose form names their service, in a text of any syntax.
+
+use super::finder::Setting;
+use super::names::in_name;
+
+/// No form is shorter.
+const SHORTEST_KEY: usize = 20;
+/// An AWS key's id is of no use alone, and Google's keys are built into apps, where a placeholder would break them.
+const LEFT_ALONE: [&str; 3] = ["AKIA", "ASIA", "AIza"];
+/// For a key with no name before it on its line.
+const UNNAMED: &str = "KEY";
+
+/// Each under the name that is assigned to last before it.
+pub(crate) fn keys_by_form(text: &[u8]) -> Vec<Setting> {
+    let is_key = |word: &&[u8]| {
+        word.len() >= SHORTEST_KEY
+            && word.iter().any(u8::is_ascii_digit)
+            && !LEFT_ALONE.iter().any(|prefix| word.starts_with(prefix.as_bytes()))
+            && scan::form_of(word).is_some_and(|form| form.domains().next().is_some())
+    };
+    let mut found = Vec::new();
+    for line in text.split(|byte| *byte == b'\n').filter(|line| line.len() >= SHORTEST_KEY) {
+        let words = line.split(|byte| !byte.is_ascii_alphanumeric() && !b"_-.".contains(byte));
+        let words = words.map(|word| word.strip_prefix(b"-").unwrap_or(word));
+        for key in words.map(|word| word.strip_suffix(b".").unwrap_or(word)).filter(is_key) {
+            let before = String::from_utf8_lossy(&line[..memchr::memmem::find(line, key).unwrap_or(0)]);
+            let named = before.rsplit_once(['=', ':']).map_or("", |(named, _)| named);
+            let name = named.rsplit(|c| !in_name(c)).find(|word| !word.is_empty());
+            found.push(Setting::new(name.unwrap_or(UNNAMED), &String::from_utf8_lossy(key)));
+        }
+    }
+    found
+}
