@@ -101,6 +101,21 @@ fn only_a_named_socket_is_reached() {
 }
 
 #[test]
+fn a_socket_that_was_bound_by_a_relative_name_is_closed_too() {
+    world(|w| {
+        w.need("python3");
+        let server = "import socket; s = socket.socket(socket.AF_UNIX); s.bind('run/a b.sock'); s.listen()
+print('ready', flush=True); input()";
+        let mut server = w.shell(&format!("mkdir -p api/run; cd api; exec python3 -c \"{server}\"")).start();
+        server.wait_for("ready");
+        let connect =
+            "python3 -c \"import socket; socket.socket(socket.AF_UNIX).connect('api/run/a b.sock')\"";
+        assert_ne!(w.jail(&[], connect).code, 0);
+        w.jail(&["--socket", "api/run/a b.sock"], connect).success();
+    });
+}
+
+#[test]
 fn a_socket_that_amounts_to_root_comes_with_a_warning_and_its_variable() {
     world(|w| {
         let socket = "/run/user/4242/docker.sock";

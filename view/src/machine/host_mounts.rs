@@ -1,5 +1,6 @@
 //! What /proc says of the host's mounts and sockets.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
@@ -74,12 +75,26 @@ fn unescape(field: &[u8]) -> PathBuf {
     OsString::from_vec(path).into()
 }
 
-/// The paths of the unix sockets that are bound in this network namespace.
-pub fn listening_sockets() -> io::Result<Vec<PathBuf>> {
+/// The paths at which the unix sockets that are bound in this network namespace may be. The kernel keeps a name as it
+/// was given, so a relative one is tried in `project` and in the folder of each process that the user can look at.
+pub fn listening_sockets(project: &Path) -> io::Result<Vec<PathBuf>> {
+    const FIELDS_BEFORE_NAME: usize = 7;
     let table = fs::read("/proc/net/unix")?;
-    let path =
-        |line: &[u8]| Some(PathBuf::from(OsStr::from_bytes(&line[memchr::memmem::find(line, b" /")? + 1..])));
-    let mut paths: Vec<_> = table.split(|byte| *byte == b'\n').filter_map(path).collect();
+    let names = table.split(|byte| *byte == b'\n').skip(1).filter_map(|line| {
+        let name = (0..FIELDS_BEFORE_NAME).try_fold(line, |rest, _| {
+            let rest = rest.trim_ascii_start();
+            Some(&rest[memchr::memchr(b' ', rest)? + 1..])
+        })?;
+        (!name.starts_with(b"@")).then(|| PathBuf::from(OsStr::from_bytes(name)))
+    });
+    let (mut paths, relative): (Vec<_>, Vec<_>) = names.partition(|name| name.is_absolute());
+    if !relative.is_empty() {
+        let processes =
+            fs::read_dir("/proc")?.flatten().filter_map(|it| it.path().join("cwd").read_link().ok());
+        for folder in BTreeSet::from_iter(processes.chain([project.to_owned()])) {
+            paths.extend(relative.iter().map(|name| folder.join(name)).filter(|path| path.exists()));
+        }
+    }
     paths.sort();
     paths.dedup();
     Ok(paths)

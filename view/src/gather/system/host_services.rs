@@ -91,7 +91,8 @@ impl View<'_> {
     }
 
     fn cover_sockets(&mut self) -> Result<()> {
-        let bound = host_mounts::listening_sockets().context("cannot list this machine's unix sockets")?;
+        let bound = host_mounts::listening_sockets(&self.places.project.root)
+            .context("cannot list this machine's unix sockets")?;
         let mut paths = Vec::from_iter(bound.iter().map(|socket| resolve(socket).path));
         // The kernel lists the name that was bound. ssh and others then give the socket another, beside it.
         let has_one_name = |path: &Path| {
