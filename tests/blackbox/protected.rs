@@ -366,3 +366,14 @@ fn a_formatter_may_change_the_layout_of_protected_json_and_nothing_else() {
         }
     });
 }
+
+#[test]
+fn a_start_up_file_that_is_linked_into_the_project_is_protected() {
+    world(|w| {
+        w.outside("echo 'echo mine' | tee bashrc other; ln -sf project/bashrc ~/.bashrc");
+        w.jail(&[], "echo 'echo planted' | tee -a bashrc other").success();
+        assert_eq!(w.outside(". ~/.bashrc; . ./other"), "mine\nmine\nplanted\n");
+        w.outside("egressjail apply bashrc");
+        assert_eq!(w.outside(". ~/.bashrc"), "mine\nplanted\n");
+    });
+}

@@ -22,6 +22,9 @@ use host::resolve::{resolve, resolve_from};
 
 /// Only some of the files in these are protected, and agents save them by rename, so each is shadowed whole.
 const AGENT_FOLDERS: [&str; 5] = [".claude", ".cursor", ".windsurf", ".roo", ".kiro"];
+/// In home, where each may be a link into a project of dotfiles. A new terminal or editor runs them.
+const START_UP_FILES: &str = ".profile .bashrc .bash_profile .bash_login .bash_aliases .bash_logout .zshenv .zprofile \
+    .zshrc .zlogin .config/fish .config/fish/config.fish .vimrc .config/nvim .tmux.conf .ssh/config";
 /// Read for one config, with those that it includes.
 const MAX_INCLUDES: usize = 100;
 const HOOKS: &str = "applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit prepare-commit-msg \
@@ -218,6 +221,10 @@ impl ProtectedPaths {
             .iter()
             .filter(|link| !link.starts_with(resolve(link).path))
             .for_each(|link| self.name(scope, link));
+        let start_up = START_UP_FILES.split_whitespace().map(|name| scope.places.home.join(name));
+        for link in start_up.filter(|file| file.is_symlink() && scope.contains(&resolve(file).path)) {
+            self.name(scope, &link);
+        }
 
         let user = self.commands_in(scope, user_configs(scope).collect(), &is_trusted)?;
         let mut own = BTreeMap::new();
