@@ -22,8 +22,8 @@ use shell::{Report, Verdict};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
-use crate::ShellGate;
 use crate::caller::Caller;
+use crate::{ShellGate, dependencies};
 use changes::covers::Covers;
 use changes::git::command::work_tree_advice;
 use changes::protect::{Obstacle, ProtectedPathGuard};
@@ -161,7 +161,28 @@ impl ExecJudge {
         if let obstacle @ Some(_) = self.observers.covers.obstacle(&arguments, &folder) {
             return self.release(exec, obstacle);
         }
-        if !is_checked {
+        let hidden = self.observers.sharer.hidden_dependencies(&arguments, &folder);
+        let slot = (!hidden.is_empty()).then(|| self.held.clone().try_acquire_owned().ok());
+        let Some(slot) = slot.flatten() else { return self.check(exec, &program, arguments, folder) };
+        let this = self.clone();
+        self.runtime.spawn(async move {
+            let offered = dependencies::offer(&this.gate, &this.observers.sharer, hidden);
+            let missing = Asker::scope(Some(Asker::Process(exec.pid())), offered).await;
+            tokio::task::spawn_blocking(move || {
+                let obstacle = dependencies::obstacle_without(&missing, &arguments);
+                if let Some(Obstacle { why, .. }) = &obstacle {
+                    tell(&exec, why.clone(), &this.gate.record.notices);
+                }
+                drop(slot);
+                if !obstacle.is_some_and(|obstacle| obstacle.is_fatal) {
+                    this.check(exec, &program, arguments, folder);
+                }
+            });
+        });
+    }
+
+    fn check(self: &Arc<Self>, exec: Exec, program: &Path, arguments: Vec<String>, folder: PathBuf) {
+        if self.gate.policy.shell().mode == Some(ShellMode::Off) {
             return self.allow(exec, &arguments, &folder);
         }
         self.gate.approvals.claim(exec.pid(), &arguments);

@@ -37,7 +37,7 @@ pub struct ShellGate {
     pub(super) started: SystemTime,
     /// Set once each program in the jail is judged as it starts.
     pub(super) checked_jail: OnceLock<InitChannel>,
-    prompt_queue: Arc<PromptQueue>,
+    pub(super) prompt_queue: Arc<PromptQueue>,
 }
 
 #[derive(Serialize)]

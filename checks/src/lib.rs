@@ -7,12 +7,14 @@
 
 mod approvals;
 mod caller;
+mod dependencies;
 mod execs;
 mod gate;
 pub mod hook;
 pub mod service;
 mod text;
 
+pub use dependencies::obstacle_without;
 pub use execs::{ExecObservers, watch_execs};
 pub use gate::ShellGate;
 pub use text::check_text;

@@ -29,6 +29,8 @@ pub enum Kind {
     File,
     /// The first use of a credential that no policy binds. Only prompts have it.
     Secret,
+    /// A package beside the project that it depends on. Only prompts have it.
+    Share,
     /// A program that the jail runs.
     Exec,
 }

@@ -17,6 +17,7 @@ use crate::paste::ImagePaste;
 use crate::ports::Ports;
 use crate::proxy_thread::ProxyThread;
 use changes::git_project::GitProject;
+use changes::protect::Obstacle;
 use checks::service::Commands;
 use checks::{ExecObservers, ShellGate, watch_execs};
 use config::defaults::Defaults;
@@ -24,6 +25,7 @@ use credentials::local_ports::{CallbackPorts, inside_sockets};
 use credentials::logins::Logins;
 use credentials::registries::HostRegistryLogins;
 use credentials::signing::Signer;
+use host::notices::say;
 use prompts::PromptQueue;
 use view::java_trust::JavaTrust;
 use view::share::PathSharer;
@@ -111,6 +113,13 @@ impl Run<'_> {
             anyhow::bail!(obstacle.why);
         }
         let sharer = PathSharer::new(given.share_rules, places, &self.notices, starting.init_channel());
+        // The run's own command starts before any question can be put.
+        let missing = sharer.hidden_dependencies(&command.words(), &command.folder);
+        match checks::obstacle_without(&missing, &command.words()) {
+            Some(Obstacle { why, is_fatal: true }) => anyhow::bail!(why),
+            Some(Obstacle { why, .. }) => say(why),
+            None => {}
+        }
         let mounts = LocalMounts::new(sharer.clone(), policy.clone(), host_sockets);
         let ports = Ports::new(
             (served.clone(), proxy.runtime.clone()),

@@ -193,8 +193,60 @@ fn a_hidden_path_can_be_told_from_a_missing_one() {
         for command in ["cat ~/billing/notes", "ls ../billing", "bash -c 'cd ~/billing'"] {
             assert_has(&w.jail(&[], &format!("{command} 2>&1; true")).stdout, fix);
         }
-        assert_lacks(&w.jail(&[], "ls ~/nothing 2>&1; true").stdout, "egressjail");
+        w.outside("ln -s ../billing data; touch /tmp/bug.log");
+        assert_has(&w.jail(&[], "cat data/notes 2>&1; true").stdout, fix);
+        assert_has(&w.jail(&[], "cat /tmp/bug.log 2>&1; true").stdout, "`egressjail share /tmp/bug.log`");
+        assert_lacks(&w.jail(&[], "ls /tmp/nothing ~/nothing 2>&1; true").stdout, "egressjail");
         assert_has(&w.jail(&[], "cat ~/HIDDEN*").success(), "~/billing\n");
+    });
+}
+
+#[test]
+fn a_package_beside_the_project_is_shown_after_one_question() {
+    world(|w| {
+        w.need("npm");
+        w.write("~/lib/package.json", r#"{"name": "lib", "version": "1.0.0", "bin": "index.js"}"#);
+        w.write("~/lib/index.js", "#!/usr/bin/env node\nconsole.log('from lib')");
+        w.write("~/lib/.env", format!("A_TOKEN={API_KEY}\n"));
+        w.write("~/Documents/taxes", "");
+        w.write("package.json", r#"{"dependencies": {"lib": "file:../lib"}, "notes": "../Documents"}"#);
+        let install = "npm install --offline --no-audit --silent";
+        w.outside(install);
+        let lock = w.read("package-lock.json");
+
+        let fix = "`egressjail share --always /home/dev/lib`";
+        assert_has(&w.jail(&[], "node -e 'require(`lib`)'; true").stderr, fix);
+        assert_has(&w.jail(&[], &format!("rm package-lock.json; {install}; true")).stderr, "not run");
+        w.egressjail(&["npm", "install"]).run().assert_refused(&[fix]);
+        w.assert_absent("package-lock.json");
+
+        let script = format!("set -e; {install}; node_modules/.bin/lib; ! cat ~/lib/.env ~/Documents/taxes");
+        assert_eq!(w.jail(&w.approver("exit 0"), &script).success(), "from lib\n");
+        assert_eq!(w.read("package-lock.json"), lock);
+        let asked = w.asked();
+        assert_eq!((asked.len(), asked[0]["kind"].as_str()), (1, Some("share")));
+        w.policy(asked[0]["always"].as_str().expect("a policy"));
+        assert_eq!(w.egressjail(&["node", "node_modules/.bin/lib"]).run().success(), "from lib\n");
+    });
+}
+
+#[test]
+fn each_ecosystems_path_dependency_is_named_to_its_tool() {
+    world(|w| {
+        for (tool, manifest, text, mark) in [
+            ("cargo", "Cargo.toml", "[dependencies]\nlib = { path = \"../lib\" }", "Cargo.toml"),
+            ("go", "go.mod", "module a\nreplace example.com/lib => ../lib", "go.mod"),
+            ("python3", "requirements.txt", "-e ../lib[dev]", "setup.py"),
+            ("uv", "pyproject.toml", "[tool.uv.sources]\nlib = { path = '../lib' }", "pyproject.toml"),
+        ] {
+            w.write(manifest, text);
+            // Only the name under which a program starts counts.
+            let said = || w.jail(&[], &format!("mkdir -p src; cd src; (exec -a {tool} true)")).stderr;
+            assert_eq!(said(), "", "{manifest}");
+            w.write(format!("~/lib/{mark}"), "");
+            assert_has(&said(), "the project depends on ~/lib");
+            w.outside(&format!("rm -r ~/lib {manifest}"));
+        }
     });
 }
 

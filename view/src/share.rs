@@ -1,16 +1,17 @@
 //! Shows more of the host to a jail that is running: for `egressjail share`, and for a file that is dragged onto the
 //! terminal.
 
+pub mod dependencies;
 pub mod local;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use jail::InitChannel;
 use parking_lot::Mutex;
@@ -19,7 +20,7 @@ use rustix::fs::{CWD, FileType, Mode, mkdirat, mknodat, symlinkat};
 use crate::share_rules::{ShareRules, ShareablePath};
 use host::notices::Notices;
 use host::places::Places;
-use host::resolve::absolute;
+use host::resolve::{absolute, resolve};
 use host::store;
 use host::throwaway::TemporaryState;
 
@@ -39,6 +40,8 @@ pub struct PathSharer {
     notices: Arc<Notices>,
     init_channel: InitChannel,
     state: Mutex<ShareHistory>,
+    /// The symlinks at the top of the project that lead out of it, by name.
+    links: OnceLock<HashMap<String, PathBuf>>,
 }
 
 #[derive(Default)]
@@ -49,6 +52,8 @@ struct ShareHistory {
     /// Holds the top layer of each shared folder.
     masks: Option<TemporaryState>,
     explained: HashSet<PathBuf>,
+    /// The packages outside the project that the manifests of one ecosystem in one folder name.
+    dependencies: HashMap<(usize, PathBuf), Vec<PathBuf>>,
 }
 
 impl PathSharer {
@@ -65,6 +70,7 @@ impl PathSharer {
             notices: notices.clone(),
             init_channel,
             state: Mutex::default(),
+            links: OnceLock::new(),
         })
     }
 
@@ -178,15 +184,26 @@ impl PathSharer {
         let home = self.rules.home.to_str().filter(|_| self.rules.is_partial())?;
         let project = &self.places.project.root;
         let is_in_project = folder.starts_with(project);
-        let may_leave =
-            |word: &&str| word.contains("..") || word.contains("~/") || word.contains(home) || !is_in_project;
+        let links = self.links.get_or_init(|| links_out_of(project));
+        let linked = |word: &str| {
+            links.get(word.trim_start_matches("./").split('/').next()?).filter(|_| folder == project)
+        };
+        let may_leave = |word: &&str| {
+            ["..", "~/", "/tmp/", home].iter().any(|it| word.contains(it))
+                || !is_in_project
+                || linked(word).is_some()
+        };
         let arguments = arguments.iter().skip(1).take(MAX_WORDS).map(String::as_str).filter(may_leave);
         let words = arguments.flat_map(|argument| {
             let words =
                 argument.split([' ', '\n', '"', '\'', '=', ';', '(', ')']).filter(may_leave).take(MAX_WORDS);
             [argument].into_iter().chain(words).filter(|word| word.len() < MAX_PATH_BYTES)
         });
-        let paths = words.map(|word| absolute(folder, &self.places.expand(word, Path::new(""))));
+        let paths = words.map(|word| {
+            linked(word)
+                .cloned()
+                .unwrap_or_else(|| absolute(folder, &self.places.expand(word, Path::new(""))))
+        });
         let root = PathBuf::from(format!("/proc/{pid}/root"));
         let mut found = paths
             .filter(|path| !path.starts_with(project))
@@ -196,6 +213,13 @@ impl PathSharer {
             found.find(|(path, _)| explained.len() < MAX_EXPLAINED && explained.insert(path.clone()))?;
         Some(line)
     }
+}
+
+fn links_out_of(project: &Path) -> HashMap<String, PathBuf> {
+    let entries = project.read_dir().into_iter().flatten().flatten();
+    let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+    let targets = links.map(|link| (link.file_name().to_string_lossy().into(), resolve(&link.path()).path));
+    targets.filter(|(_, target)| !target.starts_with(project)).collect()
 }
 
 /// The path that `input` is, in any of the ways that terminals write a dropped file. Typing comes a key at a time.

@@ -2,6 +2,7 @@
 //! for a dragged file, and to tell a program that a path is hidden and not missing.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use changes::protect;
@@ -55,7 +56,7 @@ impl ShareRules {
         let objection = match &self.lock {
             Some(lock) => lock,
             None if found.links.iter().any(is_planted) => {
-                "it lies behind a symlink that a jail could have made; name the real path"
+                &format!("it lies behind a symlink that a jail could have made; name the real path, {path:?}")
             }
             None if !kind.is_file() && !kind.is_dir() => "it is neither a file nor a folder",
             None if self.home.starts_with(&path) => {
@@ -84,6 +85,15 @@ impl ShareRules {
     pub(crate) fn explain(&self, path: &Path, root: &Path) -> Option<(PathBuf, String)> {
         let is_missing =
             |path: &Path| root.join(path.strip_prefix("/").unwrap_or(path)).symlink_metadata().is_err();
+        if let Some(own) = path.ancestors().find(|above| above.parent() == Some(Path::new("/tmp"))) {
+            let is_users =
+                own.symlink_metadata().is_ok_and(|it| it.uid() == rustix::process::getuid().as_raw());
+            let name = escaped(&own.to_string_lossy());
+            let line = format!(
+                "the jail has a /tmp of its own. The user can show their {name} with `egressjail share {name}`"
+            );
+            return (is_users && is_missing(own)).then(|| (own.into(), line));
+        }
         let hidden =
             path.ancestors().find(|above| above.parent().is_some_and(|it| self.partial.contains(it)))?;
         let is_hidden =

@@ -106,7 +106,8 @@ impl View<'_> {
             "This is an egressjail jail. Of the user's home it shows the project, toolchains, caches and some settings.\n\
              A path that seems to be missing may only be hidden. The user can show one, read-only and with no restart, by\n\
              running this in another terminal:\n\n  egressjail share PATH\n\n\
-             What you write in home, outside the project, stays in the jail.\n\n\
+             What you write in home, outside the project, stays in the jail, and /tmp is gone when it ends.\n\
+             Put what the user should get in the project.\n\n\
              Keys in variables and in .env files are placeholders. {}.\n\n\
              These exist and are hidden, as is most of ~/.config and ~/.local:\n{}",
             credentials::secrets::finder::how_to_pass(&[]),

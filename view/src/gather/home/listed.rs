@@ -22,9 +22,10 @@ const BUILT_IN: &str = include_str!("../../../../presets/home.toml");
 const SHARED: [&str; 5] = [".local", ".local/share", ".local/state", ".config", ".cache"];
 /// Tools look for these in the folders above a project.
 #[rustfmt::skip]
-const ABOVE_PROJECT: [&str; 13] = [
+const ABOVE_PROJECT: [&str; 21] = [
     ".editorconfig", ".tool-versions", ".nvmrc", ".node-version", ".python-version", ".ruby-version", "rust-toolchain.toml",
-    "rust-toolchain", ".clang-format", "CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", "GEMINI.md",
+    "rust-toolchain", ".clang-format", "CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", "GEMINI.md", ".clang-tidy",
+    "ruff.toml", ".ruff.toml", "rustfmt.toml", ".rustfmt.toml", ".prettierrc", ".golangci.yml", ".shellcheckrc",
 ];
 /// Variables that name a toolchain or a settings file. Those that name a cache are in `caches`.
 #[rustfmt::skip]
