@@ -36,7 +36,7 @@ pub struct Notices {
 struct Queue {
     /// By kind, which is the place in the code that gives them.
     subjects: HashMap<&'static Location<'static>, HashSet<String>>,
-    /// Each with the topic under which it can be withdrawn.
+    /// Each with its topic, if it is advice.
     lines: Vec<(Option<&'static str>, String)>,
 }
 
@@ -71,10 +71,16 @@ impl Notices {
         self.wakeup.ring();
     }
 
-    /// Queues advice, which a full-screen program may keep waiting until the user no longer needs it.
+    /// Queues advice, which a full-screen program may keep waiting until the user no longer needs it. The desktop is then
+    /// shown `topic`, which is a sentence.
     pub fn advise(&self, topic: &'static str, line: String) {
         self.queue.lock().lines.push((Some(topic), line));
         self.wakeup.ring();
+    }
+
+    /// The topic of the first advice that is waiting.
+    pub fn waiting_topic(&self) -> Option<&'static str> {
+        self.queue.lock().lines.iter().find_map(|(topic, _)| *topic)
     }
 
     /// Drops the advice on `topic` that is still waiting.

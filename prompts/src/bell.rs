@@ -16,7 +16,7 @@ use policy::Policy;
 use rustix::fs::OFlags;
 
 const TITLE: &str = "egressjail";
-const BODY: &str = "A prompt is waiting for your answer";
+const PROMPT_WAITS: &str = "A prompt is waiting for your answer";
 /// A tmux that takes longer to list its clients passes on only the bell.
 const TMUX_WAIT: Duration = Duration::from_secs(2);
 /// The terminals that read OSC 777, by a part of their name in lower case.
@@ -38,27 +38,33 @@ impl Bell {
     /// Returns what the caller must write to the terminal.
     #[must_use]
     pub fn ring(&self) -> String {
+        format!("\x07{}", self.notify(PROMPT_WAITS))
+    }
+
+    /// The same for the notification alone, with this `body`.
+    #[must_use]
+    pub fn notify(&self, body: &'static str) -> String {
         let term = variable("TERM").unwrap_or_default();
-        let notification = notification(&terminal_names());
+        let notification = notification(&terminal_names(), body);
         if let Some(pane) = variable("TMUX_PANE").filter(|_| variable("TMUX").is_some()) {
             let bell = self.clone();
             // Without the thread, the bell still rings.
-            let _ = std::thread::Builder::new().spawn(move || bell.notify_tmux_clients(&pane));
+            let _ = std::thread::Builder::new().spawn(move || bell.notify_tmux_clients(&pane, body));
         }
         if variable("TMUX").is_some() || term.starts_with("tmux") {
-            format!("\x07\x1bPtmux;{}\x1b\\", notification.replace('\x1b', "\x1b\x1b"))
+            format!("\x1bPtmux;{}\x1b\\", notification.replace('\x1b', "\x1b\x1b"))
         } else if variable("STY").is_some() {
-            format!("\x07\x1bP{notification}\x1b\\")
+            format!("\x1bP{notification}\x1b\\")
         } else if matches!(&*term, "" | "dumb" | "linux") {
-            "\x07".into()
+            String::new()
         } else {
-            format!("\x07{notification}")
+            notification
         }
     }
 
     /// By default tmux passes no sequence on, and with `allow-passthrough on` only those of a visible pane. To turn
     /// that on would serve the jail too, so the terminals that it leaves out are written to directly.
-    fn notify_tmux_clients(&self, pane: &str) -> Option<()> {
+    fn notify_tmux_clients(&self, pane: &str, body: &str) -> Option<()> {
         let helpers = Helpers::new(&self.places, &self.policy);
         let tmux = helpers.find("tmux")?;
         let ask = |subcommand: &str, format: &str| {
@@ -77,7 +83,8 @@ impl Bell {
             let opened = host::store::open_no_follow(Path::new(device), OFlags::WRONLY);
             if let Some(mut terminal) = opened.ok().filter(File::is_terminal) {
                 // A terminal that takes no more is not being watched.
-                let _ = terminal.write_all(notification(&format!("{names} {}", terminal_names())).as_bytes());
+                let _ = terminal
+                    .write_all(notification(&format!("{names} {}", terminal_names()), body).as_bytes());
             }
         }
         Some(())
@@ -97,13 +104,13 @@ fn terminal_names() -> String {
 }
 
 /// One sequence only, since a terminal that reads two would notify twice.
-fn notification(terminal_names: &str) -> String {
+fn notification(terminal_names: &str, body: &str) -> String {
     let names = terminal_names.to_lowercase();
     if names.contains("kitty") {
-        format!("\x1b]99;;{TITLE}: {BODY}\x07")
+        format!("\x1b]99;;{TITLE}: {body}\x07")
     } else if READ_777.iter().any(|name| names.contains(name)) {
-        format!("\x1b]777;notify;{TITLE};{BODY}\x07")
+        format!("\x1b]777;notify;{TITLE};{body}\x07")
     } else {
-        format!("\x1b]9;{TITLE}: {BODY}\x07")
+        format!("\x1b]9;{TITLE}: {body}\x07")
     }
 }

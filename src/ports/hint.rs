@@ -18,7 +18,8 @@ const MAX_SERVER_NOTICES: usize = 3;
 /// More that come up together are counted, and not named.
 const MAX_NAMED_SERVERS: usize = 4;
 /// The topic of the notice.
-pub(super) const HOW_TO_PUBLISH: &str = "publish";
+pub(super) const HOW_TO_PUBLISH: &str =
+    "A server is up in the jail. To open it in your browser, run: egressjail publish";
 
 impl Ports {
     pub(super) async fn mention_servers(self: Arc<Self>) {

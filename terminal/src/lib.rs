@@ -68,6 +68,8 @@ struct PtyLink {
     typed: Vec<u8>,
     asking: PromptDisplay,
     clipboard: Clipboard,
+    /// The advice that the desktop was last shown, since a full-screen program kept it from the terminal.
+    notified: Option<&'static str>,
 }
 
 impl<'a> Relay<'a> {
@@ -89,6 +91,7 @@ impl<'a> Relay<'a> {
                 typed: Vec::new(),
                 asking: PromptDisplay::default(),
                 clipboard: Clipboard::default(),
+                notified: None,
             })
         });
         let link = link.transpose()?;
@@ -253,7 +256,16 @@ impl<'a> Relay<'a> {
         }
         match self.link.as_mut().filter(|_| io::stderr().is_terminal()) {
             None => self.notices.take().iter().for_each(say),
-            Some(link) if link.full_screen() => {}
+            Some(link) if link.full_screen() => {
+                let bell = self.prompt_queue.and_then(|prompt_queue| prompt_queue.settings().bell.as_ref());
+                if let Some((bell, topic)) = bell.zip(self.notices.waiting_topic())
+                    && link.real.may_write()
+                    && !link.real.mid_sequence()
+                    && link.notified.replace(topic) != Some(topic)
+                {
+                    link.real.alert(&bell.notify(topic));
+                }
+            }
             Some(link) => self.notices.take().iter().for_each(|line| link.real.say(line)),
         }
     }

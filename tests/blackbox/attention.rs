@@ -114,3 +114,21 @@ fn a_missed_change_to_a_protected_file_is_asked_when_the_user_is_back() {
         terminal.wait_for("Keep this change");
     });
 }
+
+#[test]
+fn a_server_behind_a_full_screen_program_is_announced_on_the_desktop() {
+    world(|w| {
+        w.need("python3");
+        let agent = "import socket, sys, tty\ntty.setraw(0)\nkept = socket.create_server(('127.0.0.1', 5173))\nsys.stdin.read(1)";
+        w.write("agent.py", agent);
+        let terminal = w.terminal();
+        terminal.tmux(&["pipe-pane", "cat > ~/raw"]);
+        terminal.enter("env -u TMUX TERM=xterm-256color egressjail python3 agent.py");
+        let notification = "\x1b]9;egressjail: A server is up in the jail.";
+        wait_until("the desktop is told", || w.exists("~/raw") && w.read("~/raw").contains(notification));
+        assert_lacks(&terminal.screen(), "listens on");
+        terminal.enter("");
+        terminal.wait_for("listens on port 5173;");
+        assert_eq!(w.read("~/raw").matches(notification).count(), 1);
+    });
+}
