@@ -361,6 +361,7 @@ impl<'a> Run<'a> {
             (None, Some(outcome)) => crate::report::mention_quarantined(outcome, &self.places),
             (None, None) => {}
         }
+        crate::report::virtual_envs::report(&self.places, started);
         if log.tally().has_stripped() {
             crate::report::marked_files::report(&self.places.project.root, started);
         }

@@ -2,6 +2,7 @@
 
 mod files;
 pub mod marked_files;
+pub mod virtual_envs;
 
 use audit::tally::Tally;
 use std::io::IsTerminal;

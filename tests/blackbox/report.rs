@@ -70,3 +70,17 @@ fn the_report_comes_on_a_terminal_or_when_asked_and_only_if_something_happened()
         assert_lacks(&terminal.screen(), "(1): quiet");
     });
 }
+
+#[test]
+fn an_environment_on_a_python_that_only_the_jail_has_is_named() {
+    world(|w| {
+        w.need("python3");
+        let make =
+            |python: &str| w.jail(&[], &format!("rm -rf .venv; {python} -m venv --without-pip .venv")).stderr;
+        assert_eq!(make("/usr/bin/python3"), "");
+        let own =
+            "mkdir -p ~/.local/share/uv; cp -L /usr/bin/python3 ~/.local/share/uv; ~/.local/share/uv/python3";
+        assert_has(&make(own), ".venv runs on a Python that only the jail has");
+        assert_eq!(w.jail(&[], ".venv/bin/python -V > /dev/null").stderr, "");
+    });
+}
