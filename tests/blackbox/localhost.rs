@@ -106,7 +106,7 @@ fn a_socket_that_was_bound_by_a_relative_name_is_closed_too() {
         w.need("python3");
         let server = "import socket; s = socket.socket(socket.AF_UNIX); s.bind('run/a b.sock'); s.listen()
 print('ready', flush=True); input()";
-        let mut server = w.shell(&format!("mkdir -p api/run; cd api; exec python3 -c \"{server}\"")).start();
+        let server = w.shell(&format!("mkdir -p api/run; cd api; exec python3 -c \"{server}\"")).start();
         server.wait_for("ready");
         let connect =
             "python3 -c \"import socket; socket.socket(socket.AF_UNIX).connect('api/run/a b.sock')\"";

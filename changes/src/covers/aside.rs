@@ -18,7 +18,7 @@ use rustix::fs::{
     AtFlags, CWD, Mode, OFlags, RenameFlags, ResolveFlags, openat2, renameat, renameat_with, statat, unlinkat,
 };
 
-use super::cover::Content;
+use super::cover::{Content, Cover};
 use super::{Covers, CoversState, MAX_FILE_BYTES};
 use crate::quarantine::Quarantine;
 use host::notices::say;
@@ -226,7 +226,7 @@ impl Covers {
             rest.iter().filter(|word| !word.starts_with('-')).map(|word| absolute(folder, word.as_ref()));
         let [source, to] = <[PathBuf; 2]>::try_from(Vec::from_iter(operands)).ok()?;
         let is_env = |path: &Path| self.is_plain_env_file(path) && !self.finder.is_source(path);
-        let is_free = !state.covers.get(&to).is_some_and(|cover| cover.is_on(&to));
+        let is_free = !to.is_dir() && !state.covers.get(&to).is_some_and(|cover| cover.is_on(&to));
         let is_rename = Path::new(program).ends_with("mv") && source == from && to.parent() == from.parent();
         (is_rename && is_free && is_env(from) && is_env(&to) && !self.is_review).then_some(to)
     }
@@ -303,7 +303,9 @@ impl Covers {
         self.follow_rename(state, path);
         let edited = read_when_closed(&other_name(old));
         remove_stand_in(old, &aside.record);
-        let Some(Content::Editable(versions)) = state.covers.get(path).map(|cover| &cover.content) else {
+        let Some(Cover { content: Content::Editable(versions), mounted_on: Some(real), .. }) =
+            state.covers.get(path)
+        else {
             return Ok(());
         };
         match edited?.filter(|edited| *edited != aside.text) {
@@ -312,7 +314,8 @@ impl Covers {
             Some(edited) if aside.destination.is_some() || !self.finder.known_in(&edited).is_empty() => {
                 match versions.base.restore(&self.finder, path, &edited) {
                     Some(restored) => {
-                        let real = store::open_no_follow(path, OFlags::WRONLY)?;
+                        // Not by its name, which a nested jail could have given to a file without a cover.
+                        let real = File::options().write(true).open(store::link_to(real))?;
                         jail::outliving(|| store::overwrite(&real, &restored.text))?;
                     }
                     None => self.keep(path, edited, "a secret in it would be lost or shown"),

@@ -14,8 +14,11 @@ use percent_encoding::percent_decode;
 use super::NoValue;
 use super::classify::server_of;
 use super::finder::Setting;
-use super::key_forms::keys_by_form;
+use super::key_forms::further_keys;
 use super::shell_assignments;
+
+/// A longer line is read as one assignment, since the work of reading it as a shell does grows with its square.
+const MAX_SHELL_LINE_BYTES: usize = 4096;
 
 struct Assignment<'a> {
     key: &'a [u8],
@@ -103,13 +106,7 @@ pub fn entries(file: &[u8]) -> Vec<Entry<'_>> {
         let end = rest.len().min(end + if rest[end..].starts_with(b"\r\n") { 2 } else { 1 });
         hosts.extend(setting.clone().filter(|it| !is_comment && it.name.ends_with("HOST")));
         let mut others = shell_settings(first, span.start);
-        let is_new = |key: &Setting| {
-            let mut known = setting.iter().chain(&others);
-            !known
-                .any(|it| it.value == key.value || it.secrets().iter().any(|it| it.text.contains(&key.value)))
-        };
-        let keys = Vec::from_iter(keys_by_form(&rest[..end]).into_iter().filter(is_new));
-        others.extend(keys);
+        others.extend(further_keys(&rest[..end], setting.iter().chain(&others)));
         entries.push(Entry { text: &rest[..end], setting, span, quoted, others });
         start += end;
     }
@@ -129,6 +126,9 @@ pub fn entries(file: &[u8]) -> Vec<Entry<'_>> {
 
 /// The assignments in `line` whose values start after `own`.
 fn shell_settings(line: &[u8], own: usize) -> Vec<Setting> {
+    if line.len() > MAX_SHELL_LINE_BYTES {
+        return Vec::new();
+    }
     let later = shell_assignments::assignments(line).into_iter().filter(|it| it.value.start > own);
     let setting = |it: shell_assignments::Assignment| {
         Setting::new(&it.name, String::from_utf8_lossy(&line[it.value]).trim_matches(['"', '\'']))
@@ -275,19 +275,14 @@ fn shell_word_end(file: &[u8], start: usize) -> Option<usize> {
     let begin = memchr::memrchr2(b'\n', b'\r', &file[..start]).map_or(0, |at| at + 1);
     let line = line(&file[begin..]);
     let is_exported = memchr::memmem::find(line, b"export ").is_some();
-    (is_exported || line.contains(&b';')).then_some(())?;
+    (line.len() <= MAX_SHELL_LINE_BYTES && (is_exported || line.contains(&b';'))).then_some(())?;
     let all = shell_assignments::assignments(line);
     let own = all.first().filter(|own| begin + own.value.start == start)?;
     let goes_on =
         [&b"; "[..], b"&& ", b"|| "].iter().any(|it| skip_blanks(&line[own.value.end..]).starts_with(it));
     let has_more = all.get(1).is_some_and(|next| line[own.value.end..next.value.start].contains(&b' '));
     // A cookie or a connection string has semicolons too, and more `=` than one.
-    let is_list = line[own.value.clone()]
-        .trim_ascii_end()
-        .iter()
-        .rev()
-        .skip_while(|it| **it == b'=')
-        .any(|it| *it == b'=');
+    let is_list = line[own.value.clone()].windows(2).any(|pair| pair[0] == b'=' && pair[1] != b'=');
     (if is_exported { goes_on || has_more } else { goes_on && has_more && !is_list })
         .then_some(begin + own.value.end)
 }

@@ -1,5 +1,7 @@
 //! Finds the keys whose form names their service, in a text of any syntax.
 
+use std::collections::HashSet;
+
 use super::finder::Setting;
 use super::names::in_name;
 
@@ -7,6 +9,8 @@ use super::names::in_name;
 const SHORTEST_KEY: usize = 20;
 /// An AWS key's id is of no use alone, and Google's keys are built into apps, where a placeholder would break them.
 const LEFT_ALONE: [&str; 3] = ["AKIA", "ASIA", "AIza"];
+/// How far before a key its name is sought.
+const MAX_LEAD_BYTES: usize = 256;
 /// For a key with no name before it on its line.
 const UNNAMED: &str = "KEY";
 
@@ -23,11 +27,24 @@ pub(crate) fn keys_by_form(text: &[u8]) -> Vec<Setting> {
         let words = line.split(|byte| !byte.is_ascii_alphanumeric() && !b"_-.".contains(byte));
         let words = words.map(|word| word.strip_prefix(b"-").unwrap_or(word));
         for key in words.map(|word| word.strip_suffix(b".").unwrap_or(word)).filter(is_key) {
-            let before = String::from_utf8_lossy(&line[..memchr::memmem::find(line, key).unwrap_or(0)]);
+            let at = key.as_ptr().addr() - line.as_ptr().addr();
+            let before = String::from_utf8_lossy(&line[at.saturating_sub(MAX_LEAD_BYTES)..at]);
             let named = before.rsplit_once(['=', ':']).map_or("", |(named, _)| named);
             let name = named.rsplit(|c| !in_name(c)).find(|word| !word.is_empty());
             found.push(Setting::new(name.unwrap_or(UNNAMED), &String::from_utf8_lossy(key)));
         }
     }
     found
+}
+
+/// Those of them that the settings which are `known` in `text` have not accounted for.
+pub(crate) fn further_keys<'a>(text: &[u8], known: impl Iterator<Item = &'a Setting>) -> Vec<Setting> {
+    let mut keys = keys_by_form(text);
+    if !keys.is_empty() {
+        let texts =
+            known.flat_map(|it| it.secrets().into_iter().map(|secret| secret.text).chain([it.value.clone()]));
+        let texts = HashSet::<_>::from_iter(texts);
+        keys.retain(|key| !texts.contains(&key.value));
+    }
+    keys
 }

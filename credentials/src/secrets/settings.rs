@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::finder::{Place, SecretFinder, Setting, StandIn};
-use super::key_forms::keys_by_form;
+use super::key_forms::{further_keys, keys_by_form};
 use super::{dotenv, names};
 use config::mcp::split_references;
 use host::sensitive;
@@ -21,10 +21,9 @@ pub fn read(path: &Path, text: &[u8]) -> Vec<Setting> {
     if path.file_name().is_some_and(names::is_env) {
         return dotenv::settings(text);
     }
-    let keys = keys_by_form(text);
     // Any other secret there may be for a signature or a new account, where a placeholder would do harm.
     if !names::may_hold_secrets(path) && path.file_name().is_some_and(names::is_local_settings) {
-        return keys;
+        return keys_by_form(text);
     }
     let mut found = Vec::new();
     match host::text::decode(text).exact().and_then(|text| host::json::parse_json(text.as_bytes())) {
@@ -37,9 +36,7 @@ pub fn read(path: &Path, text: &[u8]) -> Vec<Setting> {
             }
         }
     }
-    let is_known =
-        |key: &Setting| found.iter().flat_map(Setting::secrets).any(|it| it.text.contains(&key.value));
-    found.extend(Vec::from_iter(keys.into_iter().filter(|key| !is_known(key))));
+    found.extend(further_keys(text, found.iter()));
     found.retain(|setting| !only_names_a_variable(&setting.value));
     found
 }
