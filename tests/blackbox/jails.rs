@@ -144,6 +144,7 @@ fn a_newer_file_on_the_host_is_told_of_once_and_can_be_taken() {
         w.mkdir("~/both");
         w.jail(COW, "rmdir ~/both; mkdir ~/both; echo work > ~/both/jails").success();
         w.write("~/both/yours", "yours\n");
+        assert_has(&w.jail(COW, "true").stderr, "`egressjail reset ~/both`");
         assert_has(&w.egressjail(&["reset", "--stale"]).run().stderr, "kept ~/both");
         assert_eq!(w.jail(COW, "cat ~/both/*").stdout, "work\n");
         w.egressjail(&["reset", "~/both"]).run().success();

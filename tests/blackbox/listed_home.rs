@@ -451,3 +451,25 @@ fn reset_keeps_conversations_and_memory_unless_told_otherwise() {
         assert_eq!(w.jail(&claude, &count).stdout, "0\n");
     });
 }
+
+#[test]
+fn a_package_that_the_user_installs_later_wins_over_the_jails() {
+    world(|w| {
+        w.need("npm");
+        let install = |version: u32| {
+            w.write(
+                "tool/package.json",
+                format!(r#"{{"name": "tool", "version": "{version}.0.0", "bin": "i.js"}}"#),
+            );
+            w.write("tool/i.js", format!("#!/usr/bin/env node\nconsole.log({version})"));
+            w.outside("cd tool; npm pack --silent");
+            format!("npm install -g --prefix ~/.npm-global --offline --silent ./tool/tool-{version}.0.0.tgz")
+        };
+        let run = || w.jail(&[], "~/.npm-global/bin/tool").success();
+        w.outside(&install(1));
+        w.jail(&[], &install(2)).success();
+        assert_eq!(run(), "2\n");
+        w.outside(&install(3));
+        assert_eq!(run(), "3\n");
+    });
+}

@@ -4,6 +4,7 @@
 //! `home-bases` in the jail's folder.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -62,19 +63,8 @@ impl View<'_> {
                 if layer.is_lasting() {
                     let _ = std::fs::remove_file(&base);
                 }
-                let is_deleted = lasting
-                    .join(&path)
-                    .symlink_metadata()
-                    .is_ok_and(|it| std::os::unix::fs::FileTypeExt::is_char_device(&it.file_type()));
-                if is_deleted
-                    && stale.contains(&path)
-                    && self.requests.shows_host(&real)
-                    && layer.replace_copy(&real, None).is_ok()
-                {
-                    say(format_args!(
-                        "the jail had deleted {}, and gets your newer one",
-                        stale::shown(&path)
-                    ));
+                if stale.contains(&path) && self.requests.shows_host(&real) {
+                    yield_to_user(layer, &lasting.join(&path), (&real, &path));
                 }
                 continue;
             };
@@ -99,6 +89,24 @@ impl View<'_> {
             }
         }
         Some(MergeBases { home: home.clone(), shown, began: SystemTime::now() })
+    }
+}
+
+/// For the jail's `own` deletion, folder or link, which hides something newer of the user's and cannot be merged.
+fn yield_to_user(layer: &HomeLayer, own: &Path, (real, path): (&Path, &Path)) {
+    let is_deleted = own.symlink_metadata().is_ok_and(|it| it.file_type().is_char_device());
+    // A package can be installed again, and any other folder may hold work.
+    let is_package = path.iter().any(|name| name == "node_modules" || name == "site-packages");
+    let name = stale::shown(path);
+    if (is_deleted || is_package) && layer.replace_copy(real, None).is_ok() {
+        let what = if is_deleted { "had deleted" } else { "had installed its own" };
+        return say(format_args!("the jail {what} {name}, and gets your newer one"));
+    }
+    let line = format!(
+        "the jail has its own {name}, which hides your newer one. `egressjail reset {name}` drops it"
+    );
+    if layer.mark_notice_shown(&line) {
+        say(line);
     }
 }
 
