@@ -96,7 +96,7 @@ impl Quarantine {
     }
 
     /// The same for a text that only its owner may read.
-    pub(crate) fn keep_text(&self, path: &Path, text: Vec<u8>) -> io::Result<()> {
+    pub fn keep_text(&self, path: &Path, text: Vec<u8>) -> io::Result<()> {
         self.keep(path, &Version { mode: 0o100600, ..Version::file(text) })
     }
 

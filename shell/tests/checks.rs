@@ -49,6 +49,9 @@ impl Process for Nowhere {
     fn is_disposable(&self, _: &Path) -> bool {
         false
     }
+    fn back_up_recent(&self, _: &[PathBuf]) -> bool {
+        false
+    }
     fn unsaved(&self, _: Option<&Repository>, _: &[PathBuf], _: Work) -> Option<String> {
         None
     }

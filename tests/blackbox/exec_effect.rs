@@ -128,6 +128,26 @@ fn commits_may_leave_a_branch_if_another_branch_or_a_tag_has_them() {
 }
 
 #[test]
+fn a_named_files_changes_from_this_run_may_go_and_a_copy_is_kept() {
+    world(|w| {
+        w.outside("echo old | tee a b; git add .; git commit -qm more; echo mine > b");
+        let event = r#"{"tool_name": "Bash", "tool_input": {"command": "git restore a"}}"#;
+        let script =
+            "set -e; echo first > a; egressjail hook; git restore a; echo second > a; git checkout -q -- a";
+        let out = w.jailed(&[], script).stdin(event).run();
+        assert_has(&out.stderr, "`egressjail quarantine` has a copy");
+        assert_eq!((out.success(), w.read("a")), (String::new(), "old\n".into()));
+        assert_eq!(w.outside("cat ~/.local/state/egressjail/quarantine/*/*/contents"), "first\nsecond\n");
+        expect(
+            w,
+            true,
+            "echo more >> b; git restore b\necho x > a; git restore a b\ngit restore .\ngit restore '*'",
+        );
+        assert_eq!(w.read("b"), "mine\nmore\n");
+    });
+}
+
+#[test]
 fn a_hook_runner_may_put_changes_aside_but_a_hook_may_not_drop_them() {
     world(|w| {
         w.need("python3");

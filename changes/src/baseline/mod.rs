@@ -10,6 +10,7 @@ pub mod points;
 pub(crate) mod protected;
 pub(crate) mod refs;
 mod scope;
+pub mod start;
 pub mod tree;
 mod walk;
 
@@ -28,6 +29,7 @@ use crate::files::stamp::{self, SECOND, Stamp, Time};
 use crate::git::tracked::CleanFiles;
 use host::git::git_folder;
 use host::notices::say;
+use host::places::Places;
 use host::store;
 use keep::ContentSaver;
 use points::{RestorePoint, RestorePoints, StartRecord};
@@ -85,6 +87,10 @@ pub fn look<T>(scope: &Scope, then: impl FnOnce(&Walk, Snapshot) -> Result<T>) -
     then(&walk, tree)
 }
 
+fn start_path(places: &Places, run: &str) -> PathBuf {
+    points::folder(places).join(format!("{run}.start"))
+}
+
 impl Baseline {
     /// Walks the project, lets `protect` work on it, and saves a restore point. Also returns the tree, and a line for
     /// the user if the point does not cover it all.
@@ -126,8 +132,7 @@ impl Baseline {
 
     /// The file that holds the tree as it was at the start.
     pub(crate) fn start_file(&self) -> Option<(PathBuf, File)> {
-        let path = points::folder(&self.scope.places).join(format!("{}.start", self.run));
-        Some((path, self.mark.as_ref()?.try_clone().ok()?))
+        Some((start_path(&self.scope.places, &self.run), self.mark.as_ref()?.try_clone().ok()?))
     }
 
     /// For a run that ends before its jail has started.

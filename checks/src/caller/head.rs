@@ -61,15 +61,16 @@ impl Caller<'_> {
             |name: &str| ["refs/heads/", "refs/remotes/", "refs/tags/"].iter().any(|it| name.starts_with(it));
         let others =
             others.iter().filter(|(name, _)| lasts(name)).filter_map(|(_, id)| Id::parse(id.as_bytes()));
-        let (helpers, objects) = (Helpers::new(self.places, self.policy), repository.common.join("objects"));
-        objects::are_reachable(&helpers, &self.places.scratch(), &objects, &tips, others, READ_WAIT).ok()
+        let (helpers, objects) =
+            (Helpers::new(&self.gate.places, &self.gate.policy), repository.common.join("objects"));
+        objects::are_reachable(&helpers, &self.gate.places.scratch(), &objects, &tips, others, READ_WAIT).ok()
     }
 
     /// Asks the user's git, which gets the objects and none of the repository's settings.
     fn tree_of(&self, repository: &Repository, commit: &Id) -> Option<String> {
         let objects = self.resolve(&repository.common.join("objects"))?;
-        let helpers = Helpers::new(self.places, self.policy);
-        let mut git = CatFile::open(&helpers, &self.places.scratch(), &[objects], commit.hash()).ok()?;
+        let helpers = Helpers::new(&self.gate.places, &self.gate.policy);
+        let mut git = CatFile::open(&helpers, &self.gate.places.scratch(), &[objects], commit.hash()).ok()?;
         let object = git.verified(commit, Instant::now() + READ_WAIT).ok()??;
         let first_line =
             object.data.split(|byte| *byte == b'\n').next().filter(|_| object.kind == ObjectKind::Commit)?;

@@ -26,7 +26,7 @@ impl Caller<'_> {
     pub(super) fn tracked(&self, repository: &Repository, paths: &[&Path]) -> Result<Tracked> {
         let Some(index) = self.file(&repository.own.join("index")) else { return Ok(Tracked::default()) };
         let paths = Vec::from_iter(paths.iter().map(|path| path.as_os_str().as_bytes()));
-        let read = |file| self.indexes.entries(&file, &paths).context("the index cannot be read");
+        let read = |file| self.gate.indexes.entries(&file, &paths).context("the index cannot be read");
         let mut tracked =
             Tracked { time: index.metadata()?.mtime(), entries: read(index)?, is_shared: false };
         let beside = self.children(&repository.own).unwrap_or_default();

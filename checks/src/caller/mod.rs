@@ -16,24 +16,28 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use jail::{Exec, InitChannel};
-use policy::{Host, Policy};
+use policy::Host;
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use shell::Process;
 use shell::destructive::{Repository, Work};
 
 use crate::ShellGate;
 use crate::approvals::parent_and_start;
+use changes::baseline::start;
 use changes::files::folder::Folder;
 use changes::git::ignore::Rules;
-use changes::git::lookup::IndexLookup;
+use changes::quarantine::Quarantine;
 use host::git::{git_config, git_folder};
-use host::places::Places;
+use host::helper::Helpers;
 use host::store;
+use host::text::quoted;
 
 /// Of `packed-refs`, a config or a command line.
 const MAX_FILE_BYTES: usize = 32 << 20;
 /// Folders above a command that are searched for its repository.
 const MAX_DEPTH: usize = 256;
+/// With more files, a command is no longer taken to mean each of them.
+const MAX_BACKED_UP: usize = 8;
 /// A rename anywhere makes a look-up of `..` ask to be tried again.
 const MAX_LOOKUPS: usize = 64;
 /// Files are stamped by a clock that lags by up to a tick.
@@ -41,10 +45,7 @@ const CLOCK_TICK: Duration = Duration::from_millis(4);
 
 pub(crate) struct Caller<'a> {
     source: Source<'a>,
-    places: &'a Places,
-    policy: &'a Policy,
-    indexes: &'a IndexLookup,
-    is_review: bool,
+    gate: &'a ShellGate,
     started: SystemTime,
     root: OnceCell<Option<File>>,
     /// The project as the host has it, and its ignore rules.
@@ -69,10 +70,7 @@ impl<'a> Caller<'a> {
     fn of(source: Source<'a>, gate: &'a ShellGate) -> Self {
         Self {
             source,
-            places: &gate.places,
-            policy: &gate.policy,
-            indexes: &gate.indexes,
-            is_review: gate.is_review,
+            gate,
             started: gate.started - CLOCK_TICK,
             root: OnceCell::new(),
             host: OnceCell::new(),
@@ -114,7 +112,9 @@ impl<'a> Caller<'a> {
     }
 
     fn host(&self) -> Option<&(Folder, Rules)> {
-        let open = || Some((Folder::open(self.places.project.root.clone()).ok()?, Rules::new(self.places)));
+        let open = || {
+            Some((Folder::open(self.gate.places.project.root.clone()).ok()?, Rules::new(&self.gate.places)))
+        };
         self.host.get_or_init(open).as_ref()
     }
 
@@ -208,7 +208,7 @@ impl Process for Caller<'_> {
     }
 
     fn is_review(&self) -> bool {
-        self.is_review
+        self.gate.is_review
     }
 
     fn is_gated(&self, url: &str) -> bool {
@@ -223,7 +223,7 @@ impl Process for Caller<'_> {
         matches!(
             (url.scheme(), url.port()),
             ("http" | "https", None) | ("ssh", None | Some(policy::SSH_PORT))
-        ) && host.is_some_and(|host| !self.policy.is_passthrough(&host, 443))
+        ) && host.is_some_and(|host| !self.gate.policy.is_passthrough(&host, 443))
     }
 
     fn is_disposable(&self, path: &Path) -> bool {
@@ -239,6 +239,25 @@ impl Process for Caller<'_> {
             }
             _ => false,
         }
+    }
+
+    fn back_up_recent(&self, paths: &[PathBuf]) -> bool {
+        let ShellGate { places, policy, record, .. } = self.gate;
+        let are_recent = paths.len() <= MAX_BACKED_UP
+            && paths.iter().all(|path| self.file(path).is_some())
+            && record.run_id().is_ok_and(|run| {
+                start::were_in_git(places, &Helpers::new(places, policy), &run, paths) == Some(true)
+            });
+        let back_up = |path: &PathBuf| {
+            let text = store::read_opened(Ok(self.file(path)?), MAX_FILE_BYTES).ok()??;
+            Quarantine::of(places).keep_text(path, text).ok()?;
+            let name = quoted(path.strip_prefix(&places.project.root).unwrap_or(path));
+            let line =
+                || format!("git discarded this run's changes to {name}; `egressjail quarantine` has a copy");
+            record.notices.once(name.clone(), line);
+            Some(())
+        };
+        are_recent && (self.exec().is_none() || paths.iter().try_for_each(back_up).is_some())
     }
 
     fn unsaved(&self, repository: Option<&Repository>, paths: &[PathBuf], work: Work) -> Option<String> {

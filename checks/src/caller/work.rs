@@ -57,7 +57,7 @@ pub(crate) fn search(
     paths: &[PathBuf],
     work: Work,
 ) -> Result<Option<String>> {
-    let project = &caller.places.project.root;
+    let project = &caller.gate.places.project.root;
     let top = repository.map_or(project, |repository| &repository.top);
     let paths: HashSet<&Path> =
         HashSet::from_iter(paths.iter().filter_map(|path| path.strip_prefix(top).ok()));
@@ -149,7 +149,7 @@ impl Search<'_> {
     ) -> Result<Option<PathBuf>> {
         let Self { caller, top, index, files, .. } = self;
         let tracked: HashSet<&[u8]> = index.iter().map(|entry| &entry.name[..]).collect();
-        let rules = Rules::new(caller.places);
+        let rules = Rules::new(&caller.gate.places);
         let mut waiting = Vec::from_iter(paths.iter().map(|path| path.to_path_buf()));
         while let Some(path) = waiting.pop() {
             count(files)?;

@@ -30,6 +30,9 @@ pub trait Process {
     fn is_gated(&self, url: &str) -> bool;
     /// Whether a path in the project is ignored, in a build folder, or was made during this run.
     fn is_disposable(&self, path: &Path) -> bool;
+    /// If `paths` are files that had no changes when the run began, keeps a copy of each before the program starts, and
+    /// returns true.
+    fn back_up_recent(&self, paths: &[PathBuf]) -> bool;
     /// Names some work at or below one of `paths` that exists nowhere else, or says why it cannot tell.
     fn unsaved(&self, repository: Option<&Repository>, paths: &[PathBuf], work: Work) -> Option<String>;
 }

@@ -238,7 +238,9 @@ impl ExecJudge<'_> {
             || (repository.top.starts_with(project) && (has_history || is_kept(&repository.top)));
         let unsaved = |paths: &[String], work| {
             let paths = pathspecs(paths, &folder, &repository.top);
-            has_files.then(|| process.unsaved(Some(&repository), &paths, work)).flatten().map(Some)
+            let unsaved = has_files.then(|| process.unsaved(Some(&repository), &paths, work)).flatten();
+            // An agent takes back its own edit so. Whoever made it, the copy keeps it.
+            unsaved.filter(|_| work != Work::Unstaged || !process.back_up_recent(&paths)).map(Some)
         };
         let unmerged = |refs: &[String]| {
             (has_history && !process.are_kept_elsewhere(&repository, refs))
