@@ -373,6 +373,9 @@ fn a_start_up_file_that_is_linked_into_the_project_is_protected() {
         w.outside("echo 'echo mine' | tee bashrc other; ln -sf project/bashrc ~/.bashrc");
         w.jail(&[], "echo 'echo planted' | tee -a bashrc other").success();
         assert_eq!(w.outside(". ~/.bashrc; . ./other"), "mine\nmine\nplanted\n");
+        w.outside("mv ~/.gitconfig gitconfig; ln -s project/gitconfig ~/.gitconfig");
+        w.jail(&[], "printf '[alias]\\nhi = !echo\\n' >> gitconfig").success();
+        assert_lacks(&w.outside("git config --global --list"), "alias.hi");
         w.outside("egressjail apply bashrc");
         assert_eq!(w.outside(". ~/.bashrc"), "mine\nplanted\n");
     });

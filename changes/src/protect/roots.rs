@@ -22,9 +22,10 @@ use host::resolve::{resolve, resolve_from};
 
 /// Only some of the files in these are protected, and agents save them by rename, so each is shadowed whole.
 const AGENT_FOLDERS: [&str; 5] = [".claude", ".cursor", ".windsurf", ".roo", ".kiro"];
-/// In home, where each may be a link into a project of dotfiles. A new terminal or editor runs them.
+/// In home, where each may be a link into a project of dotfiles. A new terminal, editor or git runs what they say.
 const START_UP_FILES: &str = ".profile .bashrc .bash_profile .bash_login .bash_aliases .bash_logout .zshenv .zprofile \
-    .zshrc .zlogin .config/fish .config/fish/config.fish .vimrc .config/nvim .tmux.conf .ssh/config";
+    .zshrc .zlogin .config/fish .config/fish/config.fish .vimrc .config/nvim .tmux.conf .ssh/config \
+    .gitconfig .config/git .config/git/config";
 /// Read for one config, with those that it includes.
 const MAX_INCLUDES: usize = 100;
 const HOOKS: &str = "applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit prepare-commit-msg \
