@@ -526,6 +526,16 @@ fn a_key_of_a_known_form_has_a_placeholder_in_any_syntax_in_a_developers_own_fil
             assert_eq!(w.read(name), text);
             w.outside(&format!("rm {name}"));
         }
+        let json = |rest: &str| format!("{{\n  \"stripe\": \"{key}\"{rest}\n}}\n");
+        w.write("config.local.json", json(""));
+        w.jail(&[], r#"sed -i '2s/$/, "port": 1/' config.local.json"#).success();
+        assert_eq!(w.read("config.local.json"), json(", \"port\": 1"));
+        for moved in ["s/stripe/url/", "s|sk_live|https://other.example.net/?sk_live|"] {
+            assert_has(&w.jail(&[], &format!("sed -i '{moved}' config.local.json")).stderr, "was not saved");
+            assert_eq!(w.read("config.local.json"), json(", \"port\": 1"));
+        }
+        w.write("out/config.json", json(""));
+        w.jail(&[], "rm -r out").success();
         // A password there may be for a new account, and a file that git would take is no developer's own.
         w.write("prod.tfvars", format!("db_password = \"{PASSWORD}\""));
         assert_has(&w.jail(&[], "cat prod.tfvars").success(), PASSWORD);

@@ -208,6 +208,7 @@ fn a_package_beside_the_project_is_shown_after_one_question() {
         w.write("~/lib/package.json", r#"{"name": "lib", "version": "1.0.0", "bin": "index.js"}"#);
         w.write("~/lib/index.js", "#!/usr/bin/env node\nconsole.log('from lib')");
         w.write("~/lib/.env", format!("A_TOKEN={API_KEY}\n"));
+        w.write("~/lib/secrets.toml", format!("key = 'sk_live_{API_KEY}'\n"));
         w.write("~/Documents/taxes", "");
         w.write("package.json", r#"{"dependencies": {"lib": "file:../lib"}, "notes": "../Documents"}"#);
         let install = "npm install --offline --no-audit --silent";
@@ -220,7 +221,9 @@ fn a_package_beside_the_project_is_shown_after_one_question() {
         w.egressjail(&["npm", "install"]).run().assert_refused(&[fix]);
         w.assert_absent("package-lock.json");
 
-        let script = format!("set -e; {install}; node_modules/.bin/lib; ! cat ~/lib/.env ~/Documents/taxes");
+        let script = format!(
+            "set -e; {install}; node_modules/.bin/lib; ! cat ~/lib/{{.env,secrets.toml}} ~/Documents/taxes"
+        );
         assert_eq!(w.jail(&w.approver("exit 0"), &script).success(), "from lib\n");
         assert_eq!(w.read("package-lock.json"), lock);
         let asked = w.asked();
@@ -247,6 +250,11 @@ fn each_ecosystems_path_dependency_is_named_to_its_tool() {
             assert_has(&said(), "the project depends on ~/lib");
             w.outside(&format!("rm -r ~/lib {manifest}"));
         }
+        for (folder, next) in [("project", "lib"), ("lib", "core"), ("core", "lib")] {
+            w.write(format!("~/{folder}/Cargo.toml"), format!("dependencies.next.path = '../{next}'"));
+        }
+        w.jail(&w.approver("exit 0"), "(exec -a cargo true); cat ../{lib,core}/Cargo.toml").success();
+        assert_eq!(w.asked().len(), 2);
     });
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use changes::covers::MAX_LOCAL_SETTINGS_BYTES;
 use changes::protect;
 use credentials::secrets::{names, settings};
 use host::git::git_folder;
@@ -130,8 +131,12 @@ fn holds_secret(file: &Path) -> bool {
 pub(crate) fn projects_secrets_in(folder: &Path) -> Vec<(PathBuf, Option<Vec<u8>>)> {
     let files = Vec::from_iter(walk::files(folder, MAX_DEPTH).take(MAX_SEARCHED_FILES));
     let is_copy = |file: &Path| file.file_name().is_some_and(|name| names::is_copy_of(name, ".env".as_ref()));
-    let secret =
-        files.iter().filter(|file| is_copy(file) || names::may_hold_secrets(file) && holds_secret(file));
+    let is_read = |file: &Path| {
+        names::may_hold_secrets(file)
+            || settings::is_read_by_form(file)
+                && file.metadata().is_ok_and(|it| it.len() <= MAX_LOCAL_SETTINGS_BYTES)
+    };
+    let secret = files.iter().filter(|file| is_copy(file) || is_read(file) && holds_secret(file));
     let folders = BTreeSet::from_iter(files.iter().filter_map(|file| file.parent()).chain([folder]));
     let configs = folders.into_iter().filter(|it| it.starts_with(folder)).filter_map(|work_tree| {
         let path = resolve(&git_folder::config_path(&work_tree.join(".git"))).path;

@@ -185,7 +185,8 @@ impl Covers {
         let is_last = |word: &String| rest.last().is_some_and(|last| std::ptr::eq(last, word));
         if program == "rm" || program == "mv" && !named.iter().all(|(word, _)| is_last(word)) {
             let name = self.name(first);
-            let limit = match self.is_review || self.finder.is_source(first) {
+            let limit = match self.is_review || self.finder.is_source(first) || !self.is_plain_env_file(first)
+            {
                 true => "so the jail can edit it, and cannot move or remove it",
                 false => {
                     "so the jail cannot remove it, or move it onto another such file. It can have a new env file's name \

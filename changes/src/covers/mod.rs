@@ -44,9 +44,12 @@ use host::throwaway::TemporaryState;
 
 /// A larger env file is hidden whole.
 const MAX_FILE_BYTES: usize = 4 << 20;
-/// Of a developer's own settings files, each of which is read at every start. Further or larger ones are data.
+/// Of a developer's own settings files, each of which is read at every start.
 const MAX_LOCAL_SETTINGS: usize = 256;
-const MAX_LOCAL_SETTINGS_BYTES: u64 = 64 << 10;
+/// A larger file of such a name is data.
+pub const MAX_LOCAL_SETTINGS_BYTES: u64 = 64 << 10;
+/// Builds copy settings into these and must be able to remove them, which a cover would prevent.
+const OUTPUT_FOLDERS: [&str; 6] = ["out", "bin", "public", "www", "tmp", ".output"];
 /// Each is a mount.
 const MAX_COVERS: usize = 4096;
 /// Named pipes that are read at the start. Any further one is shown empty.
@@ -127,7 +130,9 @@ pub fn candidates_at_start(tree: &Snapshot, places: &Places) -> Vec<PathBuf> {
 fn local_settings(tree: &Snapshot, places: &Places) -> Vec<PathBuf> {
     let (mut found, is_ignored) = (Vec::new(), LazyCell::new(|| ignore::ignorer(places)));
     tree.visit(|path, folder| {
-        let is_entered = !folder.is_generated && folder.name != ".git" && found.len() < MAX_LOCAL_SETTINGS;
+        let is_output = OUTPUT_FOLDERS.iter().any(|name| folder.name == *name);
+        let is_entered =
+            !folder.is_generated && !is_output && folder.name != ".git" && found.len() < MAX_LOCAL_SETTINGS;
         let files = folder.files.iter().filter(|file| {
             is_entered
                 && !matches!(file.item.kept, Kept::Blob(_))

@@ -6,6 +6,7 @@ use std::path::Path;
 use credentials::secrets::dotenv;
 use credentials::secrets::dotenv::Entry;
 use credentials::secrets::finder::{Place, Setting, StandIn};
+use credentials::secrets::key_forms::{keys_by_form, lead_of};
 use credentials::secrets::{SecretFinder, names, settings};
 
 /// Above the assignments that an edit would have lost.
@@ -48,10 +49,13 @@ impl Rendered {
     pub(crate) fn new(finder: &SecretFinder, path: &Path, real: &[u8]) -> Self {
         let name = path.file_name().unwrap_or_default();
         if !(names::is_env(name) || finder.is_source(path)) {
-            let stand_ins = finder.stand_ins_in(path, real);
+            let (stand_ins, is_by_form) = (finder.stand_ins_in(path, real), settings::is_read_by_form(path));
             let part = |line: &[u8]| {
                 let shown = settings::conceal(&stand_ins, line);
-                Part { has_secret: shown != line, real: line.into(), shown, ..Part::default() }
+                let is_here =
+                    |it: &&StandIn| is_by_form && memchr::memmem::find(line, it.real.as_bytes()).is_some();
+                let stand_ins = stand_ins.iter().filter(is_here).cloned().collect();
+                Part { has_secret: shown != line, real: line.into(), shown, stand_ins, assignment: None }
             };
             return Self {
                 parts: real.split_inclusive(|byte| *byte == b'\n').map(part).collect(),
@@ -92,10 +96,17 @@ impl Rendered {
             true => dotenv::entries(edited),
             false => edited.split_inclusive(|byte| *byte == b'\n').map(line).collect(),
         };
+        let restore = |part: &Part, entry: &Entry| match self.is_env {
+            _ if entry.text.trim_ascii_end() == part.shown.trim_ascii_end() => {
+                Some([part.real.trim_ascii_end(), &entry.text[entry.text.trim_ascii_end().len()..]].concat())
+            }
+            true => part.restore(finder, entry),
+            false => part.restore_keys(entry.text),
+        };
         let (mut restored, mut is_used) = (Vec::new(), vec![false; self.parts.len()]);
         for entry in &entries {
             let matches =
-                self.parts.iter().zip(0..).filter_map(|(part, at)| Some((at, part.restore(finder, entry)?)));
+                self.parts.iter().zip(0..).filter_map(|(part, at)| Some((at, restore(part, entry)?)));
             match matches.min_by_key(|(at, _)| is_used[*at]) {
                 Some((at, text)) => {
                     is_used[at] = true;
@@ -171,12 +182,8 @@ fn by_assignment(finder: &SecretFinder, path: &Path, real: &[u8]) -> Vec<Part> {
 }
 
 impl Part {
-    /// `entry` with this part's real value, if it stands for this part.
+    /// `entry`, which differs from this part, with this part's real value if it stands for it all the same.
     fn restore(&self, finder: &SecretFinder, entry: &Entry) -> Option<Vec<u8>> {
-        let line_end = &entry.text[entry.text.trim_ascii_end().len()..];
-        if entry.text.trim_ascii_end() == self.shown.trim_ascii_end() {
-            return Some([self.real.trim_ascii_end(), line_end].concat());
-        }
         if self.assignment.is_none() && !self.stand_ins.is_empty() {
             return self.restore_several(entry);
         }
@@ -221,6 +228,17 @@ impl Part {
         }
         let value = [&real[own.quoted.start..own.span.start], &written, &real[own.span.end..own.quoted.end]];
         Some([&entry.text[..entry.quoted.start], &value.concat(), &entry.text[entry.quoted.end..]].concat())
+    }
+
+    /// The same for a line in any syntax, whose keys are known by their form. What leads up to each may differ only in layout.
+    fn restore_keys(&self, line: &[u8]) -> Option<Vec<u8>> {
+        self.stand_ins.first()?;
+        self.stand_ins.iter().try_fold(line.to_vec(), |text, StandIn { real, shown }| {
+            let is_same = lead_of(line, shown)? == lead_of(&self.shown, shown)?;
+            let restored = host::sensitive::replace(text, shown.as_bytes(), real.as_bytes());
+            // A later run must find it there too.
+            (is_same && keys_by_form(&restored).iter().any(|key| key.value == *real)).then_some(restored)
+        })
     }
 
     /// The same for a line of several assignments. It must set the same variables, and the secret ones as before.

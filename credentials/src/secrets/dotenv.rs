@@ -274,10 +274,11 @@ fn extent(file: &[u8], after: usize) -> (Range<usize>, Quoting) {
 fn shell_word_end(file: &[u8], start: usize) -> Option<usize> {
     let begin = memchr::memrchr2(b'\n', b'\r', &file[..start]).map_or(0, |at| at + 1);
     let line = line(&file[begin..]);
-    let is_exported = memchr::memmem::find(line, b"export ").is_some();
-    (line.len() <= MAX_SHELL_LINE_BYTES && (is_exported || line.contains(&b';'))).then_some(())?;
+    let exports = |text: &[u8]| memchr::memmem::find(text, b"export ").is_some();
+    (line.len() <= MAX_SHELL_LINE_BYTES && (exports(line) || line.contains(&b';'))).then_some(())?;
     let all = shell_assignments::assignments(line);
     let own = all.first().filter(|own| begin + own.value.start == start)?;
+    let is_exported = exports(&line[..own.value.start]) || exports(&line[own.value.end..]);
     let goes_on =
         [&b"; "[..], b"&& ", b"|| "].iter().any(|it| skip_blanks(&line[own.value.end..]).starts_with(it));
     let has_more = all.get(1).is_some_and(|next| line[own.value.end..next.value.start].contains(&b' '));
@@ -316,6 +317,7 @@ mod tests {
             ("A=\"open\nit's prose\nKEY=\"v\"\n", "v", "A=\"open\nit's prose\nKEY=\"P\"\n"),
             ("export KEY=v B=2\nexport KEY='w' B=2", "w", "export KEY=P B=2\nexport KEY='P' B=2"),
             ("KEY=v; B=2\nKEY=A=v; B=w", "A=v; B=w", "KEY=P; B=2\nKEY=P"),
+            ("KEY=reexport B=w", "reexport B=w", "KEY=P"),
             ("KEY=\\\nv\n", "v", "KEY=\\\nP\n"),
             ("KEY=v; export KEY\nexport KEY=a b;c", "a b;c", "KEY=P; export KEY\nexport KEY=P"),
             ("KEY=\"a\nb\"\nKEY= # none\n", "", "KEY=\"P\"\nKEY= # none\n"),

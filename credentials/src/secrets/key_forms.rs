@@ -15,7 +15,7 @@ const MAX_LEAD_BYTES: usize = 256;
 const UNNAMED: &str = "KEY";
 
 /// Each under the name that is assigned to last before it.
-pub(crate) fn keys_by_form(text: &[u8]) -> Vec<Setting> {
+pub fn keys_by_form(text: &[u8]) -> Vec<Setting> {
     let is_key = |word: &&[u8]| {
         word.len() >= SHORTEST_KEY
             && word.iter().any(u8::is_ascii_digit)
@@ -27,11 +27,8 @@ pub(crate) fn keys_by_form(text: &[u8]) -> Vec<Setting> {
         let words = line.split(|byte| !byte.is_ascii_alphanumeric() && !b"_-.".contains(byte));
         let words = words.map(|word| word.strip_prefix(b"-").unwrap_or(word));
         for key in words.map(|word| word.strip_suffix(b".").unwrap_or(word)).filter(is_key) {
-            let at = key.as_ptr().addr() - line.as_ptr().addr();
-            let before = String::from_utf8_lossy(&line[at.saturating_sub(MAX_LEAD_BYTES)..at]);
-            let named = before.rsplit_once(['=', ':']).map_or("", |(named, _)| named);
-            let name = named.rsplit(|c| !in_name(c)).find(|word| !word.is_empty());
-            found.push(Setting::new(name.unwrap_or(UNNAMED), &String::from_utf8_lossy(key)));
+            let name = name_before(line, key.as_ptr().addr() - line.as_ptr().addr());
+            found.push(Setting::new(&name, &String::from_utf8_lossy(key)));
         }
     }
     found
@@ -47,4 +44,18 @@ pub(crate) fn further_keys<'a>(text: &[u8], known: impl Iterator<Item = &'a Sett
         keys.retain(|key| !texts.contains(&key.value));
     }
     keys
+}
+
+fn name_before(line: &[u8], at: usize) -> String {
+    let before = String::from_utf8_lossy(&line[at.saturating_sub(MAX_LEAD_BYTES)..at]);
+    let named = before.rsplit_once(['=', ':']).map_or("", |(named, _)| named);
+    named.rsplit(|c| !in_name(c)).find(|word| !word.is_empty()).unwrap_or(UNNAMED).into()
+}
+
+/// What precedes the only use of `key` in `line`, less blanks and quotes. `None` unless the key ends a word there.
+pub fn lead_of(line: &[u8], key: &str) -> Option<Vec<u8>> {
+    let [at] = Vec::from_iter(memchr::memmem::find_iter(line, key))[..] else { return None };
+    let is_layout = |byte: &u8| byte.is_ascii_whitespace() || b"\"'".contains(byte);
+    line.get(at + key.len()).is_none_or(is_layout).then_some(())?;
+    Some(line[..at].iter().copied().filter(|byte| !is_layout(byte)).collect())
 }

@@ -9,7 +9,7 @@ pub mod file;
 pub mod finder;
 pub mod gemini_store;
 mod jail_texts;
-pub(crate) mod key_forms;
+pub mod key_forms;
 pub mod key_helper;
 mod keyring;
 pub mod mcp_keys;

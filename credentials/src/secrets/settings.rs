@@ -21,8 +21,7 @@ pub fn read(path: &Path, text: &[u8]) -> Vec<Setting> {
     if path.file_name().is_some_and(names::is_env) {
         return dotenv::settings(text);
     }
-    // Any other secret there may be for a signature or a new account, where a placeholder would do harm.
-    if !names::may_hold_secrets(path) && path.file_name().is_some_and(names::is_local_settings) {
+    if is_read_by_form(path) {
         return keys_by_form(text);
     }
     let mut found = Vec::new();
@@ -39,6 +38,12 @@ pub fn read(path: &Path, text: &[u8]) -> Vec<Setting> {
     found.extend(further_keys(text, found.iter()));
     found.retain(|setting| !only_names_a_variable(&setting.value));
     found
+}
+
+/// Whether only the keys of a known form count in this file. Any other secret there may be for a signature or a new
+/// account, where a placeholder would do harm.
+pub fn is_read_by_form(path: &Path) -> bool {
+    !names::may_hold_secrets(path) && path.file_name().is_some_and(names::is_local_settings)
 }
 
 /// As in `Bearer ${TOKEN}`, or a bare `TOKEN` where an agent takes the name of a variable.

@@ -20,12 +20,14 @@ const ECOSYSTEMS: [(&str, &[&str], &[&str]); 6] = [
     ("bundle", &["Gemfile"], &["lib"]),
     ("composer", &["composer.json"], &["composer.json"]),
 ];
+/// The subcommands of JavaScript's package managers that rewrite `node_modules`.
+const INSTALLING: &str = "install i ci add update up uninstall remove rm prune dedupe";
 /// A larger manifest is not read.
 const MAX_MANIFEST_BYTES: usize = 1 << 20;
 /// Of the paths in one manifest, or the entries of one `node_modules`.
 const MAX_CANDIDATES: usize = 4096;
-/// For one program. The next is asked about the rest.
-const MAX_HIDDEN: usize = 16;
+/// Outside the project. The user can share any further ones by name.
+const MAX_PACKAGES: usize = 64;
 /// Folders whose manifests are remembered, so that a build's many programs read them once.
 const MAX_REMEMBERED: usize = 1024;
 
@@ -53,9 +55,11 @@ impl HiddenDependency {
 /// Whether the program would take a missing package for an empty one, and write that into the lock file.
 pub fn would_unlink(arguments: &[String]) -> bool {
     let Some((program, rest)) = arguments.split_first() else { return false };
-    let action = rest.iter().find(|word| !word.starts_with('-')).map(String::as_str);
+    // An option's value may come first, and what follows `run` is a script's name.
+    let mut words =
+        rest.iter().take_while(|word| !["run", "run-script", "exec", "--"].contains(&word.as_str()));
     ["npm", "pnpm", "yarn", "bun"].iter().any(|name| Path::new(program).ends_with(name))
-        && matches!(action, Some("install" | "i" | "ci" | "add" | "update" | "up" | "uninstall" | "remove"))
+        && words.any(|word| INSTALLING.split(' ').any(|action| action == word))
 }
 
 /// The paths that `manifest` names, as far as they may lead out of the project.
@@ -88,30 +92,37 @@ impl PathSharer {
         let (_, manifests, marks) = ECOSYSTEMS[ecosystem];
         let outside = |folder: &Path| {
             let named = manifests.iter().flat_map(|manifest| named_in(&folder.join(manifest)));
-            let paths = named.map(|path| resolve(&path).path).filter(|path| !path.starts_with(root));
+            let paths = named
+                .map(|path| resolve(&path).path)
+                .filter(|path| !path.starts_with(root) && !path.starts_with(folder));
             let is_package = |path: &PathBuf| marks.iter().any(|mark| path.join(mark).exists());
             paths
                 .filter(|path| path.starts_with(home) && !root.starts_with(path))
                 .filter(is_package)
                 .collect()
         };
-        let mut paths = BTreeSet::new();
-        {
+        let named_by = |folder: &Path| {
             let known = &mut self.state.lock().dependencies;
             if known.len() > MAX_REMEMBERED {
                 known.clear();
             }
-            for folder in folder.ancestors().take_while(|above| above.starts_with(root)) {
-                paths.extend(
-                    known.entry((ecosystem, folder.into())).or_insert_with(|| outside(folder)).clone(),
-                );
+            known.entry((ecosystem, folder.into())).or_insert_with(|| outside(folder)).clone()
+        };
+        let own = folder.ancestors().take_while(|above| above.starts_with(root));
+        let (mut waiting, mut seen, mut hidden) =
+            (Vec::from_iter(own.flat_map(named_by)), BTreeSet::new(), Vec::new());
+        // A package may depend on another beside it.
+        while let Some(path) = waiting.pop().filter(|_| seen.len() < MAX_PACKAGES) {
+            if seen.insert(path.clone()) {
+                waiting.extend(named_by(&path));
+                hidden
+                    .extend(self.init_channel.folder(&path).is_ok_and(|seen| seen.is_none()).then_some(path));
             }
         }
-        let is_hidden = |path: &PathBuf| self.init_channel.folder(path).is_ok_and(|seen| seen.is_none());
         let dependency = |path: PathBuf| {
             let name = format!("~/{}", path.strip_prefix(home).unwrap_or(&path).display());
             HiddenDependency { path, name }
         };
-        paths.into_iter().filter(is_hidden).take(MAX_HIDDEN).map(dependency).collect()
+        hidden.into_iter().map(dependency).collect()
     }
 }
