@@ -216,12 +216,13 @@ impl<'a> Repositories<'a> {
     pub(crate) fn name_detached_commits(&self, contents: &Contents) {
         for (git, change) in self.changes_to("HEAD").filter(|(git, _)| !self.in_use.contains(*git)) {
             let Some(left_at) = change.after.as_ref().map(|item| text_of(item, contents)) else { continue };
-            let (left_at, common) =
-                (String::from_utf8_lossy(left_at.trim_ascii()), git_folder::common_folder(git));
+            let left_at = String::from_utf8_lossy(left_at.trim_ascii());
+            if refs::branch(&left_at).is_some() {
+                continue;
+            }
+            let common = git_folder::common_folder(git);
             let (head, all) = (refs::value(&git.join("HEAD")), refs::on_host(&common).unwrap_or_default());
-            if refs::branch(&left_at).is_none()
-                && !self.leads_to(&common, all.values().map(String::as_str), &left_at)
-            {
+            if !self.leads_to(&common, all.values().map(String::as_str), &left_at) {
                 self.name_lost_commits(&common, "HEAD", &left_at, refs::resolve(&head, &all));
             }
         }
