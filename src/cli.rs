@@ -93,6 +93,9 @@ pub enum Subcommand {
         /// Reverse what this run changed in the project: its id, or `last`
         #[arg(long, value_name = "ID", conflicts_with = "name")]
         run: Option<String>,
+        /// With --run, reverse only these files and folders, and leave commits and the index alone
+        #[arg(value_name = "PATH", requires = "run")]
+        paths: Vec<PathBuf>,
         #[command(flatten)]
         jail: crate::commands::jail_name::JailName,
     },

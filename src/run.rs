@@ -84,6 +84,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let report = ExitReport::begin(&options.report, &run.places, run.review.as_ref());
     let remembered = run.join_repository()?;
     let conversations = run.open_conversations();
+    let files_in_place = init.is_some().then(|| covers::keep_in_place(&run.places)).transpose()?;
     let (plan, mut for_services, mut guards) = run.plan()?;
     let Some(init) = init else {
         return crate::run::dry_run::print(&plan, &guards.logins.local, &run.places);
@@ -124,6 +125,8 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         .iter_mut()
         .try_for_each(|workspace| workspace.serve(&starting, &command, prompter.clone()));
     let served = served.and_then(|()| Ok(guards.covers.serve(starting.init_channel(), starting.ender())?));
+    // Init answers once it has made the mounts.
+    drop((starting.init_channel().folder("/".as_ref()), files_in_place));
     let bridged = served.and_then(|()| run.open_editor_bridge(&guards, &services.prompt_queue));
     let jail = bridged.and_then(|(bridge, streams)| Ok((bridge, starting.start(streams)?)));
     let (bridge, (jail, mut sockets)) = jail.inspect_err(|_| drop(guards.finish(false)))?;

@@ -84,12 +84,7 @@ impl Workspace {
             self.guard.watch(starting.init_channel(), prompter.clone(), start, starting.ender())?,
             prompter,
         ));
-        match self.guard.before_exec(None, &command.words(), &command.folder) {
-            Some(Obstacle { why, is_fatal: true }) => bail!(why),
-            Some(Obstacle { why, .. }) => say(why),
-            None => {}
-        }
-        Ok(())
+        self.guard.before_exec(None, &command.words(), &command.folder).map_or(Ok(()), Obstacle::report)
     }
 
     /// Settles the protected paths and says what the run changed. The jail must have ended. If this fails, the next run

@@ -25,8 +25,7 @@ use tokio::sync::Semaphore;
 use crate::caller::Caller;
 use crate::{ShellGate, dependencies};
 use changes::covers::Covers;
-use changes::git::command::work_tree_advice;
-use changes::protect::{Obstacle, ProtectedPathGuard};
+use changes::protect::{Obstacle, ProtectedPathGuard, work_tree_obstacle};
 use host::notices::{Notices, say};
 use host::text::command_line;
 use view::java_trust::JavaTrust;
@@ -123,16 +122,22 @@ impl ExecJudge {
     fn allow(&self, exec: Exec, arguments: &[String], folder: &Path) {
         let (ExecObservers { guard, covers, sharer, on_start, advise, .. }, pid) =
             (&self.observers, exec.pid());
+        let ShellGate { places, policy, is_review, .. } = &*self.gate;
+        let in_work_tree =
+            work_tree_obstacle((places, policy), (arguments, folder), |path| !is_missing(&exec, path));
+        // Under `--review` the repository is the jail's own copy.
+        let in_work_tree = in_work_tree.filter(|obstacle| !(obstacle.is_fatal && *is_review));
+        if in_work_tree.as_ref().is_some_and(|obstacle| obstacle.is_fatal) {
+            return self.release(exec, in_work_tree);
+        }
         if let Some(program) = arguments.first() {
             on_start(program);
         }
         let obstacle = guard.as_ref().and_then(|guard| guard.before_exec(Some(pid), arguments, folder));
         let advice =
             covers.before_exec(pid, arguments, folder).or_else(|| sharer.before_exec(pid, arguments, folder));
-        let ShellGate { places, policy, .. } = &*self.gate;
-        let advice =
-            advise(arguments).or_else(|| work_tree_advice(places, policy, arguments, folder)).or(advice);
-        self.release(exec, obstacle.or(advice.map(|why| Obstacle { why, is_fatal: false })));
+        let advice = advise(arguments).or(advice);
+        self.release(exec, obstacle.or(in_work_tree).or(advice.map(|why| Obstacle { why, is_fatal: false })));
     }
 
     fn release(&self, exec: Exec, obstacle: Option<Obstacle>) {

@@ -15,6 +15,7 @@ pub mod git_settings;
 pub mod jail_files;
 pub mod local_ports;
 pub mod logins;
+pub mod netrc;
 pub mod redact;
 pub mod registries;
 pub mod secrets;

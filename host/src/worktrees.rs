@@ -1,6 +1,6 @@
 //! git's other work trees, whose records are in the project's git folder while their files may be anywhere.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::git::git_folder::{dot_git_of, named_by};
 use crate::notices::say;
@@ -11,6 +11,11 @@ const MAX_WORK_TREES: usize = 1024;
 
 /// The records of linked work trees that the project had when this was made.
 pub struct WorkTrees(Vec<PathBuf>);
+
+/// The `.git` file of the work tree that has this record. A jail can write a record, so the file must point back.
+pub fn dot_git_served_by(record: &Path) -> Option<PathBuf> {
+    dot_git_of(record).filter(|dot_git| named_by(dot_git).as_deref() == Some(record))
+}
 
 impl WorkTrees {
     /// Lists `worktrees` in the project's git folder.
@@ -24,13 +29,9 @@ impl WorkTrees {
         Self(folders.map(|entry| entry.path()).collect())
     }
 
-    /// The `.git` file of each work tree that is on the host. A jail can write a record, so it must point back.
+    /// The `.git` file of each work tree that is on the host.
     pub fn dot_gits(&self) -> impl Iterator<Item = PathBuf> {
-        self.0.iter().filter_map(|record| {
-            let dot_git = dot_git_of(record)?;
-            let points_back = named_by(&dot_git).as_ref() == Some(record);
-            points_back.then_some(dot_git)
-        })
+        self.0.iter().filter_map(|record| dot_git_served_by(record))
     }
 
     /// Tells of a work tree that the jail has since made in its own home or /tmp, which holds a branch on the host.

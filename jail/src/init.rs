@@ -13,9 +13,10 @@ use rustix::process::{WaitOptions, wait};
 use crate::channel::{Channel, FromInit, ToInit};
 use crate::command::{Child, Pty, replace_stream};
 use crate::error::{During, Step};
+use crate::init_channel::Answerer;
 use crate::namespaces::{self, Identity};
 use crate::network::{self, Network};
-use crate::{Command, Error, Plan, init_channel, landlock, leftovers, mounts, seccomp, streams, sys};
+use crate::{Error, Plan, landlock, leftovers, mounts, seccomp, streams, sys};
 
 pub const NAME: &std::ffi::CStr = c"egressjail-init";
 
@@ -46,7 +47,7 @@ fn run(channel: &Channel, identity: Identity) -> Result<(), Error> {
     let sockets = network.listen(&plan.ports)?;
     let host_ports = network::listen_on_loopback(if dials.is_some() { &[] } else { &plan.host_ports })?;
     let input = streams::Input::protect().during(|| Step::Streams)?;
-    let grants = mounts::build(stage, &plan.mounts, plan.limits.memory)?;
+    let (grants, pins) = mounts::build(stage, &plan.mounts, plan.limits.memory)?;
     if let Some(input) = &input {
         input.show();
     }
@@ -59,7 +60,8 @@ fn run(channel: &Channel, identity: Identity) -> Result<(), Error> {
     nix::sys::prctl::set_thp_disable(false).during(|| Step::Init)?;
     nix::sys::prctl::set_name(NAME).during(|| Step::Init)?;
     let children = watch_children().during(|| Step::Init)?;
-    answer_until_ordered(channel, &init_channel, &plan.command).during(|| Step::Init)?;
+    let answerer = Answerer { channel: init_channel, first: &plan.command, pins };
+    answer_until_ordered(channel, &answerer).during(|| Step::Init)?;
     let (ToInit::Proceed, replacements) = channel.receive().during(|| Step::Init)? else {
         return Err(io::Error::other("the supervisor is not ready")).during(|| Step::Init);
     };
@@ -78,9 +80,8 @@ fn run(channel: &Channel, identity: Identity) -> Result<(), Error> {
     channel.send(&started, &handed_over).during(|| Step::Init)?;
     drop((sockets, dials, host_ports, master, plan.mounts));
 
-    let status =
-        supervise(channel, Some((&init_channel, &plan.command)), &children, &child).during(|| Step::Init)?;
-    // Open until now, so that the door never reads as hung up.
+    let status = supervise(channel, Some(&answerer), &children, &child).during(|| Step::Init)?;
+    // Open until now, so that the channel never reads as hung up.
     drop(init_channel_peer);
     // Nothing may still write to the home layer when the supervisor lets go of its lock.
     leftovers::end();
@@ -88,7 +89,7 @@ fn run(channel: &Channel, identity: Identity) -> Result<(), Error> {
     channel.send(&FromInit::Exited(status), &[]).during(|| Step::Init)
 }
 
-/// Also returns init's end of the door, and the supervisor's.
+/// Also returns init's end of its channel for requests, and the supervisor's.
 fn await_plan(channel: &Channel, identity: Identity) -> Result<(Plan, [Channel; 2]), Error> {
     let mut unmapped = Some(identity);
     loop {
@@ -107,14 +108,14 @@ fn await_plan(channel: &Channel, identity: Identity) -> Result<(Plan, [Channel; 
 }
 
 /// The supervisor may change a mount before it lets the command start.
-fn answer_until_ordered(channel: &Channel, init_channel: &Channel, command: &Command) -> io::Result<()> {
+fn answer_until_ordered(channel: &Channel, answerer: &Answerer) -> io::Result<()> {
     loop {
-        let mut waiting = [channel, init_channel].map(|source| PollFd::new(source, PollFlags::IN));
+        let mut waiting = [channel, &answerer.channel].map(|source| PollFd::new(source, PollFlags::IN));
         retry_on_intr(|| poll(&mut waiting, None))?;
         if !waiting[0].revents().is_empty() {
             return Ok(());
         }
-        init_channel::answer(init_channel, command)?;
+        answerer.answer()?;
     }
 }
 
@@ -141,14 +142,14 @@ pub fn watch_children() -> io::Result<SignalFd> {
 /// Reaps orphans and passes on the supervisor's signals, until the command ends.
 pub fn supervise(
     channel: &Channel,
-    init_channel: Option<(&Channel, &Command)>,
+    answerer: Option<&Answerer>,
     children: &SignalFd,
     child: &Child,
 ) -> io::Result<u8> {
     loop {
         let sources = [channel.as_fd(), children.as_fd()]
             .into_iter()
-            .chain(init_channel.map(|(init_channel, _)| init_channel.as_fd()));
+            .chain(answerer.map(|answerer| answerer.channel.as_fd()));
         let mut waiting =
             Vec::from_iter(sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)));
         retry_on_intr(|| poll(&mut waiting, None))?;
@@ -159,10 +160,10 @@ pub fn supervise(
                 _ => return Err(io::Error::other("a second plan arrived")),
             }
         }
-        if let Some((init_channel, first)) = init_channel
+        if let Some(answerer) = answerer
             && !waiting[2].revents().is_empty()
         {
-            init_channel::answer(init_channel, first)?;
+            answerer.answer()?;
         }
         children.read_signal()?;
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {

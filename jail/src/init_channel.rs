@@ -16,7 +16,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use serde::{Deserialize, Serialize};
 
 use crate::channel::Channel;
-use crate::{Command, SocketTable, join, late_mount};
+use crate::{Command, Pinner, SocketTable, join, late_mount};
 
 #[derive(Serialize, Deserialize)]
 enum Request {
@@ -26,6 +26,7 @@ enum Request {
     /// Comes with the visitor's connection.
     Admit,
     Namespaces,
+    Pins,
     SocketTable,
     Folder(OsString),
     Listen(OsString),
@@ -111,6 +112,12 @@ impl InitChannel {
         late_mount::unmount(&namespaces, source, at)
     }
 
+    /// What adds and removes pins. Fails as [`Self::mount`] does.
+    pub fn pinner(&self) -> io::Result<Pinner> {
+        let holder = self.ask(&Request::Pins, &[]).map_err(if_ended)?.pop().ok_or(ErrorKind::NotConnected)?;
+        Ok(Pinner { namespaces: self.namespaces()?, holder })
+    }
+
     /// A handle on one of the jail's folders, if init can open it. Fails as [`Self::mount`] does.
     pub fn folder(&self, path: &Path) -> io::Result<Option<OwnedFd>> {
         Ok(self.ask(&Request::Folder(path.into()), &[]).map_err(if_ended)?.pop())
@@ -132,27 +139,40 @@ fn if_ended(cause: io::Error) -> io::Error {
     }
 }
 
-/// Init's side of one request.
-pub(crate) fn answer(init_channel: &Channel, first: &Command) -> io::Result<()> {
-    let made = match init_channel.receive()? {
-        (Request::Socket { ipv6 }, _) => {
-            let family = if ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
-            socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None).ok()
-        }
-        (Request::SocketTable, _) => SocketTable::socket().ok(),
-        (Request::Folder(path), _) => {
-            let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-            openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).ok()
-        }
-        (Request::Listen(path), _) => UnixListener::bind(path).ok().map(OwnedFd::from),
-        (Request::Namespaces, _) => {
-            let handles = NAMESPACES.map(|kind| File::open(format!("/proc/self/ns/{kind}")));
-            return init_channel.send(&(), &Vec::from_iter(handles.iter().flatten().map(AsFd::as_fd)));
-        }
-        (Request::Admit, visitors) => {
-            visitors.into_iter().for_each(|visitor| join::admit(&visitor.into(), first));
-            None
-        }
-    };
-    init_channel.send(&(), &Vec::from_iter(made.iter().map(AsFd::as_fd)))
+/// Init's end.
+pub(crate) struct Answerer<'a> {
+    pub channel: Channel,
+    /// The run's own command, whose environment a visitor gets.
+    pub first: &'a Command,
+    /// The tmpfs that holds the pins.
+    pub pins: OwnedFd,
+}
+
+impl Answerer<'_> {
+    /// Answers one request.
+    pub fn answer(&self) -> io::Result<()> {
+        let made = match self.channel.receive()? {
+            (Request::Socket { ipv6 }, _) => {
+                let family = if ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
+                socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)
+                    .ok()
+            }
+            (Request::SocketTable, _) => SocketTable::socket().ok(),
+            (Request::Folder(path), _) => {
+                let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+                openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).ok()
+            }
+            (Request::Listen(path), _) => UnixListener::bind(path).ok().map(OwnedFd::from),
+            (Request::Namespaces, _) => {
+                let handles = NAMESPACES.map(|kind| File::open(format!("/proc/self/ns/{kind}")));
+                return self.channel.send(&(), &Vec::from_iter(handles.iter().flatten().map(AsFd::as_fd)));
+            }
+            (Request::Pins, _) => return self.channel.send(&(), &[self.pins.as_fd()]),
+            (Request::Admit, visitors) => {
+                visitors.into_iter().for_each(|visitor| join::admit(&visitor.into(), self.first));
+                None
+            }
+        };
+        self.channel.send(&(), &Vec::from_iter(made.iter().map(AsFd::as_fd)))
+    }
 }

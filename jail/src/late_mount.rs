@@ -73,15 +73,15 @@ pub fn unmount(namespaces: &[OwnedFd], source: &Path, at: &Path) -> io::Result<(
     })
 }
 
-fn pair(namespaces: &[OwnedFd]) -> io::Result<&[OwnedFd; 2]> {
+pub fn pair(namespaces: &[OwnedFd]) -> io::Result<&[OwnedFd; 2]> {
     namespaces.first_chunk().ok_or_else(|| io::Error::other("the jail's namespaces did not arrive"))
 }
 
-fn c_string(path: &Path) -> io::Result<CString> {
+pub fn c_string(path: &Path) -> io::Result<CString> {
     Ok(CString::new(path.as_os_str().as_bytes())?)
 }
 
-fn open(path: &CStr) -> io::Result<OwnedFd> {
+pub fn open(path: &CStr) -> io::Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     Ok(openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
 }

@@ -26,6 +26,7 @@ mod mounts;
 mod namespaces;
 mod netlink;
 mod network;
+mod pins;
 mod plan;
 mod redirect;
 mod seccomp;
@@ -47,6 +48,7 @@ pub use landlock::{OLDEST_USABLE as OLDEST_USABLE_LANDLOCK, guards_unix_sockets,
 pub use lease::Lease;
 pub use network::OWN_ADDRESS;
 pub use nix::sys::signal::Signal;
+pub use pins::{Pin, Pinner};
 pub use plan::{Command, Entry, Limits, Mount, Node, Plan, Source, Terminal, Upper};
 pub use signals::Signals;
 pub use socket_table::SocketTable;

@@ -15,13 +15,18 @@ use rustix::process::{Resource, Rlimit, fchdir, getrlimit, pivot_root, setrlimit
 
 use crate::error::{During, Step};
 use crate::landlock::LandlockGrants;
-use crate::{Entry, Error, Mount, Source, Upper, beneath, sys};
+use crate::{Entry, Error, Mount, Source, Upper, beneath, pins, sys};
 
 /// Where the tree is put together: a folder that every kernel has and that no mount is taken from.
 const STAGE: &str = "/proc/fs";
 pub const INERT: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
 
-pub fn build(stage: Stage, mounts: &[Mount], memory: Option<u64>) -> Result<LandlockGrants, Error> {
+/// Also returns the tmpfs that holds the pins.
+pub fn build(
+    stage: Stage,
+    mounts: &[Mount],
+    memory: Option<u64>,
+) -> Result<(LandlockGrants, OwnedFd), Error> {
     // Otherwise what the host mounts later would appear in the jail, writable. Not earlier, since planning may set off
     // an automount. Nothing flows the other way: the kernel made these mounts slaves, for a new user namespace.
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
@@ -29,6 +34,10 @@ pub fn build(stage: Stage, mounts: &[Mount], memory: Option<u64>) -> Result<Land
     // Each mount holds a descriptor. The command gets the user's limit back.
     let limit = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).during(|| Step::Root)?;
+
+    let is_covered = |pair: &[Mount]| matches!(pair[0].source, Source::Pins(_)) && pair[0].at == pair[1].at;
+    let uncovered = || io::Error::other("the plan has no mount that covers the pins");
+    mounts.windows(2).any(is_covered).then_some(()).ok_or_else(uncovered).during(|| Step::Root)?;
 
     // Children first: the kernel objects to an upper folder that lies inside one already in use.
     let mut made = Vec::new();
@@ -39,7 +48,7 @@ pub fn build(stage: Stage, mounts: &[Mount], memory: Option<u64>) -> Result<Land
         made.pop().flatten().ok_or_else(|| io::Error::other("the plan has none")).during(|| Step::Root)?;
     stage.folder("root").and_then(|place| attach(&root, place)).during(|| Step::Root)?;
 
-    let (mut grants, mut to_seal) = (LandlockGrants::default(), Vec::new());
+    let (mut grants, mut to_seal, mut pins) = (LandlockGrants::default(), Vec::new(), None);
     for (mount, made) in mounts.iter().skip(1).zip(made.into_iter().rev()) {
         let Some(placed) = place(&root, &mount.at, made).during(|| Step::Mount(mount.at.clone()))? else {
             continue;
@@ -52,6 +61,7 @@ pub fn build(stage: Stage, mounts: &[Mount], memory: Option<u64>) -> Result<Land
             | Source::Proc { writable: true }
             | Source::Layered { upper: Some(_), .. } => grants.writable.push(placed),
             Source::Socket => grants.sockets.push(placed),
+            Source::Pins(_) => pins = Some(placed),
             _ => {}
         }
     }
@@ -62,7 +72,7 @@ pub fn build(stage: Stage, mounts: &[Mount], memory: Option<u64>) -> Result<Land
     enter(&root).during(|| Step::Root)?;
     umask(stage.users_umask);
     setrlimit(Resource::Nofile, limit).during(|| Step::Root)?;
-    Ok(grants)
+    Ok((grants, pins.ok_or_else(uncovered).during(|| Step::Root)?))
 }
 
 fn step_of(mount: &Mount) -> Step {
@@ -143,15 +153,8 @@ impl Stage {
     fn pins(&self, number: usize, folders: &[OsString]) -> io::Result<OwnedFd> {
         let holder = new_file_system("tmpfs", &[], INERT)?;
         attach(&holder, self.folder(&number.to_string())?)?;
-        for (name, folder) in folders.iter().enumerate() {
-            // The first mount brings the folder here, and the second is the one on it.
-            for _ in 0..2 {
-                let pinned = beneath::open_on_host(folder.as_ref(), OFlags::PATH | OFlags::DIRECTORY)?;
-                let place = beneath::open_or_create(&holder, name.to_string().as_ref(), true)?;
-                attach(copy_tree(pinned, INERT)?, place)?;
-            }
-        }
-        copy_tree(holder, INERT | MOUNT_ATTR_RDONLY)
+        pins::fill(&holder, folders)?;
+        copy_tree(holder, INERT)
     }
 
     fn overlay(

@@ -87,8 +87,7 @@ pub enum Source {
         /// Whether the jail's writes reach the host.
         writable: bool,
     },
-    /// A tmpfs, for the next mount in the plan to cover, with a mount on each of these folders of the host. The kernel
-    /// refuses to rename or remove a folder that has one anywhere in the namespace, even out of sight.
+    /// The folders of the host that the jail cannot rename or remove. A plan has one such mount, and the next must cover it.
     Pins(Vec<OsString>),
     /// The host's device at the same path.
     Device,

@@ -122,8 +122,10 @@ pub const SHORT_PAUSE: Duration = Duration::from_millis(10);
 pub const LONG_PAUSE: Duration = Duration::from_secs(2);
 /// More text than this is searched or parsed on another thread.
 pub const MAX_INLINE_SCAN_BYTES: usize = 32 << 10;
-/// When a server refuses a body up to this size, such as a login form, it is searched for a placeholder as the cause.
-pub const MAX_EXPLAINED_BODY_BYTES: usize = 8 << 10;
+/// A placeholder is sought in a body up to this size, such as a login form.
+pub const MAX_FORM_BYTES: usize = 32 << 10;
+/// What may come before a placeholder in a header or a path. It is shown in a prompt and saved in a policy.
+pub const MAX_KEY_LEAD_BYTES: usize = 200;
 /// A whole body up to this is first tried as plain text, which takes less time than waking a thread and a copy.
 pub const MAX_INLINE_PLAIN_BYTES: usize = 256 << 10;
 /// Checks of one class of cost that run on other threads. Each may hold decompression windows of many megabytes.

@@ -209,6 +209,9 @@ impl Run<'_> {
         let cloud_logins = view.show_cloud_logins(cloud_setups, environment);
         let show = |path: &std::path::Path, text| view.show_login_files(vec![(path.into(), text)]);
         let forge_logins = forges::find((places, policy), vault, environment, show);
+        if self.home != HomeKind::Empty {
+            view.show_login_files(Vec::from_iter(credentials::netrc::for_jail(places, finder)));
+        }
         let login_files = view.cover_logins(policy)?;
         credentials::logins::saved_keys::offer_unbound(&login_files, finder);
         let mcp_logins = view.cover_mcp_logins(server_logins(&self.mcp_servers, policy, places, finder))?;
@@ -255,8 +258,7 @@ impl Run<'_> {
             Some(layer) => view.review(layer)?,
             None => review::mention_pending(&self.places, &self.home_layer),
         }
-        // The user's shell may have expanded $KEY in the command line.
-        let conceal = |word: OsString| OsString::from_vec(finder.conceal(word.into_vec()));
+        let conceal = |word: OsString| OsString::from_vec(finder.conceal_argument(word.into_vec()));
         let argv = config::layers::profiles::with_args(&self.argv, &self.policy);
         Ok(Plan {
             mounts: view.finish()?,

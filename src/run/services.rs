@@ -17,7 +17,7 @@ use crate::paste::ImagePaste;
 use crate::ports::Ports;
 use crate::proxy_thread::ProxyThread;
 use changes::git_project::GitProject;
-use changes::protect::Obstacle;
+use changes::protect::{Obstacle, work_tree_obstacle};
 use checks::service::Commands;
 use checks::{ExecObservers, ShellGate, watch_execs};
 use config::defaults::Defaults;
@@ -25,7 +25,6 @@ use credentials::local_ports::{CallbackPorts, inside_sockets};
 use credentials::logins::Logins;
 use credentials::registries::HostRegistryLogins;
 use credentials::signing::Signer;
-use host::notices::say;
 use prompts::PromptQueue;
 use view::java_trust::JavaTrust;
 use view::share::PathSharer;
@@ -109,17 +108,16 @@ impl Run<'_> {
         if let Some(workspace) = workspace {
             workspace.guard.inform(covers.clone());
         }
-        if let Some(obstacle) = covers.obstacle(&command.words(), &command.folder) {
-            anyhow::bail!(obstacle.why);
+        let words = command.words();
+        covers.obstacle(&words, &command.folder).map_or(Ok(()), Obstacle::report)?;
+        if self.review.is_none() {
+            let obstacle = work_tree_obstacle((places, policy), (&words, &command.folder), |_| true);
+            obstacle.map_or(Ok(()), Obstacle::report)?;
         }
         let sharer = PathSharer::new(given.share_rules, places, &self.notices, starting.init_channel());
         // The run's own command starts before any question can be put.
-        let missing = sharer.hidden_dependencies(&command.words(), &command.folder);
-        match checks::obstacle_without(&missing, &command.words()) {
-            Some(Obstacle { why, is_fatal: true }) => anyhow::bail!(why),
-            Some(Obstacle { why, .. }) => say(why),
-            None => {}
-        }
+        let missing = sharer.hidden_dependencies(&words, &command.folder);
+        checks::obstacle_without(&missing, &words).map_or(Ok(()), Obstacle::report)?;
         let mounts = LocalMounts::new(sharer.clone(), policy.clone(), host_sockets);
         let ports = Ports::new(
             (served.clone(), proxy.runtime.clone()),

@@ -157,21 +157,6 @@ fn a_pages_own_key_is_real_and_a_private_key_beside_it_is_not() {
 }
 
 #[test]
-fn a_move_that_fails_at_an_env_file_says_why() {
-    world(|w| {
-        w.outside("mkdir web docs; touch web/a docs/a; git add .; git commit -qm web");
-        w.write("web/.env", "PAYMENTS_API_KEY=Hq3vN8sLw2KcT7yBf5RzD9mX\n");
-        for script in ["git mv web site", "mv web site", "rm -r web"] {
-            assert_has(
-                &w.jail(&[], script).stderr,
-                "web/.env holds the user's secrets, so no folder above it",
-            );
-        }
-        assert_eq!(w.jail(&[], "git mv docs manual").stderr, "");
-    });
-}
-
-#[test]
 fn trust_lists_a_server_once_though_two_agents_read_its_file() {
     world(|w| {
         w.write(".mcp.json", r#"{"mcpServers": {"docs": {"url": "https://www.example.com/mcp"}}}"#);

@@ -144,6 +144,9 @@ fn a_named_files_changes_from_this_run_may_go_and_a_copy_is_kept() {
             "echo more >> b; git restore b\necho x > a; git restore a b\ngit restore .\ngit restore '*'",
         );
         assert_eq!(w.read("b"), "mine\nmore\n");
+        expect(w, true, "git checkout HEAD -- b");
+        w.jail(&[], "git add b; git show HEAD:a > a").success();
+        w.jail(&[], "set -e; echo x > a; git add a; git checkout -q HEAD -- a; grep -q old a").success();
     });
 }
 

@@ -70,12 +70,11 @@ fn a_key_that_is_not_sent_is_left_out_and_a_refusal_says_why() {
             assert_has(told, "$PAYMENTS_API_KEY was not sent to api.example.com");
             assert_has(told, "[secret.PAYMENTS_API_KEY]");
         }
-        for (part, rest) in
-            [("path", "bot$PAYMENTS_API_KEY/me"), ("body", " -d client_secret=$PAYMENTS_API_KEY")]
+        for (part, rest) in [("path", "note-$PAYMENTS_API_KEY/me"), ("body", " -d comment=$PAYMENTS_API_KEY")]
         {
             let out = w.jail(&allow, &format!("curl -s https://api.example.com/{rest}"));
             for told in [&out.stdout, &out.stderr] {
-                assert_has(told, &format!("in the request's {part}"));
+                assert_has(told, &format!("of the request's {part}"));
                 assert_has(told, "pass = [\"PAYMENTS_API_KEY\"]");
             }
         }

@@ -333,3 +333,22 @@ fn a_stash_of_an_untracked_protected_file_draws_no_question_as_the_runs_first_ac
         assert_eq!(w.read(".vscode/launch.json"), "{ \"mine\": 1 }\n");
     });
 }
+
+#[test]
+fn the_users_own_move_of_a_folder_with_settings_stands() {
+    world(|w| {
+        w.outside("mkdir -p pk/a/.vscode; echo {} | tee pk/a/.vscode/tasks.json pk/a/.envrc; git add .; git commit -qm pk");
+        let mut run = w
+            .jailed(&[], "echo ready; read -r; sleep .5; echo evil | tee pk/c/.vscode/tasks.json pk/c/.envrc")
+            .start();
+        run.wait_for("ready");
+        w.outside("git mv pk/a pk/c");
+        run.send("\n");
+        run.finish().success();
+        assert_eq!(
+            w.outside("cat pk/c/.vscode/tasks.json pk/c/.envrc; git diff --stat; ls pk"),
+            "{}\n{}\nc\n"
+        );
+        assert_has(&w.outside("egressjail diff"), "+evil");
+    });
+}

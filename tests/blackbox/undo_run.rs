@@ -290,3 +290,20 @@ fn random_file_operations_and_an_undo_give_back_the_tree() {
         }
     });
 }
+
+#[test]
+fn an_undo_names_what_it_reverts_and_can_be_held_to_some_paths() {
+    world(|w| {
+        w.outside("mkdir -p src/deep; echo old | tee mine src/a src/deep/b; git add .; git commit -qm more");
+        w.jail(&[], "echo new | tee mine src/a src/c; rm -r src/deep; git commit -qam work").success();
+        assert_has(&w.shell(&format!("{UNDO} scr")).run().stderr, "changed nothing at");
+        let said = w.shell(&format!("cd src; {UNDO} a deep/b")).run().stderr;
+        assert_has(&said, "reverted what was changed during the run: src/a\n");
+        assert_eq!(
+            w.outside("cat mine src/a src/c src/deep/b; git log -1 --format=%s"),
+            "new\nold\nnew\nold\nwork\n"
+        );
+        w.outside(UNDO);
+        assert_eq!(w.outside("git status --short"), "?? src/c\n");
+    });
+}

@@ -157,3 +157,35 @@ fn the_agent_is_told_at_once_that_a_work_tree_outside_the_project_stays_in_the_j
         assert_eq!([said(".worktrees/a"), said("/opt/data/open")], ["", ""]);
     });
 }
+
+#[test]
+fn git_is_stopped_before_it_moves_the_branch_of_a_work_tree_whose_files_it_cannot_change() {
+    world(|w| {
+        w.outside("git worktree add -q ../topic");
+        w.cd("~/topic");
+        w.jail(&[], "echo new > added; git add added; git commit -qm added").success();
+        let merge = ["git", "-C", "../project", "merge", "-q", "topic"];
+        for out in [w.jail(&[], &merge.join(" ")), w.egressjail(&merge).run()] {
+            assert_has(&out.stderr, "is another work tree of this repository");
+        }
+        assert_eq!(w.outside("cd ../project; git status --short; git ls-files added"), "");
+        w.jail(&["--rw", "/home/dev/project"], &merge.join(" ")).success();
+        assert_eq!(w.outside("cd ../project; git status --short; cat added"), "new\n");
+    });
+}
+
+#[test]
+fn a_work_tree_that_the_user_makes_during_a_run_outlives_a_prune_and_an_undo() {
+    world(|w| {
+        let mut run = w
+            .jailed(&[], "git worktree prune; echo x > stray; echo ready; read -r; git worktree prune")
+            .start();
+        run.wait_for("ready");
+        w.outside("git worktree add -q ../hot; cd ../hot; echo fix > fix; git add fix");
+        run.send("\n");
+        assert_eq!(run.finish().stderr.matches("git would drop its record").count(), 1);
+        w.shell("egressjail undo --run last").run();
+        assert!(!w.exists("stray"));
+        assert_eq!(w.outside("git -C ../hot status -sb"), "## hot\nA  fix\n");
+    });
+}

@@ -1,18 +1,20 @@
-//! Lets `sed -i` and the like replace a covered file. Nothing can be renamed onto a mount, and the real file must never
-//! be without one. But a mount moves with its file. So while such a program runs, the real file is set aside under
-//! another name, cover and all, and a plain file with the placeholders has its place. If the supervisor is killed
-//! meanwhile, a child of it puts the real file back. If `mv` gives the plain file another env file's name, the real one
-//! follows.
+//! Lets a program replace a covered file, or take its folder away. Nothing can be renamed onto a mount, and the real
+//! file must never be without one. But a mount moves with its file. So while such a program runs, the real file is set
+//! aside, cover and all, and a plain file with the placeholders has its place. Afterwards the real file goes wherever the
+//! plain one has got to, if it can be covered there. If the supervisor is killed meanwhile, a child of it puts the real
+//! file back.
 
 use std::ffi::{CString, OsStr};
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use anyhow::anyhow;
 use jail::{KillGuard, Lease};
 use rustix::fs::{
     AtFlags, CWD, Mode, OFlags, RenameFlags, ResolveFlags, openat2, renameat, renameat_with, statat, unlinkat,
@@ -20,224 +22,155 @@ use rustix::fs::{
 
 use super::cover::{Content, Cover};
 use super::{Covers, CoversState, MAX_FILE_BYTES};
+use crate::files::folder::open_or_create;
 use crate::quarantine::Quarantine;
 use host::notices::say;
 use host::places::Places;
 use host::process::Process;
-use host::resolve::absolute;
 use host::store;
+use host::text::quoted;
 
 /// The host sees placeholders for no longer than this.
 const MAX_ASIDE: Duration = Duration::from_secs(10);
 /// For a writer of the plain file to finish, while every `execve` waits.
 const MAX_CLOSING: Duration = Duration::from_millis(200);
-/// Further programs that name a covered file at the same time are not tracked.
-const MAX_EDITORS: usize = 16;
+/// For the runs that are starting, while every `execve` waits.
+const MAX_WAIT_FOR_STARTS: Duration = Duration::from_secs(2);
+const LOCK_PAUSE: Duration = Duration::from_millis(2);
 
-#[derive(Default)]
-pub(crate) struct Programs {
-    asides: Vec<SetAsideFile>,
-    /// The jail's programs that were given a covered file, and may make swap files of their own.
-    editors: Vec<Arc<Process>>,
+/// What the program is going to do.
+#[derive(Clone, PartialEq)]
+pub(super) enum Purpose {
+    /// Write a new file, and rename it onto this one.
+    Replace,
+    /// Give it this name in the same folder.
+    Rename(PathBuf),
+    /// Move or remove a folder above it.
+    TakeFolder,
+    /// Remove it along with build output, which the user would not want.
+    Clean,
 }
 
-struct SetAsideFile {
-    path: PathBuf,
-    program: Arc<Process>,
+impl Purpose {
+    /// Whether the real file must leave its folder. It then waits in the state folder, which no jail sees.
+    pub(super) fn parks(&self) -> bool {
+        matches!(self, Self::TakeFolder | Self::Clean)
+    }
+}
+
+pub(super) struct SetAsideFile {
+    pub(super) path: PathBuf,
+    pub(super) program: Arc<Process>,
+    pub(super) purpose: Purpose,
     since: Instant,
     /// Named after the real file's inode. It holds the path, for the command after a crash.
     record: PathBuf,
-    place: SwapPlace,
-    /// The plain file, what it was given, and where the program is to move it.
+    /// Where the real file is, and its inode.
+    other: PathBuf,
+    inode: u64,
+    /// The plain file, and what it was given.
     stand_in: File,
     text: Vec<u8>,
-    destination: Option<PathBuf>,
     /// It holds the record's lock.
     _guard: KillGuard,
+    no_start: Arc<File>,
 }
 
-/// The two names of a file that is set aside, in a form that system calls take as it is.
+impl SetAsideFile {
+    /// The path that the plain file has now.
+    fn stand_ins_path(&self) -> Option<PathBuf> {
+        let now = store::link_to(&self.stand_in).read_link().ok()?;
+        (now.symlink_metadata().ok()?.ino() == self.stand_in.metadata().ok()?.ino()).then_some(now)
+    }
+}
+
+/// The two paths of a file that is set aside, each as a folder and a name, in a form that system calls take as it is.
 #[derive(Clone)]
 struct SwapPlace {
-    folder: CString,
-    name: CString,
-    other: CString,
+    own: [CString; 2],
+    other: [CString; 2],
     /// The real file's. A jail can make a file of the other name, but not one with this inode.
     inode: u64,
 }
 
 impl SwapPlace {
-    fn of(path: &Path, inode: u64) -> io::Result<Self> {
+    fn of(own: &Path, other: &Path, inode: u64) -> io::Result<Self> {
         let text = |part: Option<&OsStr>| CString::new(part.unwrap_or_default().as_bytes());
-        Ok(Self {
-            folder: text(path.parent().map(Path::as_os_str))?,
-            name: text(path.file_name())?,
-            other: text(other_name(path).file_name())?,
-            inode,
-        })
+        let split = |path: &Path| {
+            io::Result::Ok([text(path.parent().map(Path::as_os_str))?, text(path.file_name())?])
+        };
+        Ok(Self { own: split(own)?, other: split(other)?, inode })
     }
 
-    /// Gives the real file its name again, if it is set aside. What had that name then has the other.
-    fn put_back(&self) -> io::Result<()> {
+    fn folders(&self) -> io::Result<[OwnedFd; 2]> {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let folder = openat2(CWD, &self.folder, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
-        if statat(&folder, &self.other, AtFlags::SYMLINK_NOFOLLOW)?.st_ino == self.inode {
-            renameat_with(&folder, &self.other, &folder, &self.name, RenameFlags::EXCHANGE)
-                .or_else(|_| renameat(&folder, &self.other, &folder, &self.name))?;
+        let open = |folder| openat2(CWD, folder, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+        Ok([open(&self.own[0])?, open(&self.other[0])?])
+    }
+
+    fn exchange(&self) -> io::Result<()> {
+        let [own, other] = self.folders()?;
+        Ok(renameat_with(other, &self.other[1], own, &self.own[1], RenameFlags::EXCHANGE)?)
+    }
+
+    /// Gives the real file its own path, if it is set aside. What had that path then has the other.
+    fn put_back(&self) -> io::Result<()> {
+        let [own, other] = self.folders()?;
+        if statat(&other, &self.other[1], AtFlags::SYMLINK_NOFOLLOW)?.st_ino == self.inode {
+            self.exchange().or_else(|_| renameat(other, &self.other[1], own, &self.own[1]))?;
         }
         Ok(())
     }
 }
 
-impl SetAsideFile {
-    /// The path that the program has given the plain file, and how the real one gets it.
-    fn moved_to(&self) -> Option<(PathBuf, SwapPlace)> {
-        let to = self.destination.as_ref()?;
-        (to.symlink_metadata().ok()?.ino() == self.stand_in.metadata().ok()?.ino()).then_some(())?;
-        let name = CString::new(to.file_name()?.as_bytes()).ok()?;
-        Some((to.clone(), SwapPlace { name, ..self.place.clone() }))
-    }
-}
-
-impl Programs {
-    pub(crate) fn awaited(&self) -> Vec<Arc<Process>> {
-        self.asides.iter().map(|aside| aside.program.clone()).collect()
-    }
-
-    pub(crate) fn has_set_aside(&self, path: &Path) -> bool {
-        self.asides.iter().any(|aside| aside.path == path || aside.destination.as_deref() == Some(path))
-    }
-
-    pub(crate) fn has_editor(&mut self) -> bool {
-        self.editors.retain(|program| !program.has_ended());
-        !self.editors.is_empty()
-    }
-}
-
-fn other_name(path: &Path) -> PathBuf {
+fn name_beside(path: &Path) -> PathBuf {
     let name = path.file_name().unwrap_or_default().as_bytes();
     path.with_file_name(std::ffi::OsString::from_vec([b".egressjail-aside-", name, b".real"].concat()))
 }
 
-fn records(places: &Places) -> PathBuf {
-    places.lasting_state.join("aside").join(places.project.id())
+fn parking_place(record: &Path) -> PathBuf {
+    record.with_extension("parked")
 }
 
-/// Whether the program replaces the files that it is given, and if so whether only the last.
-fn replaces(program: &str, arguments: &[String]) -> Option<bool> {
-    let is_in_place = arguments.iter().any(|word| {
-        word.starts_with("--in-place")
-            || word.starts_with('-') && !word.starts_with("--") && word.contains('i')
-    });
-    match program {
-        "sed" | "perl" | "ruby" | "yq" | "gawk" | "awk" if is_in_place => Some(false),
-        "dos2unix" | "unix2dos" | "sd" | "sponge" | "patch" => Some(false),
-        "mv" | "install" => Some(true),
-        _ => None,
+/// The real path of the folder with the project's records.
+fn records(places: &Places) -> io::Result<PathBuf> {
+    let folder = places.lasting_state.join("aside").join(places.project.id());
+    store::create_folders(&folder)?;
+    folder.canonicalize()
+}
+
+fn lock_records(
+    places: &Places,
+    try_lock: fn(&File) -> Result<(), TryLockError>,
+    wait: Duration,
+) -> io::Result<File> {
+    let (folder, deadline) = (File::open(records(places)?)?, Instant::now() + wait);
+    loop {
+        match try_lock(&folder) {
+            Err(TryLockError::WouldBlock) if Instant::now() < deadline => std::thread::sleep(LOCK_PAUSE),
+            locked => return Ok(locked.map(|()| folder)?),
+        }
     }
 }
 
-/// Where an option such as `-i.bak` has the program keep the old version of `path`.
-fn backup_of(path: &Path, arguments: &[String]) -> Option<PathBuf> {
-    let ending = arguments.iter().find_map(|word| match word.strip_prefix("--") {
-        Some(long) => long.strip_prefix("in-place=."),
-        None => Some(word.strip_prefix('-')?.split_once("i.")?.1),
-    });
-    Some(path.with_added_extension(ending.filter(|ending| !ending.contains('/'))?))
-}
-
-fn is_editable(state: &CoversState, path: &Path) -> bool {
-    state.covers.get(path).is_some_and(|it| matches!(it.content, Content::Editable(_)))
+/// Keeps every file of the project in its place until it is dropped. A run must hold it from before it looks for files
+/// with secrets until they are covered, or it could miss one that another jail has had set aside.
+pub fn keep_in_place(places: &Places) -> anyhow::Result<File> {
+    lock_records(places, File::try_lock_shared, MAX_ASIDE * 2).map_err(|cause| match cause.kind() {
+        io::ErrorKind::WouldBlock => {
+            anyhow!("another jail keeps moving this project's env files; end it, or try again")
+        }
+        _ => anyhow!("cannot use {:?}: {cause}; XDG_STATE_HOME chooses another place", places.lasting_state),
+    })
 }
 
 impl Covers {
-    /// Called while `pid` waits in `execve`, in `folder`. Returns a line for its stderr.
-    pub fn before_exec(&self, pid: u32, arguments: &[String], folder: &Path) -> Option<String> {
-        self.finder.note_known_to_jail(arguments);
-        let state = &mut *self.state.lock();
-        // What the last program has left is settled before the next can see it.
-        self.take_back(state, false);
-        let (program, rest) = arguments.split_first().filter(|_| !state.covers.is_empty())?;
-        let is_taken = crate::protect::takes_away(arguments, folder);
-        if let Some(path) =
-            state.covers.keys().find(|path| is_taken(path) && path.parent().is_some_and(&is_taken))
-        {
-            return Some(format!(
-                "{} holds the user's secrets, so no folder above it can be moved or removed in the jail. The user \
-                 can do that in another terminal",
-                self.name(path)
-            ));
-        }
-        let is_covered =
-            |word: &&String| state.covers.keys().any(|path| path.file_name() == Path::new(word).file_name());
-        let named = rest.iter().filter(is_covered).map(|word| (word, absolute(folder, word.as_ref())));
-        let named = Vec::from_iter(named.filter(|(_, path)| is_editable(state, path)));
-        let (program, (_, first)) = (program.rsplit('/').next()?, named.first()?);
-        let process = Arc::new(Process::open(pid)?);
-        state.programs.has_editor();
-        state.programs.editors.extend((state.programs.editors.len() < MAX_EDITORS).then(|| process.clone()));
-        if let Some(to) = self.new_name_for(state, first, arguments, folder)
-            && self.set_aside(state, first, &process, Some(to)).is_ok()
-        {
-            self.wakeup.ring();
-            return None;
-        }
-        let is_last = |word: &String| rest.last().is_some_and(|last| std::ptr::eq(last, word));
-        if program == "rm" || program == "mv" && !named.iter().all(|(word, _)| is_last(word)) {
-            let name = self.name(first);
-            let limit = match self.is_review || self.finder.is_source(first) || !self.is_plain_env_file(first)
-            {
-                true => "so the jail can edit it, and cannot move or remove it",
-                false => {
-                    "so the jail cannot remove it, or move it onto another such file. It can have a new env file's name \
-                     in its folder, such as .env.off"
-                }
-            };
-            return Some(format!("{name} holds the user's secrets, {limit}"));
-        }
-        if let Some(is_only_last) = replaces(program, rest) {
-            let replaced = named.iter().filter(|(word, _)| !is_only_last || is_last(word));
-            let mut replaced = Vec::from_iter(replaced.map(|(_, path)| path.clone()));
-            let backups = Vec::from_iter(replaced.iter().filter_map(|path| backup_of(path, rest)));
-            replaced.extend(backups.into_iter().filter(|backup| is_editable(state, backup)));
-            for path in &replaced {
-                if self.is_review || self.set_aside(state, path, &process, None).is_err() {
-                    return Some(format!(
-                        "{} holds the user's secrets; write it in place, as with `cat new > file`",
-                        self.name(path)
-                    ));
-                }
-            }
-            self.wakeup.ring();
-        }
-        let cover = state.covers.get_mut(first)?;
-        if std::mem::replace(&mut cover.is_explained, true) { None } else { self.explanation(first) }
-    }
-
-    /// Where `mv` is to move the file `from`, if every later run would cover it there too, and no secret is overwritten.
-    fn new_name_for(
-        &self,
-        state: &CoversState,
-        from: &Path,
-        arguments: &[String],
-        folder: &Path,
-    ) -> Option<PathBuf> {
-        let (program, rest) = arguments.split_first()?;
-        let operands =
-            rest.iter().filter(|word| !word.starts_with('-')).map(|word| absolute(folder, word.as_ref()));
-        let [source, to] = <[PathBuf; 2]>::try_from(Vec::from_iter(operands)).ok()?;
-        let is_env = |path: &Path| self.is_plain_env_file(path) && !self.finder.is_source(path);
-        let is_free = !to.is_dir() && !state.covers.get(&to).is_some_and(|cover| cover.is_on(&to));
-        let is_rename = Path::new(program).ends_with("mv") && source == from && to.parent() == from.parent();
-        (is_rename && is_free && is_env(from) && is_env(&to) && !self.is_review).then_some(to)
-    }
-
-    fn set_aside(
+    pub(super) fn set_aside(
         &self,
         state: &mut CoversState,
         path: &Path,
         program: &Arc<Process>,
-        destination: Option<PathBuf>,
+        purpose: Purpose,
     ) -> io::Result<()> {
         if state.programs.has_set_aside(path) {
             return Ok(());
@@ -247,35 +180,37 @@ impl Covers {
             state.covers.get(path).filter(|cover| cover.is_on(path)).ok_or(io::ErrorKind::NotFound)?;
         let copy = cover.copy.as_ref().ok_or(io::ErrorKind::NotFound)?;
         let text = store::read(copy, MAX_FILE_BYTES)?.unwrap_or_default();
-        let (real, other) = (path.symlink_metadata()?, other_name(path));
-        store::create_folders(&records(&self.places))?;
-        let record = records(&self.places).join(real.ino().to_string());
+        let no_start = match state.programs.asides.first() {
+            Some(aside) => aside.no_start.clone(),
+            None => Arc::new(lock_records(&self.places, File::try_lock, MAX_WAIT_FOR_STARTS)?),
+        };
+        let real = path.symlink_metadata()?;
+        let record = records(&self.places)?.join(real.ino().to_string());
+        let other = if purpose.parks() { parking_place(&record) } else { name_beside(path) };
         let mut lock = File::options().create(true).truncate(false).write(true).open(&record)?;
         lock.try_lock()?;
         lock.set_len(0).and_then(|()| lock.write_all(path.as_os_str().as_bytes()))?;
-        let place = SwapPlace::of(path, real.ino())?;
+        let place = SwapPlace::of(path, &other, real.ino())?;
         let guarded = place.clone();
         let guard = KillGuard::arm(lock.into(), move |_| guarded.put_back())?;
-        let ((folder, name), other_name) = (store::open_parent(path)?, other.file_name().unwrap_or_default());
         let mut plain = store::open_no_follow(&other, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?;
         let written = plain.write_all(&text).and_then(|()| plain.set_permissions(real.permissions()));
         drop(plain);
-        let swapped = written.and_then(|()| store::open_handle(&other)).and_then(|stand_in| {
-            renameat_with(&folder, other_name, &folder, name, RenameFlags::EXCHANGE)?;
-            Ok(stand_in)
-        });
-        let stand_in = swapped.inspect_err(|_| _ = unlinkat(&folder, other_name, AtFlags::empty()))?;
-        let (path, program) = (path.to_owned(), program.clone());
+        let swapped =
+            written.and_then(|()| store::open_handle(&other)).and_then(|it| place.exchange().map(|()| it));
+        let stand_in = swapped.inspect_err(|_| remove_stand_in(&other, &record))?;
         state.programs.asides.push(SetAsideFile {
-            path,
-            program,
+            path: path.to_owned(),
+            program: program.clone(),
+            purpose,
             since: Instant::now(),
             record,
-            place,
+            other,
+            inode: real.ino(),
             stand_in,
             text,
-            destination,
             _guard: guard,
+            no_start,
         });
         Ok(())
     }
@@ -293,17 +228,43 @@ impl Covers {
         }
     }
 
+    /// Where the real file belongs, now that the program has ended. Its cover goes by that path from now on.
+    fn choose_path(&self, state: &mut CoversState, aside: &SetAsideFile) -> Option<PathBuf> {
+        let (old, now) = (&aside.path, aside.stand_ins_path());
+        let moved = match &aside.purpose {
+            Purpose::Replace => None,
+            Purpose::Rename(to) => now.filter(|now| now == to),
+            Purpose::TakeFolder => now.filter(|now| self.is_same_elsewhere(old, now)),
+            Purpose::Clean => {
+                let _ = old.parent().map(open_or_create);
+                None
+            }
+        };
+        let path = moved.unwrap_or_else(|| old.clone());
+        self.move_cover(state, old, &path);
+        // The jail may be renaming folders even now, so the result is checked and not the steps.
+        let _ = self.update_pins(state);
+        let is_safe = !aside.purpose.parks() || path.parent()?.is_dir() && self.is_pinned(state, &path);
+        if !is_safe {
+            state.covers.remove(&path);
+        }
+        is_safe.then_some(path)
+    }
+
     fn take_back_one(&self, state: &mut CoversState, aside: &SetAsideFile) -> io::Result<()> {
-        let (old, moved) = (&aside.path, aside.moved_to());
-        let (path, place) = moved.as_ref().map_or((old, &aside.place), |(path, place)| (path, place));
+        let Some(path) = &self.choose_path(state, aside) else {
+            let line = give_up(&self.places, &aside.path, &aside.record)?;
+            self.notices.always(line);
+            return Ok(());
+        };
         // The shell's next line starts at this very moment, and must not write to the copy before the edit is in it.
-        let copy = state.covers.get(old).and_then(|cover| cover.copy.as_ref()).ok_or(io::ErrorKind::NotFound);
+        let copy =
+            state.covers.get(path).and_then(|cover| cover.copy.as_ref()).ok_or(io::ErrorKind::NotFound);
         let copy = copy.map_err(io::Error::from).and_then(|copy| File::options().write(true).open(copy));
         let lease = copy.as_ref().ok().and_then(|copy| Lease::take(copy.try_clone().ok()?));
-        place.put_back()?;
-        self.follow_rename(state, path);
-        let edited = read_when_closed(&other_name(old));
-        remove_stand_in(old, &aside.record);
+        SwapPlace::of(path, &aside.other, aside.inode)?.put_back()?;
+        let edited = read_when_closed(&aside.other);
+        remove_stand_in(&aside.other, &aside.record);
         let Some(Cover { content: Content::Editable(versions), mounted_on: Some(real), .. }) =
             state.covers.get(path)
         else {
@@ -312,7 +273,9 @@ impl Covers {
         match edited?.filter(|edited| *edited != aside.text) {
             None => {}
             // `mv` changes no text and the jail has no real value, so the user may have saved the file in that moment.
-            Some(edited) if aside.destination.is_some() || !self.finder.known_in(&edited).is_empty() => {
+            Some(edited)
+                if aside.purpose != Purpose::Replace || !self.finder.known_in(&edited).is_empty() =>
+            {
                 match versions.base.restore(&self.finder, path, &edited) {
                     Some(restored) => {
                         // Not by its name, which a nested jail could have given to a file without a cover.
@@ -345,35 +308,51 @@ fn read_when_closed(path: &Path) -> io::Result<Option<Vec<u8>>> {
 }
 
 /// The real file must be back.
-fn remove_stand_in(path: &Path, record: &Path) {
-    let _ =
-        store::open_parent(&other_name(path)).map(|(folder, name)| unlinkat(folder, name, AtFlags::empty()));
+fn remove_stand_in(other: &Path, record: &Path) {
+    let _ = store::open_parent(other).map(|(folder, name)| unlinkat(folder, name, AtFlags::empty()));
     let _ = fs::remove_file(record);
+}
+
+/// Moves a parked file whose folder has gone to quarantine. Returns the line that says so.
+fn give_up(places: &Places, path: &Path, record: &Path) -> io::Result<String> {
+    let parked = parking_place(record);
+    Quarantine::of(places).keep_text(path, fs::read(&parked)?)?;
+    remove_stand_in(&parked, record);
+    let name = path.strip_prefix(&places.project.root).unwrap_or(path);
+    Ok(format!(
+        "{name:?} held your secrets, and the jail took its folder away. To bring it back: egressjail quarantine accept {}",
+        quoted(name)
+    ))
 }
 
 /// Clears up after a run that crashed while a file was set aside. After a power cut, the real file is still there.
 pub fn recover(places: &Places) {
-    for record in records(places).read_dir().into_iter().flatten().flatten() {
-        let Some(lock) = File::open(record.path()).ok().filter(|lock| lock.try_lock().is_ok()) else {
-            continue;
-        };
+    for record in records(places).and_then(fs::read_dir).into_iter().flatten().flatten() {
+        let (inode, record) = (record.file_name().to_string_lossy().parse(), record.path());
+        let lock = File::open(&record).ok().filter(|lock| lock.try_lock().is_ok());
+        let (Ok(inode), Some(lock)) = (inode, lock) else { continue };
         let path = store::read_opened(lock.try_clone(), MAX_FILE_BYTES).ok().flatten().unwrap_or_default();
         let path = PathBuf::from(std::ffi::OsString::from_vec(path));
-        let inode = record.file_name().to_string_lossy().parse().unwrap_or_default();
-        let stand_in = SwapPlace::of(&path, inode)
-            .and_then(|place| place.put_back())
-            .and_then(|()| store::read_no_follow(&other_name(&path), MAX_FILE_BYTES));
+        let parked = parking_place(&record).symlink_metadata().ok();
+        let other = if parked.is_some() { parking_place(&record) } else { name_beside(&path) };
+        let put_back = SwapPlace::of(&path, &other, inode).and_then(|place| place.put_back());
+        if put_back.is_err() && parked.is_some_and(|parked| parked.ino() == inode) {
+            // If this fails too, the next command tries again.
+            let _ = give_up(places, &path, &record).map(say);
+            continue;
+        }
+        let stand_in = put_back.and_then(|()| store::read_no_follow(&other, MAX_FILE_BYTES));
         // It may be the user's own save.
         match stand_in.ok().flatten().map(|text| Quarantine::of(places).keep_text(&path, text)) {
             Some(Ok(())) => {
-                remove_stand_in(&path, &record.path());
+                remove_stand_in(&other, &record);
                 say(format_args!(
                     "{path:?} is yours again, after a crash; `egressjail quarantine` has what stood in its place"
                 ));
             }
             // The next command tries again.
             Some(Err(_)) => {}
-            None => _ = fs::remove_file(record.path()),
+            None => _ = [record.clone(), parking_place(&record)].map(fs::remove_file),
         }
     }
 }

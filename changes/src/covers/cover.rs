@@ -166,7 +166,11 @@ impl Covers {
             return Err(io::Error::other(format!("the project has over {MAX_COVERS} files with secrets")));
         }
         state.covers.insert(path.into(), cover);
-        self.settle(state, path, lease).map(|()| state.watches.watch_above(path))
+        self.settle(state, path, lease)?;
+        state.watches.watch_above(path);
+        // This fails only if the folder is being renamed, and the file is then met again under its new path.
+        let _ = self.update_pins(state);
+        Ok(())
     }
 
     /// Does what is due for a file that has a cover. The copy is brought up to date before it is mounted only if no

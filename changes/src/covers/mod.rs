@@ -3,7 +3,7 @@
 //! The jail shares the project's folders with the host, so only a mount can cover a file there, and the kernel drops
 //! that mount when the host replaces the file. `watch.rs` puts it back. An env file is covered by a writable copy with
 //! placeholders, and `rendered.rs` takes the jail's edit of that back to the real one. `aside.rs` lets a program in
-//! the jail replace such a file.
+//! the jail replace such a file or move its folder, which `pins.rs` otherwise prevents.
 //!
 //! An editor that writes in place never uncovers a file. Vim and GLib's editors do so when a file has a second name, so
 //! a hard link to it is kept in the state directory until the run ends. After a crash that link stays until a later run
@@ -13,6 +13,8 @@ mod aside;
 mod cover;
 pub mod moved;
 mod obstacles;
+mod pins;
+mod programs;
 mod rendered;
 mod report;
 mod review;
@@ -29,7 +31,7 @@ use jail::InitChannel;
 use parking_lot::Mutex;
 use policy::{Policy, Reach};
 
-pub use self::aside::recover;
+pub use self::aside::{keep_in_place, recover};
 use self::cover::{Content, Cover};
 use crate::baseline::tree::{Kept, Snapshot};
 use crate::git::ignore;
@@ -69,7 +71,7 @@ pub trait CoveredFiles {
     fn shown_at(&self, path: &Path) -> Vec<u8>;
     /// Shows `contents`, read-only, in place of the file.
     fn cover_with_text(&mut self, path: &Path, contents: Vec<u8>);
-    /// Mounts the writable file `copy` on it.
+    /// Mounts the writable file `copy` on it. In the project, the folders above it are left for [`Covers`] to pin.
     fn cover_with_copy(&mut self, path: &Path, copy: PathBuf);
 }
 
@@ -94,7 +96,8 @@ struct CoversState {
     copies: Option<TemporaryState>,
     copies_made: usize,
     watches: watch::Watches,
-    programs: aside::Programs,
+    programs: programs::Programs,
+    pins: pins::Pins,
     /// While the jail runs.
     init_channel: Option<InitChannel>,
     /// It ends the jail.

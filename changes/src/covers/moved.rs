@@ -43,24 +43,38 @@ impl Covers {
         }
     }
 
-    /// If an env file with a cover has been renamed to `path`, its cover goes by that name from now on. The mount has
+    /// If a file with a cover has been renamed to `path`, its cover goes by that name from now on. The mount has
     /// moved with the file, and a second one would hide the copy that the jail's edits are taken from.
     pub(super) fn follow_rename(&self, state: &mut CoversState, path: &Path) {
-        if !self.is_plain_env_file(path) {
-            return;
-        }
         let has_moved = |(old, cover): &(&PathBuf, &Cover)| {
             matches!(cover.content, Content::Editable(_))
+                && self.is_same_elsewhere(old, path)
                 && cover.is_on(path)
                 && !cover.is_on(old)
-                && self.is_plain_env_file(old)
         };
-        let old = state.covers.iter().find(has_moved).map(|(old, _)| old.clone());
-        if let Some(cover) = old.and_then(|old| state.covers.remove(&old)) {
-            cover.mounted_on.iter().for_each(|real| self.tie_to_name(path, real));
-            self.finder.note_covered(path);
-            state.covers.insert(path.into(), cover);
+        if let Some(old) = state.covers.iter().find(has_moved).map(|(old, _)| old.clone()) {
+            self.move_cover(state, &old, path);
+            // This fails only if the user is moving the folder again.
+            let _ = self.update_pins(state);
         }
+    }
+
+    /// Has this run and later ones look for the file at `new`.
+    pub(super) fn move_cover(&self, state: &mut CoversState, old: &Path, new: &Path) {
+        if let Some(cover) = (old != new).then(|| state.covers.remove(old)).flatten() {
+            cover.mounted_on.iter().for_each(|real| self.tie_to_name(new, real));
+            self.finder.note_covered(new);
+            state.covers.insert(new.into(), cover);
+            state.watches.follow_to(old, new);
+        }
+    }
+
+    /// Whether a file that is covered at `old` would be read, covered and edited in the same way at `new`.
+    pub(super) fn is_same_elsewhere(&self, old: &Path, new: &Path) -> bool {
+        let is_alike = old.file_name() == new.file_name() && !self.is_protected(new)
+            || self.is_plain_env_file(old) && self.is_plain_env_file(new);
+        let inside = new.strip_prefix(&self.places.project.root);
+        is_alike && inside.is_ok_and(|inside| !inside.iter().any(|name| name == ".git"))
     }
 
     /// Whether every run would cover a file of this name as an env file.
@@ -71,19 +85,13 @@ impl Covers {
 
     /// Records the new path of the file that `cover` is on, if that is no longer `path`.
     pub(super) fn note_move(&self, cover: &Cover, path: &Path) -> io::Result<()> {
-        let Some(now) = cover.real_path().filter(|now| self.policy.has_inner_namespaces() && now != path)
-        else {
-            return Ok(());
-        };
-        // In quarantine it is out of every jail's sight.
-        if now.starts_with(&self.places.lasting_state) {
+        let Some(now) = cover.real_path().filter(|now| now != path) else { return Ok(()) };
+        if matches!(cover.content, Content::Editable(_)) && self.is_same_elsewhere(path, &now) {
+            self.finder.note_covered(&now);
             return Ok(());
         }
-        if matches!(cover.content, Content::Editable(_))
-            && self.is_plain_env_file(path)
-            && self.is_plain_env_file(&now)
-        {
-            self.finder.note_covered(&now);
+        // Without a mount namespace of its own the jail cannot have moved it, and in the state folder no jail sees it.
+        if !self.policy.has_inner_namespaces() || now.starts_with(&self.places.lasting_state) {
             return Ok(());
         }
         let digest = ring::digest::digest(&ring::digest::SHA256, now.as_os_str().as_bytes());

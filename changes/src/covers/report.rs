@@ -17,7 +17,8 @@ impl Covers {
                 self.name(path)
             ));
         }
-        let folders = BTreeSet::from_iter(state.covers.keys().filter_map(|path| path.parent()));
+        let beside = state.covers.keys().filter_map(|path| path.parent());
+        let folders = BTreeSet::from_iter(beside.chain(state.watches.watched.iter().map(|folder| &**folder)));
         let folders = folders.into_iter().filter(|folder| folder.starts_with(&self.places.project.root));
         let entries = folders.flat_map(Path::read_dir).flatten().flatten();
         let written = entries.filter(|entry| {

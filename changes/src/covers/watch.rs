@@ -42,7 +42,7 @@ const MAX_DESCRIPTORS: usize = 4096;
 pub(crate) struct Watches {
     events: Option<Arc<Inotify>>,
     folders: HashMap<i32, PathBuf>,
-    watched: BTreeSet<PathBuf>,
+    pub(super) watched: BTreeSet<PathBuf>,
     /// The watch on the folder of copies.
     copies: Option<i32>,
     is_blind: bool,
@@ -65,6 +65,13 @@ impl Watches {
         if !self.watched.contains(folder) && self.add(folder, WatchFlags::CLOSE_WRITE | WatchFlags::MODIFY) {
             self.watched.insert(folder.into());
         }
+    }
+
+    /// For a covered file that has moved. Its folder may be a new one, or the old one under a new path.
+    pub(crate) fn follow_to(&mut self, old: &Path, new: &Path) {
+        self.watched.retain(|folder| !old.starts_with(folder) || new.starts_with(folder));
+        self.watch(new.parent().unwrap_or(new));
+        self.watch_above(new);
     }
 
     /// For a covered file, which loses its cover if any folder above it is replaced.
@@ -101,6 +108,7 @@ impl Covers {
     ) -> io::Result<()> {
         let (this, mut state) = (self.clone(), self.state.lock());
         state.init_channel = Some(init_channel);
+        self.update_pins(&mut state)?;
         if state.watches.is_blind && !state.covers.is_empty() {
             self.notices.always(
                 "no inotify watch is left, so a file with secrets that you replace is covered again only after a \
@@ -125,7 +133,7 @@ impl Covers {
     pub fn finish(&self) -> Result<()> {
         let thread = {
             let state = &mut *self.state.lock();
-            state.init_channel = None;
+            (state.init_channel, state.pins) = Default::default();
             state.watches.thread.take()
         };
         self.wakeup.ring();

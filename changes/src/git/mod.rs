@@ -1,6 +1,6 @@
 //! A repository's index, refs, objects and ignore rules, read and written without obeying its config or hooks.
 
-pub mod command;
+pub(crate) mod command;
 pub(crate) mod host_repository;
 pub mod ignore;
 pub mod lookup;

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result};
 
@@ -20,28 +21,46 @@ impl ShadowKeeper {
     /// pass for the user's.
     pub(super) fn search(&mut self, tree: &Snapshot, runs: &[RunMark]) {
         self.found.search(&self.scope, tree);
-        self.follow_moves();
+        self.follow_moves(runs);
         if !runs.is_empty() {
             self.note_made();
         }
     }
 
-    /// A placeholder moves with the folder that it is in, and so does the mount on it. Its shadow must follow.
-    fn follow_moves(&mut self) {
+    /// A root moves with the folder that it is in, and so does the mount on it. Its shadow follows if the jail was free to
+    /// move it, or if only the user can have.
+    fn follow_moves(&mut self, runs: &[RunMark]) {
+        // Each jail has had such a root covered and its folders pinned since it began.
+        let is_out_of_reach = |root: &RootRecord| {
+            let born = root.identity.and_then(|(_, born)| born?.duration_since(UNIX_EPOCH).ok());
+            let is_older = |run: &RunMark| born.is_some_and(|born| (born.as_nanos() as Time) < run.began);
+            root.role == Role::Listed
+                && !root.is_placeholder
+                && root.exposed_to.is_empty()
+                && !runs.is_empty()
+                && runs.iter().all(|run| is_older(run) && !run.has_nesting())
+        };
         let identity_at = |path: &Path| version::look(path).ok().flatten().as_ref().map(identity);
         let new = self.found.roots.keys().filter(|path| !self.record.roots.contains_key(path.as_os_str()));
         for to in Vec::from_iter(new.cloned()) {
             let is_moved = |(from, root): &(&OsString, &RootRecord)| {
-                root.is_placeholder
+                (root.is_placeholder || is_out_of_reach(root))
                     && root.identity.is_some()
                     && root.identity == identity_at(&to)
                     && identity_at(from.as_ref()) != root.identity
                     && Path::new(from).file_name() == to.file_name()
             };
-            let from = self.record.roots.iter().find(is_moved).map(|(from, _)| PathBuf::from(from));
-            if let Some(from) =
-                from.filter(|from| self.is_jails_own(from) && self.shadows.rename(from, &to).is_ok())
-            {
+            let may_follow = |(from, root): &(&OsString, &RootRecord)| {
+                self.is_jails_own(from.as_ref()) == root.is_placeholder
+            };
+            let from = self
+                .record
+                .roots
+                .iter()
+                .filter(is_moved)
+                .find(may_follow)
+                .map(|(from, _)| PathBuf::from(from));
+            if let Some(from) = from.filter(|from| self.shadows.rename(from, &to).is_ok()) {
                 let (root, cover) =
                     (self.record.roots.remove(from.as_os_str()), self.memory.covers.remove(&from));
                 self.record.roots.extend(root.map(|root| (to.clone().into(), root)));

@@ -30,6 +30,7 @@ mod unfinished;
 pub mod visit;
 mod vouch;
 mod watch;
+mod work_trees;
 
 pub use ask::FileChangePrompter;
 pub use git_config::{merge_texts as merge_git_configs, without_logins};
@@ -41,3 +42,4 @@ pub(crate) use roots::ProtectedPaths;
 pub use visit::{expect, planned_mounts, recover, recover_policy};
 pub use watch::ProtectedPathGuard;
 pub(crate) use watch::Watcher;
+pub use work_trees::work_tree_obstacle;

@@ -16,6 +16,15 @@ pub struct Obstacle {
     pub is_fatal: bool,
 }
 
+impl Obstacle {
+    /// For the run's own command: tells the user, or fails if the command must not start.
+    pub fn report(self) -> anyhow::Result<()> {
+        anyhow::ensure!(!self.is_fatal, self.why);
+        host::notices::say(self.why);
+        Ok(())
+    }
+}
+
 impl ShadowKeeper {
     pub(super) fn obstacle(
         &self,

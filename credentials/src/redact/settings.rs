@@ -148,7 +148,7 @@ impl<'a> Redactor<'a> {
                 // These names say nothing: curl's `user`, and Bundler's host names, with `__` for each dot.
                 let dots = name.strip_prefix("BUNDLE_").map_or(0, |host| host.matches("__").count());
                 let pair = (["user", "-u", "--user"].contains(&name) || dots > 0) && value.contains(':');
-                (pair || dots > 1) && !value.contains('/')
+                (pair || dots > 1) && !value.contains('/') && !(self.is_usable)(value)
                     || !matches!(value, "{" | "[") && self.secret_setting(name, value)
             })
         };

@@ -4,7 +4,9 @@ use std::borrow::Cow;
 use std::net::IpAddr;
 
 use host::sensitive;
-use host::sensitive::{UrlLogin, url_logins};
+use serde_json::Value;
+
+use host::sensitive::{SHORTEST_SEARCHED, UrlLogin, url_logins};
 
 /// Values that everyone knows, whatever digits follow them.
 #[rustfmt::skip]
@@ -13,17 +15,29 @@ const COMMON: [&str; 23] = [
     "secret", "guest", "null", "none", "mysql", "redis", "minioadmin", "pass", "include", "omit", "same-origin", "authorization", "x-api-key",
 ];
 /// In a value that is not random, any of these words marks one that was made up for development.
-#[rustfmt::skip]
-const DUMMY_WORDS: [&str; 16] = [
-    "local", "dev", "development", "test", "testing", "dummy", "example", "sample", "fake", "your", "change", "changeme",
-    "insecure", "placeholder", "todo", "replace",
+const DUMMY_WORDS: [&str; 11] = [
+    "dummy",
+    "example",
+    "sample",
+    "fake",
+    "your",
+    "change",
+    "changeme",
+    "insecure",
+    "placeholder",
+    "todo",
+    "replace",
 ];
+/// So do these, unless the value meets a server's rules for passwords, as that of a team's test database must.
+const STAGE_WORDS: [&str; 5] = ["local", "dev", "development", "test", "testing"];
 /// A name that ends in one of these is about a credential, and is none.
 #[rustfmt::skip]
-const SETTING_WORDS: [&str; 36] = [
+const SETTING_WORDS: [&str; 53] = [
     "URL", "URI", "ENDPOINT", "FILE", "PATH", "DIR", "NAME", "ID", "TTL", "EXPIRES", "EXPIRY", "EXPIRATION", "IN", "AGE",
     "LIFETIME", "TIMEOUT", "ALGORITHM", "MODE", "TYPE", "METHOD", "DOMAIN", "HOST", "PORT", "PREFIX", "LENGTH", "PROVIDER",
-    "ISSUER", "AUDIENCE", "USER", "USERNAME", "EMAIL", "REGION", "ARN", "COMMAND", "ADDRESS", "REF",
+    "ISSUER", "AUDIENCE", "USER", "USERNAME", "EMAIL", "REGION", "ARN", "COMMAND", "ADDRESS", "REF", "SECONDS",
+    "MINUTES", "HOURS", "DAYS", "MS", "DURATION", "INTERVAL", "LIMIT", "SIZE", "COUNT", "ROUNDS", "LOCATION", "BACKEND", "STORE",
+    "SCHEME", "FORMAT", "VERSION",
 ];
 /// A value that ends in one of these says where a key is kept.
 const FILE_ENDINGS: [&str; 11] =
@@ -32,8 +46,9 @@ const FILE_ENDINGS: [&str; 11] =
 const STRONG_WORDS: [&str; 7] = ["MNEMONIC", "TOKEN", "SECRET", "PASS", "PW", "CRED", "KEY"];
 /// Keys that a program computes with, and never sends.
 #[rustfmt::skip]
-const COMPUTING_WORDS: [&str; 13] =
-    ["MNEMONIC", "ENCRYPT", "CRYPT", "SIGNING", "SALT", "PEPPER", "FERNET", "HMAC", "CSRF", "CIPHER", "HASH", "WEBHOOK_SECRET", "KEY_BASE"];
+const COMPUTING_WORDS: [&str; 22] =
+    ["JWT_SECRET", "JWT_PASSPHRASE", "SESSION_SECRET", "SESSION_PASSWORD", "COOKIE_SECRET", "COOKIE_PASSWORD", "AUTH0_SECRET",
+    "LOCKBOX", "KEYSTORE", "MNEMONIC", "ENCRYPT", "CRYPT", "SIGNING", "SALT", "PEPPER", "FERNET", "HMAC", "CSRF", "CIPHER", "HASH", "WEBHOOK_SECRET", "KEY_BASE"];
 /// So is a key or secret whose name has no other words than these.
 #[rustfmt::skip]
 const FRAMEWORK_WORDS: [&str; 27] = [
@@ -41,6 +56,8 @@ const FRAMEWORK_WORDS: [&str; 27] = [
     "RAILS", "PAYLOAD", "NUXT", "MASTER", "PRIVATE", "ADMIN", "ACCESS", "REFRESH", "TOKEN", "PASSWORD", "SECURE", "NONCE",
     "LOGGED", "IN",
 ];
+/// A password with one of these in its name is for an account that the project's own scripts create, and store its hash.
+const OWN_ACCOUNT_WORDS: [&str; 4] = ["SUPERUSER", "SEED", "DEMO", "FIXTURE"];
 /// Keys that look secret and are not, or that only name where a secret is.
 const HARMLESS: [&str; 10] = [
     "bearer_token_env_var",
@@ -65,8 +82,11 @@ const BROWSER_WORDS: [&str; 13] = [
 /// The same services' keys for servers.
 const SERVER_WORDS: [&str; 7] = ["SECRET", "PRIVATE", "ADMIN", "SERVICE", "SERVER", "PERSONAL", "PASSWORD"];
 /// What precedes the secret in a connection string, a URL's query or a header, in lower case.
-const LABELS: [&str; 9] =
-    ["password=", "pwd=", "accountkey=", "accesskey=", "token=", "apikey=", "api_key=", "bearer ", "basic "];
+#[rustfmt::skip]
+const LABELS: [&str; 14] = [
+    "password=", "pwd=", "accountkey=", "accesskey=", "token=", "apikey=", "api_key=", "secret=", "?key=", "&key=", "?sig=",
+    "&sig=", "bearer ", "basic ",
+];
 /// A lone user name in a URL that is this long is a token.
 const MIN_TOKEN_BYTES: usize = 20;
 
@@ -116,6 +136,10 @@ pub(crate) fn is_loopback(host: &str) -> bool {
 
 /// Whether a value is a made-up one, or only says where the real one is.
 pub(crate) fn is_dummy(value: &str) -> bool {
+    let value = ["Bearer $", "Basic $", "Token $"]
+        .iter()
+        .find(|it| value.starts_with(*it))
+        .map_or(value, |it| &value[it.len() - 1..]);
     let lower = value.to_lowercase();
     let is_reference = value.starts_with(['/', '~', '<', '$', '`', '!'])
         && !scan::looks_random(value.as_bytes())
@@ -130,12 +154,15 @@ pub(crate) fn is_dummy(value: &str) -> bool {
     let words = || lower.split(|c: char| !c.is_ascii_alphabetic());
     let has_random_part =
         value.split(['-', '_', ' ', '.']).any(|part| part.len() >= 12 && scan::looks_random(part.as_bytes()));
+    let is_strong =
+        [char::is_numeric, char::is_lowercase, char::is_uppercase].iter().all(|kind| value.contains(*kind));
     is_reference
         || COMMON.contains(&lower.trim_end_matches(|c: char| !c.is_alphabetic()))
         || lower.contains("xxxxx")
         || lower.ends_with("...")
         || value.contains(&scan::MARKER[..8])
-        || !has_random_part && words().any(|word| DUMMY_WORDS.contains(&word))
+        || !has_random_part
+            && words().any(|word| DUMMY_WORDS.contains(&word) || !is_strong && STAGE_WORDS.contains(&word))
 }
 
 fn is_file_name(value: &str) -> bool {
@@ -214,8 +241,11 @@ pub(crate) fn secrets_in(name: &str, value: &str, host: Option<&str>) -> Vec<Sec
         } else {
             Class::Service { domains: domains.collect(), is_for_tcp: false }
         };
-        Secret { text: text.into(), is_in_url: false, class }
+        Secret { text: text.into(), is_in_url: value.starts_with("http"), class }
     };
+    if let Some(members) = in_json(&name, value) {
+        return members;
+    }
     found.extend(labelled(value).map(part));
     // Go's MySQL driver takes `user:password@tcp(host:port)/name`.
     if let Some((login, place)) = value.rsplit_once("@tcp(").filter(|_| found.is_empty())
@@ -225,15 +255,7 @@ pub(crate) fn secrets_in(name: &str, value: &str, host: Option<&str>) -> Vec<Sec
         let secret = Secret { text: password.into(), is_in_url: false, class };
         return Vec::from_iter((!is_dummy(password)).then_some(secret));
     }
-    if value.starts_with("https://") && (name.contains("WEBHOOK") || value.contains("hook")) {
-        found.extend(
-            value
-                .rsplit('/')
-                .next()
-                .filter(|last| last.len() >= MIN_TOKEN_BYTES && sensitive::is_token(last))
-                .map(part),
-        );
-    }
+    found.extend(key_in_path(&name, value).map(part));
     if !found.is_empty() || value.contains("://") || is_dummy(value) || is_for_browsers(&name, value) {
         return found;
     }
@@ -244,7 +266,60 @@ pub(crate) fn secrets_in(name: &str, value: &str, host: Option<&str>) -> Vec<Sec
     } else if let Some(host) = host.filter(|host| !has_form && name.contains("PASS") && !host.contains('/')) {
         whole.class = for_host(host, true);
     }
-    Vec::from_iter((has_form || is_named(&name, value)).then_some(whole))
+    if !has_form && !is_named(&name, value) {
+        return Vec::new();
+    }
+    match whole.class == Class::Local || has_form && !value.contains(',') || name.contains("PASS") {
+        true => vec![whole],
+        false => keys_among(&name, value).into_iter().map(part).collect(),
+    }
+}
+
+/// The last segment of a URL's path, where webhooks and blockchain nodes have their key.
+fn key_in_path<'a>(name: &str, value: &'a str) -> Option<&'a str> {
+    let rest = value.strip_prefix("https://").or_else(|| value.strip_prefix("wss://"))?;
+    let (before, last) = rest.split('?').next()?.trim_end_matches('/').rsplit_once('/')?;
+    let is_node =
+        name.contains("RPC") || [".alchemy.com/", ".infura.io/"].iter().any(|it| before.contains(it));
+    let is_key = name.contains("HOOK") || value.contains("hook") || is_node;
+    (is_key && sensitive::is_token(last) && scan::looks_random(last.as_bytes())).then_some(last)
+}
+
+/// The keys in a list, or the one behind a name and a colon. Programs cut such values apart.
+fn keys_among<'a>(name: &str, value: &'a str) -> Vec<&'a str> {
+    let is_key = |part: &&str| part.len() >= SHORTEST_SEARCHED && !part.contains([':', ' ']);
+    let is_name = |part: &str| {
+        part.len() < MIN_TOKEN_BYTES
+            && (part.bytes().all(|it| it.is_ascii_digit()) || !scan::looks_random(part.as_bytes()))
+    };
+    let listed = Vec::from_iter(value.split(',').map(str::trim));
+    match value.split_once(':') {
+        Some((user, key)) if is_name(user) && is_key(&key) => vec![key],
+        None if name.ends_with('S') && listed.iter().all(is_key) => listed,
+        _ => vec![value],
+    }
+}
+
+/// The secrets among the strings of a JSON value, which must stay JSON. `None` if none can be told from the rest.
+fn in_json(name: &str, value: &str) -> Option<Vec<Secret>> {
+    let json = value.starts_with(['[', '{']).then(|| serde_json::from_str::<Value>(value).ok())??;
+    let (mut waiting, mut found) = (vec![(name, &json)], Vec::new());
+    while let Some((inner, json)) = waiting.pop() {
+        match json {
+            Value::Array(items) => waiting.extend(items.iter().map(|item| (inner, item))),
+            Value::Object(members) => waiting.extend(members.iter().map(|(key, member)| (&**key, member))),
+            Value::String(text) => {
+                let quoted = json.to_string();
+                // A string that is spelt in another way could not be replaced.
+                let written = value.contains(&quoted).then(|| &quoted[1..quoted.len() - 1])?;
+                let is_random = sensitive::is_token(text) && scan::looks_random(text.as_bytes());
+                let own = secrets_in(inner, written, None);
+                found.extend(if own.is_empty() && is_random { secrets_in(name, written, None) } else { own });
+            }
+            _ => {}
+        }
+    }
+    Some(found).filter(|found| !found.is_empty())
 }
 
 /// The user's browser sends such a key, past the proxy, so a placeholder would break the page and every build of it.
@@ -275,13 +350,29 @@ pub(crate) fn is_about_a_credential(name: &str) -> bool {
     last.is_some_and(|last| SETTING_WORDS.contains(&last)) && !name.ends_with("ACCESS_KEY_ID")
 }
 
+/// Whether a value is made of words alone, as `headers` and `auth_token` are.
+pub(crate) fn is_words(value: &str) -> bool {
+    value.chars().all(|c| c.is_ascii_alphabetic() || "_-.".contains(c))
+        && !scan::looks_random(value.as_bytes())
+}
+
 /// `name` is in upper case.
 fn is_named(name: &str, value: &str) -> bool {
     let is_strong = STRONG_WORDS.iter().any(|word| name.contains(word));
     let is_public = ["PUBLIC", "PUBLISHABLE"].iter().any(|word| name.contains(word));
     let is_setting = is_about_a_credential(name);
     let is_small_number = value.len() < 6 && value.bytes().all(|byte| byte.is_ascii_digit());
-    match sensitive::is_secret(name, value) && !is_public && !is_small_number {
+    let is_random = sensitive::is_token(value) && scan::looks_random(value.as_bytes());
+    // Bundler names a login after its server, with `__` for each dot.
+    if is_random && (name.ends_with("_API") || name.ends_with("APPID"))
+        || name.starts_with("BUNDLE_") && name.contains("__") && value.contains(':') && !value.contains('/')
+    {
+        return true;
+    }
+    // People choose short passwords, and no service issues so short a key. A browser stores things under a "storage key".
+    let is_chosen = ["PASS", "PW", "SECRET", "MNEMONIC"].iter().any(|word| name.contains(word));
+    let is_word = value.len() < SHORTEST_SEARCHED || name.ends_with("STORAGE_KEY") && is_words(value);
+    match sensitive::is_secret(name, value) && !is_public && !is_small_number && (is_chosen || !is_word) {
         true if sensitive::is_secret("", value) => true,
         true => !is_setting && (is_strong || value.len() >= 16 && scan::looks_random(value.as_bytes())),
         false => false,
@@ -303,7 +394,9 @@ fn is_computed_with(name: &str, has_form: bool) -> bool {
     let is_sent = ["API", "TOKEN"].iter().any(|word| name.contains(word))
         && !name.contains("SALT")
         && !name.contains("SECRET");
+    let is_own_account = name.ends_with("PASSWORD") && has(&OWN_ACCOUNT_WORDS) || name == "ADMIN_PASSWORD";
     name.contains("WEBHOOK_SECRET")
+        || !has_form && (is_own_account || name == "SECRET")
         || !has_form && (is_frameworks || !is_sent && COMPUTING_WORDS.iter().any(|word| name.contains(word)))
 }
 
@@ -328,16 +421,22 @@ mod tests {
             DB=Server=db.example.com;Password=#;Database=app DSN=app:#@tcp(db.example.com)/app \
             A=postgres://u:#@localhost/x?host=db.example.com B=mongodb://u:#@[::1]:1,db.example.com:2/x \
             ACCESS_TOKEN=# AUTH_HEADER=# A_TOKEN=${A_TOKEN:-#} B_TOKEN=${A-${B:=#}} SLACK_WEBHOOK_URL=https://h.example/x/# \
-            VITE_OPENAI_API_KEY=# MAPS_API_KEY=# VITE_FIREBASE_ADMIN_KEY=# VITE_MAPBOX_TOKEN=sk.#";
+            VITE_OPENAI_API_KEY=# MAPS_API_KEY=# VITE_FIREBASE_ADMIN_KEY=# VITE_MAPBOX_TOKEN=sk.# \
+            DB_PASSWORD=Dev-Team-2024! URL=postgres://app:Acme_Test_9271@db.example.com/app WEATHER_APPID=# COHERE_API=# \
+            SAS=https://a.example.com/c?sv=1&sig=# MAP=https://a.example.com/?key=# RPC_URL=https://a.example.com/v2/# \
+            BUNDLE_GEMS__EXAMPLE__COM=me:# AUTH0_CLIENT_SECRET=# DB_PASSWORD=inventory";
         let real = "SECRET_KEY=# SECRET_KEY_BASE=# DJANGO_SECRET_KEY=# NEXTAUTH_SECRET=# JWT_SECRET=# APP_KEY=base64:# \
             DATA_ENCRYPTION_KEY=# STRIPE_WEBHOOK_SECRET=whsec_## DATABASE_URL=postgres://u:#@localhost:5432/app \
-            REDIS_URL=redis://:#@[::1]:6379 ACCESS_TOKEN_SECRET=# DSN=app:#@tcp(127.0.0.1:3306)/app";
+            REDIS_URL=redis://:#@[::1]:6379 ACCESS_TOKEN_SECRET=# DSN=app:#@tcp(127.0.0.1:3306)/app \
+            SECRET=# AUTH0_SECRET=# SUPABASE_JWT_SECRET=# IRON_SESSION_PASSWORD=# DJANGO_SUPERUSER_PASSWORD=Summer2024x";
         let plain = "CACHE_KEY=# JWT_ALGORITHM=HS256 AUTH_URL=https://example.com/auth API_TOKEN=local_development_token \
             DATABASE_URL=postgres://postgres:postgres@db/app NEXT_PUBLIC_MAPS_KEY=# SSH_KEY=/home/me/key TOKEN_TTL=3600 \
             API_KEY=${OTHER} API_KEY=${A:-$B} API_KEY=${A:-} GOOGLE_APPLICATION_CREDENTIALS=config/sa-#.json SSH_KEY=~/.ssh/id_ed25519 \
             API_KEY_HEADER=X-Api-Key EOS_TOKEN=<|endoftext|> CORS_CREDENTIALS=include TOKEN_ADDRESS=0x# \
             DB_SECRET=arn:aws:secretsmanager:eu-west-1:1:secret:# G_SECRET=projects/1/secrets/db/versions/1 API_KEY=your-key-here SENTRY_DSN=https://#@o1.example.com/2 COOKIE_DOMAIN=example.com \
-            VITE_SUPABASE_ANON_KEY=# REACT_APP_FIREBASE_API_KEY=#";
+            VITE_SUPABASE_ANON_KEY=# REACT_APP_FIREBASE_API_KEY=# ACCESS_TOKEN_EXPIRE_MINUTES=525600 \
+            JWT_REFRESH_TOKEN=7d MAX_TOKEN=200000 JWT_TOKEN_LOCATION=headers SECRET_BACKEND=vault TOKEN_STORAGE_KEY=auth_token \
+            AZURE_TOKEN_CREDENTIALS=prod DB_PASSWORD=test_password WEBHOOK_URL=https://a.example.com/hooks/payment-succeeded-event";
         for (settings, class) in [(placeholders, "placeholder"), (real, "real"), (plain, "plain")] {
             for (name, value) in settings.split(' ').filter_map(|setting| setting.split_once('=')) {
                 assert_eq!(class_of(name, value, None), class, "{name}={value}");
@@ -345,5 +444,28 @@ mod tests {
         }
         assert_eq!(class_of("DB_PASSWORD", "#", Some("127.0.0.1")), "real");
         assert_eq!(class_of("DB_PASSWORD", "#", Some("db.example.com")), "placeholder");
+    }
+
+    #[test]
+    fn a_value_that_programs_cut_apart_loses_only_its_keys() {
+        for (name, value, secrets) in [
+            ("API_KEYS", r##"["#", "#2"]"##, "#2 #"),
+            ("API_KEYS", "#, #2", "# #2"),
+            (
+                "COMPOSER_AUTH",
+                r##"{"http-basic": {"r.example.com": {"username": "me", "password": "#"}}}"##,
+                "#",
+            ),
+            ("CREDENTIALS", r##"{"type": "service_account", "other": "#"}"##, "#"),
+            ("CREDENTIALS", r#"{"a": "b7"}"#, r#"{"a": "b7"}"#),
+            ("BOT_TOKEN", "123456789:#", "#"),
+            ("API_KEY", "#:#2", "#:#2"),
+            ("DB_PASSWORD", "me:#", "me:#"),
+            ("AUTH_HEADER", "Bearer ${API_KEY}", ""),
+        ] {
+            let found = secrets_in(name, &value.replace('#', RANDOM), None);
+            let found = Vec::from_iter(found.iter().map(|secret| secret.text.replace(RANDOM, "#")));
+            assert_eq!(found.join(" "), secrets, "{name}={value}");
+        }
     }
 }

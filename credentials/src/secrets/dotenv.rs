@@ -104,7 +104,7 @@ pub fn entries(file: &[u8]) -> Vec<Entry<'_>> {
         });
         let end = span.end + line(&rest[span.end..]).len();
         let end = rest.len().min(end + if rest[end..].starts_with(b"\r\n") { 2 } else { 1 });
-        hosts.extend(setting.clone().filter(|it| !is_comment && it.name.ends_with("HOST")));
+        hosts.extend(setting.clone().filter(|it| !is_comment && server_stem(&it.name).is_some()));
         let mut others = shell_settings(first, span.start);
         others.extend(further_keys(&rest[..end], setting.iter().chain(&others)));
         entries.push(Entry { text: &rest[..end], setting, span, quoted, others });
@@ -113,7 +113,7 @@ pub fn entries(file: &[u8]) -> Vec<Entry<'_>> {
     let in_urls = passwords_in_urls(&entries);
     for setting in entries.iter_mut().filter_map(|entry| entry.setting.as_mut()) {
         let Some(stem) = setting.name.rfind("PASS").map(|at| &setting.name[..at]) else { continue };
-        let named = hosts.iter().rfind(|host| host.name.strip_suffix("HOST") == Some(stem));
+        let named = hosts.iter().rfind(|host| server_stem(&host.name) == Some(stem));
         // A password that URLs have too, or refer to, is for their server if they agree on one.
         let spellings =
             [setting.value.clone(), format!("${}", setting.name), format!("${{{}}}", setting.name)];
@@ -122,6 +122,11 @@ pub fn entries(file: &[u8]) -> Vec<Entry<'_>> {
         setting.host = named.map(|host| &host.value).or(agreed).cloned();
     }
     entries
+}
+
+/// What `DB_HOST` has in common with `DB_PASSWORD`.
+fn server_stem(name: &str) -> Option<&str> {
+    ["HOST", "HOSTNAME", "SERVER"].iter().find_map(|ending| name.strip_suffix(ending))
 }
 
 /// The assignments in `line` whose values start after `own`.

@@ -6,11 +6,13 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use parking_lot::Mutex;
 use policy::{Part, Policy};
 use proxy::{Found, Vault};
 
-use super::classify::{Class, Secret, secrets_in};
+use super::classify::{Class, Secret, is_words, secrets_in};
 use super::databases::Holder;
 use super::jail_texts::JailTexts;
 use super::verdicts;
@@ -26,6 +28,9 @@ use host::text::name_of;
 const UNSOUGHT_BYTES: usize = 32;
 /// In one run. Further secrets get the marker, so they stay hidden and cannot be used.
 const MAX_HELD: usize = 4096;
+
+/// Of the settings that name a database or an account.
+const NAMING_ENDINGS: [&str; 4] = ["USER", "NAME", "_DB", "DATABASE"];
 
 /// Where settings were found.
 #[derive(Clone, Copy)]
@@ -162,6 +167,14 @@ impl SecretFinder {
             .fold(self.bound.conceal(text), hide)
     }
 
+    /// The same for an argument of the user's, whose shell may have expanded `$KEY` there. A password that is a plain word
+    /// stays, since the user far more likely meant the word.
+    pub fn conceal_argument(&self, word: Vec<u8>) -> Vec<u8> {
+        let mut known = self.known_in(&word);
+        known.retain(|it| !is_words(&it.real));
+        super::settings::conceal(&known, &self.bound.conceal(word))
+    }
+
     /// The secrets known so far that `text` holds.
     pub fn known_in(&self, text: &[u8]) -> Vec<StandIn> {
         let state = self.state.lock();
@@ -188,9 +201,13 @@ impl SecretFinder {
     /// Whether the jail may have this value of a setting: it is a placeholder, or is meant to be real there.
     pub fn admits(&self, value: &str) -> bool {
         let state = self.state.lock();
+        let is_shown = |text: &[u8]| {
+            state.hidden.iter().any(|it| it.shown.as_bytes() == text && it.shown != scan::MARKER)
+        };
         state.local.contains_key(value)
             || state.passed_values.contains(value)
-            || state.hidden.iter().any(|it| it.shown == value && it.shown != scan::MARKER)
+            || is_shown(value.rsplit(':').next().filter(|_| !value.contains(' ')).unwrap_or(value).as_bytes())
+            || STANDARD.decode(value).is_ok_and(|decoded| is_shown(&decoded))
             || self.bound.0.iter().any(|held| held.placeholder == value)
     }
 
@@ -264,34 +281,52 @@ impl SecretFinder {
 
     /// Gives a verdict to each secret that has none yet, with one search of the tracked files for them all.
     pub fn judge<'a>(&self, settings: impl IntoIterator<Item = &'a Setting>) {
-        self.judge_secrets(settings.into_iter().flat_map(|setting| self.secrets_of(setting)).collect());
+        let settings = Vec::from_iter(settings);
+        let secrets = settings
+            .iter()
+            .flat_map(|setting| self.secrets_of(setting).into_iter().map(move |it| (*setting, it)));
+        self.judge_secrets(secrets.collect(), &settings);
     }
 
-    fn judge_secrets(&self, mut new: Vec<Secret>) {
-        new.retain(|secret| {
+    /// `beside` are the other settings of the same files.
+    fn judge_secrets(&self, mut new: Vec<(&Setting, Secret)>, beside: &[&Setting]) {
+        new.retain(|(_, secret)| {
             self.state.lock().verdicts.get(&secret.text).is_none()
                 && self.bound.placeholder_of(&secret.text).is_none()
         });
-        let is_jails = |secret: &mut Secret| {
-            secret.text.len() >= SHORTEST_SEARCHED && self.jail_texts.lock().have(&secret.text)
+        let is_known = |(_, Secret { text, .. }): &mut (&Setting, Secret)| {
+            // A password that is the database's or the user's name hides nothing, and the name must stay as it is.
+            let is_a_name = || {
+                beside
+                    .iter()
+                    .any(|it| it.value == *text && NAMING_ENDINGS.iter().any(|end| it.name.ends_with(end)))
+            };
+            text.len() >= SHORTEST_SEARCHED && self.jail_texts.lock().have(text)
+                || is_words(text) && is_a_name()
         };
-        for secret in new.extract_if(.., is_jails) {
+        for (_, secret) in new.extract_if(.., is_known) {
             self.state.lock().verdicts.set(&secret.text, Verdict::Public);
         }
-        let sought = new
-            .iter()
-            .map(|secret| &*secret.text)
-            .filter(|it| it.len() >= SHORTEST_SEARCHED && !it.contains('\n'));
-        let sought = Vec::from_iter(sought);
-        let search =
-            || verdicts::in_tracked_files(&self.places, &Helpers::new(&self.places, &self.policy), &sought);
-        let tracked = if sought.is_empty() { HashSet::new() } else { search().unwrap_or_default() };
-        let mut state = self.state.lock();
-        for secret in new.iter().filter(|secret| tracked.contains(&secret.text)) {
-            state.verdicts.set(&secret.text, Verdict::Public);
-        }
-        for secret in new.iter().filter(|secret| !tracked.contains(&secret.text)) {
-            let verdict = if secret.class == Class::Local { Verdict::Local } else { Verdict::Hidden };
+        let sought =
+            Vec::from_iter(new.iter().map(|(setting, secret)| verdicts::spellings(setting, &secret.text)));
+        let search = || {
+            verdicts::in_tracked_files(
+                &self.places,
+                &Helpers::new(&self.places, &self.policy),
+                &sought.concat(),
+            )
+        };
+        let tracked =
+            if sought.iter().all(Vec::is_empty) { HashSet::new() } else { search().unwrap_or_default() };
+        let is_tracked = |(_, spellings): &(_, &Vec<String>)| spellings.iter().any(|it| tracked.contains(it));
+        let public = new.iter().zip(&sought).filter(is_tracked).map(|((_, secret), _)| &secret.text);
+        let (public, mut state) = (HashSet::<_>::from_iter(public), self.state.lock());
+        for (_, secret) in &new {
+            let verdict = match secret.class {
+                _ if public.contains(&secret.text) => Verdict::Public,
+                Class::Local => Verdict::Local,
+                Class::Service { .. } => Verdict::Hidden,
+            };
             state.verdicts.set(&secret.text, verdict);
         }
     }
@@ -299,13 +334,16 @@ impl SecretFinder {
     /// For each of `settings`, what must be replaced in its value.
     pub fn stand_ins(&self, place: Place, settings: &[Setting]) -> Vec<Vec<StandIn>> {
         let secrets = Vec::from_iter(settings.iter().map(|setting| self.secrets_of(setting)));
-        let is_sought = |secrets: &&Vec<Secret>| match place {
+        let is_sought = |(_, secrets): &(_, &Vec<Secret>)| match place {
             Place::Environment => secrets
                 .iter()
                 .any(|it| it.text.len() < UNSOUGHT_BYTES || !scan::looks_random(it.text.as_bytes())),
             Place::File(path) => path.starts_with(&self.places.project.root),
         };
-        self.judge_secrets(secrets.iter().filter(is_sought).flatten().cloned().collect());
+        let sought = settings.iter().zip(&secrets).filter(is_sought);
+        let sought =
+            sought.flat_map(|(setting, all)| all.iter().map(move |secret| (setting, secret.clone())));
+        self.judge_secrets(sought.collect(), &Vec::from_iter(settings));
         let mut state = self.state.lock();
         // A value that is passed under one name is real under every other.
         let passed = settings.iter().zip(&secrets).filter(|(setting, _)| self.passed.contains(&setting.name));
@@ -341,9 +379,17 @@ impl SecretFinder {
         let class = Class::Service { domains: Vec::new(), is_for_tcp: false };
         let secret = Secret { text: key.into(), is_in_url, class };
         if matches!(place, Place::File(path) if path.starts_with(&self.places.project.root)) {
-            self.judge_secrets(vec![secret.clone()]);
+            self.judge_secrets(vec![(&Setting::new(name, key), secret.clone())], &[]);
         }
         self.stand_in(&mut self.state.lock(), place, name, secret)
+    }
+
+    /// The placeholder for a part of a login to `host`. `None` if it is too short to have one.
+    pub(crate) fn hold_login(&self, file: &Path, name: &str, text: &str, host: &str) -> Option<String> {
+        let class = Class::Service { domains: vec![host.to_lowercase()], is_for_tcp: false };
+        let secret = Secret { text: text.into(), is_in_url: false, class };
+        let stand_in = self.stand_in(&mut self.state.lock(), Place::File(file), name, secret)?;
+        (stand_in.shown != scan::MARKER).then_some(stand_in.shown)
     }
 
     /// The value of one variable as the jail gets it. `None` if no placeholder can stand for it.
@@ -462,7 +508,7 @@ impl StandIn {
 pub fn how_to_pass(names: &[String]) -> String {
     let first = names.first().map_or("NAME", String::as_str);
     format!(
-        "A placeholder works in an HTTPS request's headers or query, or in a PostgreSQL or Redis URL, after one question. \
+        "A placeholder works as an HTTPS request's credential, or in a PostgreSQL or Redis URL, after one question. \
          To give the jail a real value, start it with `--env {first}`, or add `pass = [\"{first}\"]` under [env] in the policy"
     )
 }

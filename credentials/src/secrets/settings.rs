@@ -2,6 +2,9 @@
 
 use std::path::Path;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use memchr::memmem;
 use serde_json::Value;
 
 use super::finder::{Place, SecretFinder, Setting, StandIn};
@@ -100,8 +103,10 @@ fn in_line(line: &str, found: &mut Vec<Setting>) {
         let name = unquote(name);
         let host = name.strip_prefix("//").and_then(|rest| rest.split(['/', ':']).next());
         let is_encoded = name.ends_with("_password") && name.contains(':') || name == "_password";
-        if !is_encoded && !super::classify::is_harmless_setting(&name) {
-            found.push(Setting { host: host.map(Into::into), value: unquote(value), name: name.clone() });
+        let decoded = || String::from_utf8(STANDARD.decode(unquote(value)).ok()?).ok();
+        let value = if is_encoded { decoded() } else { Some(unquote(value)) };
+        if let Some(value) = value.filter(|_| !super::classify::is_harmless_setting(&name)) {
+            found.push(Setting { host: host.map(Into::into), value, name: name.clone() });
         }
     }
 }
@@ -115,7 +120,13 @@ impl SecretFinder {
             let escaped = &quoted[1..quoted.len() - 1];
             (escaped != real).then(|| StandIn { real: escaped.into(), shown: shown.clone() })
         });
+        let encoded = found
+            .iter()
+            .map(|it| StandIn { real: STANDARD.encode(&it.real), shown: STANDARD.encode(&it.shown) });
         let mut all = self.known_in(text);
+        all.extend(encoded.filter(|it| {
+            it.real.len() >= SHORTEST_SEARCHED && memmem::find(text, it.real.as_bytes()).is_some()
+        }));
         all.extend(escaped.filter(|it| it.real.len() >= SHORTEST_SEARCHED));
         all
     }

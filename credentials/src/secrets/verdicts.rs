@@ -14,11 +14,13 @@ use std::time::Duration;
 
 use ring::digest::{SHA256, digest};
 
+use super::finder::Setting;
 use host::git::git_folder;
 use host::helper;
 use host::helper::Helpers;
 use host::places::Places;
 use host::scratch_git::ScratchGit;
+use host::sensitive::SHORTEST_SEARCHED;
 use host::store;
 
 /// About half a million values.
@@ -106,8 +108,25 @@ impl Verdicts {
     }
 }
 
+/// What a tracked file must have for the `secret` of this setting to be public. A short one turns up anywhere by chance,
+/// so it counts only in its own assignment.
+pub fn spellings(Setting { name, value, .. }: &Setting, secret: &str) -> Vec<String> {
+    let mut all = match secret.len() >= SHORTEST_SEARCHED {
+        true => vec![secret.to_owned()],
+        false => {
+            ["=", "=\"", "='", ": ", ": \"", ": '"].map(|between| format!("{name}{between}{value}")).into()
+        }
+    };
+    all.retain(|text| !text.contains('\n'));
+    all
+}
+
 /// Those of `values` that a file in git's index has.
-pub fn in_tracked_files(places: &Places, helpers: &Helpers, values: &[&str]) -> io::Result<HashSet<String>> {
+pub fn in_tracked_files(
+    places: &Places,
+    helpers: &Helpers,
+    values: &[String],
+) -> io::Result<HashSet<String>> {
     let Some(folders) = git_folder::of(&places.project.root).filter(|git| git.own.join("index").is_file())
     else {
         return Ok(HashSet::new());

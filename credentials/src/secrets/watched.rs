@@ -207,7 +207,8 @@ fn dotenv_secrets(
         path.file_name()
             .is_some_and(|name| name.as_bytes().starts_with(b".env") || name.as_bytes().ends_with(b".env"))
     };
-    for path in walk::files(root, MAX_DEPTH).take(MAX_ENTRIES).filter(is_dotenv) {
+    for path in walk::files(root, MAX_DEPTH).take(MAX_ENTRIES).filter(|it| is_dotenv(it) || is_rails_key(it))
+    {
         if !files.contains_key(&path) {
             files.extend(open(path.clone(), false).map(|file| (path, file)));
         }
@@ -234,6 +235,9 @@ fn dotenv_secrets(
     let known =
         Vec::from_iter(public.iter().flat_map(|file| dotenv::values(&file.bytes)).map(|(_, value)| value));
     let secrets = |file: &WatchedFile| {
+        if is_rails_key(&file.path) {
+            return values(file, every_value(&file.bytes), places, shows);
+        }
         let assigned = dotenv::values(&file.bytes).into_iter().filter(|(_, value)| !known.contains(value));
         // dotenv libraries disagree on whether `#` ends a value.
         let readings = assigned.flat_map(|(name, value)| {
@@ -248,6 +252,13 @@ fn dotenv_secrets(
         values(file, secrets.collect(), places, shows)
     };
     private.into_iter().flat_map(secrets).collect()
+}
+
+/// Rails decrypts its credentials with such a file, so the jail needs the real one.
+fn is_rails_key(path: &Path) -> bool {
+    let is_for_a_stage = path.parent().is_some_and(|folder| folder.ends_with("config/credentials"));
+    path.ends_with("config/master.key")
+        || is_for_a_stage && path.extension().is_some_and(|ending| ending == "key")
 }
 
 /// An entry of git's index has its path between the path's length and a NUL.

@@ -138,6 +138,8 @@ pub(crate) fn parse_secret(table: TomlNode) -> Result<SecretRule, Error> {
         paths,
         header,
         query,
+        path_prefix,
+        field,
         user,
         other_keys,
         aws,
@@ -152,6 +154,8 @@ pub(crate) fn parse_secret(table: TomlNode) -> Result<SecretRule, Error> {
         "paths",
         "header",
         "query",
+        "path_prefix",
+        "field",
         "user",
         "other_keys",
         "aws",
@@ -170,7 +174,7 @@ pub(crate) fn parse_secret(table: TomlNode) -> Result<SecretRule, Error> {
         return Err(lifetime.error("`lifetime` is for a command or the keyring; other values are read once"));
     }
     let (places, rest) = if database.value.is_some() {
-        let for_http = [hosts, paths, header, query, user, other_keys, aws, minting];
+        let for_http = [hosts, paths, header, query, path_prefix, field, user, other_keys, aws, minting];
         if let Some(key) = for_http.into_iter().find(|key| key.value.is_some()) {
             return Err(key.error(format!(
                 "`{}` does not go with `database`, whose URL says it all; remove one",
@@ -180,7 +184,7 @@ pub(crate) fn parse_secret(table: TomlNode) -> Result<SecretRule, Error> {
         (Places::default(), database_binding(table, name, database)?)
     } else {
         (
-            Places::parse(&name, [header, query, user, other_keys, aws])?,
+            Places::parse(&name, [header, query, path_prefix, field, user, other_keys, aws])?,
             binding(table, name, [hosts, paths, header])?,
         )
     };

@@ -24,9 +24,10 @@ use crate::exfil::issued_tokens::TokenCollector;
 use crate::exfil::{self, Remedy, ScanContext};
 use crate::forge;
 use crate::git;
-use crate::limits::MAX_EXPLAINED_BODY_BYTES;
+use crate::limits::MAX_FORM_BYTES;
 use crate::mcp::{self, reply::MaybeFiltered};
 use crate::message::body::{RequestBody, drain};
+use crate::message::fields::Fields;
 use crate::message::head::{check_framing, judged, keep_upstream_open, narrow_encodings};
 use crate::refusal::{Reason, Refusal, permit};
 use crate::registry;
@@ -105,7 +106,11 @@ async fn forward<'a>(
     let Destination { run, host, port, tls, .. } = to;
     let mut forge_call = forge::Call::of(to, &head, body.is_some());
     let forge_login = forge_call.as_ref().and_then(|call| call.login(to));
-    let carried = if forge_login.is_some() { Vec::new() } else { found::carried(to, &head) };
+    let fields = match body {
+        Some(body) => Box::pin(Fields::read(&head, body)).await?,
+        None => Fields::default(),
+    };
+    let carried = if forge_login.is_some() { Vec::new() } else { found::carried(to, &head, &fields) };
     let login = cloud::carried(to, &head).map(Box::new);
     let permit = decide_request(
         connection,
@@ -122,8 +127,10 @@ async fn forward<'a>(
     check_framing(&head)?;
     let mut found = match carried.is_empty() {
         true => found::FoundDecisions::default(),
-        false => Box::pin(found::settle(to, carried, &permit, &mut head, record)).await,
+        false => Box::pin(found::settle(to, carried, &permit, (&mut head, &fields), record)).await,
     };
+    // The scan edits the body in place only if nobody else holds it.
+    drop(fields);
     if let Some(login) = login {
         found.approved.extend(Box::pin(login.settle(to, &permit, &head, record)).await?);
     }
@@ -193,7 +200,7 @@ async fn forward<'a>(
     for secret in secrets() {
         if let Some(permit) = secret.rule().permit(&permit, *tls, head.method.as_str(), head.uri.path())
             && let Some(value) = secret
-                .substitute(permit, &mut head)
+                .substitute(permit, &mut head, body.as_mut())
                 .await
                 .map_err(|error| Refusal::new(Reason::Secret, error.to_string()))?
         {
@@ -222,8 +229,7 @@ async fn forward<'a>(
     }
 
     let off_path = (exposure == Exposure::Bound).then(|| off_path::explanation(to, &head)).flatten();
-    let short_body =
-        body.as_ref().and_then(RequestBody::whole).filter(|it| it.len() <= MAX_EXPLAINED_BODY_BYTES);
+    let short_body = body.as_ref().and_then(RequestBody::whole).filter(|it| it.len() <= MAX_FORM_BYTES);
     keep_upstream_open(&mut head);
     proxy.dialer.upstream_proxy.address(&permit, &mut head)?;
     let mut response = late_refusal.during(pin!(upstream.send(&permit, ready, head, body))).await?;

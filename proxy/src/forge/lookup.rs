@@ -187,7 +187,7 @@ impl Lookup<'_> {
         let ready = self.upstream.ready_connection(self.permit).await?;
         for secret in &self.secrets {
             if let Some(permit) = secret.rule().permit(self.permit, self.to.tls, head.method.as_str(), path) {
-                let sent = secret.substitute(permit, &mut head).await;
+                let sent = secret.substitute(permit, &mut head, None).await;
                 if sent.map_err(|error| Refusal::new(Reason::Secret, error.to_string()))?.is_some() {
                     record.secret = Some(secret.name().to_owned().into());
                 }

@@ -2,6 +2,7 @@
 
 pub mod body;
 pub mod coding;
+pub mod fields;
 pub mod frames;
 pub mod grpc;
 pub mod head;

@@ -6,15 +6,18 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use hyper::Uri;
-use hyper::header::{HeaderName, HeaderValue, SEC_WEBSOCKET_PROTOCOL};
+use hyper::header::{AUTHORIZATION, HeaderName, HeaderValue, SEC_WEBSOCKET_PROTOCOL};
 use hyper::http::request::Parts;
 use percent_encoding::percent_decode;
 use policy::{SecretPermit, SecretRule};
 
 use super::vault::{SecretError, Value};
+use crate::limits::MAX_KEY_LEAD_BYTES;
+use crate::message::body::RequestBody;
+use crate::message::fields::Fields;
 use crate::message::head::{basic_pair, escaped, split_at_first};
 
-/// The words that services put before a key. npm keeps its `Basic` credentials already encoded.
+/// The words that may come before a key in any header; `Authorization` takes every word. npm keeps its `Basic` credentials already encoded.
 const SCHEMES: [&str; 9] =
     ["bearer", "token", "basic", "key", "apikey", "api-key", "bot", "ssws", "deepl-auth-key"];
 
@@ -69,10 +72,20 @@ impl BoundSecret {
         }
     }
 
-    /// Whether a declared place holds the placeholder.
+    /// Whether a declared place in the head holds the placeholder.
     pub(crate) fn is_wanted(&self, head: &Parts) -> bool {
         head.headers.iter().any(|(name, line)| self.in_header(name, line, b"").is_some())
             || self.in_target(&head.uri, "").is_some()
+    }
+
+    /// Whether a declared field holds it.
+    pub(crate) fn is_wanted_in(&self, head: &Parts, fields: &Fields) -> bool {
+        fields.iter().any(|(name, value)| self.is_own_field(head.uri.path(), name, value))
+    }
+
+    fn is_own_field(&self, path: &str, name: &str, value: &str) -> bool {
+        value == self.placeholder
+            && self.rule.places.fields.iter().any(|it| it.path == path && it.name == name)
     }
 
     /// Puts the value wherever a declared place holds the placeholder, and returns it if it did.
@@ -80,11 +93,19 @@ impl BoundSecret {
         &self,
         permit: SecretPermit<'_>,
         head: &mut Parts,
+        body: Option<&mut RequestBody>,
     ) -> Result<Option<Arc<Value>>, SecretError> {
-        if !self.is_wanted(head) {
+        let body = body.filter(|_| !self.rule.places.fields.is_empty());
+        let in_body =
+            body.map(|body| (Fields::of(head, body), body)).filter(|(it, _)| self.is_wanted_in(head, it));
+        if in_body.is_none() && !self.is_wanted(head) {
             return Ok(None);
         }
         let value = self.value(&permit).await?;
+        if let Some((fields, body)) = in_body {
+            let uri = head.uri.clone();
+            fields.write(|name, sent| self.is_own_field(uri.path(), name, sent), value.expose(), head, body);
+        }
         let unfit = || SecretError::new(self.name(), "does not fit into the request; check its value");
         for (name, line) in &mut head.headers {
             if let Some(real) = self.in_header(name, line, value.expose().as_bytes()) {
@@ -119,14 +140,11 @@ impl BoundSecret {
                 (label.trim_ascii().is_empty() || label.ends_with(b".")).then(|| [label, value].concat())
             });
         }
-        let (scheme, rest) = split_at_first(line, b' ');
-        let credential = rest.trim_ascii_start();
-        let lead = &line[..line.len() - credential.len()];
-        if credential == placeholder
-            && SCHEMES.iter().any(|known| scheme.eq_ignore_ascii_case(known.as_bytes()))
-        {
-            return Some([lead, value].concat());
+        let unquoted = line.strip_suffix(b"\"").unwrap_or(line);
+        if let Some(lead) = unquoted.strip_suffix(placeholder).filter(|lead| leads_to_key(name, lead)) {
+            return Some([lead, value, &line[unquoted.len()..]].concat());
         }
+        let lead = &line[..line.len() - split_at_first(line, b' ').1.trim_ascii_start().len()];
         let pair = basic_pair(line)?;
         let mut parts: Vec<&[u8]> = pair.splitn(2, |&byte| byte == b':').collect();
         if !parts.contains(&placeholder) {
@@ -136,28 +154,57 @@ impl BoundSecret {
         Some([lead, STANDARD.encode(parts.join(&b':')).as_bytes()].concat())
     }
 
+    /// The path and query, with `value` in each declared place that has the placeholder.
     fn in_target(&self, uri: &Uri, value: &str) -> Option<Vec<u8>> {
-        if !self.rule.places.in_path {
-            return self.in_query(uri, value);
-        }
-        let swap = |segment: &[u8]| {
-            (segment == self.placeholder.as_bytes()).then(|| escaped(value.as_bytes()).into())
-        };
-        let path = swap_items(uri.path().as_bytes(), b'/', swap)?;
-        Some([path, uri.query().map(|query| format!("?{query}")).unwrap_or_default().into()].concat())
+        let (path, query) =
+            (self.in_path(uri.path(), value), uri.query().and_then(|it| self.in_query(it, value)));
+        path.as_ref().or(query.as_ref())?;
+        let query = query.as_deref().or(uri.query().map(str::as_bytes)).map(|query| [b"?", query].concat());
+        Some([path.as_deref().unwrap_or(uri.path().as_bytes()), &query.unwrap_or_default()].concat())
     }
 
-    /// The path and query, with `value` in each declared parameter that is the placeholder.
-    fn in_query(&self, uri: &Uri, value: &str) -> Option<Vec<u8>> {
-        let names = &self.rule.places.query;
+    fn in_path(&self, path: &str, value: &str) -> Option<Vec<u8>> {
+        let (places, placeholder) = (&self.rule.places, &*self.placeholder);
+        if places.in_path {
+            let swap = |segment: &[u8]| {
+                (segment == placeholder.as_bytes()).then(|| escaped(value.as_bytes()).into())
+            };
+            return swap_items(path.as_bytes(), b'/', swap);
+        }
+        places.path_prefixes.iter().find_map(|prefix| {
+            let rest = path.strip_prefix(prefix)?.strip_prefix(placeholder)?;
+            // A `..` behind it could turn the key's segment into a part of another route.
+            let is_plain = rest.is_empty()
+                || rest.starts_with('/') && !rest.contains(['%', '\\', ';']) && !rest.contains("..");
+            is_plain.then(|| format!("{prefix}{}{rest}", escaped(value.as_bytes())).into())
+        })
+    }
+
+    fn in_query(&self, query: &str, value: &str) -> Option<Vec<u8>> {
+        let names = Some(&self.rule.places.query).filter(|names| !names.is_empty())?;
         let is = |sent: &[u8], text: &str| percent_decode(sent).eq(text.bytes());
-        let query = swap_items(uri.query().filter(|_| !names.is_empty())?.as_bytes(), b'&', |parameter| {
+        swap_items(query.as_bytes(), b'&', |parameter| {
             let (name, sent) = split_at_first(parameter, b'=');
             (names.iter().any(|declared| is(name, declared)) && is(sent, &self.placeholder))
                 .then(|| [name, b"=", escaped(value.as_bytes()).as_bytes()].concat())
-        })?;
-        Some([uri.path().as_bytes(), b"?", &query].concat())
+        })
     }
+}
+
+/// Whether what follows `lead` in this header is a credential, as in `Bearer `, `Token token="` or `key id:`.
+fn leads_to_key(header: &HeaderName, lead: &[u8]) -> bool {
+    let is_word =
+        |text: &[u8]| text.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_.@".contains(byte));
+    let (scheme, label) = if lead.contains(&b' ') { split_at_first(lead, b' ') } else { (&b""[..], lead) };
+    let is_scheme = scheme.is_empty()
+        || header == AUTHORIZATION && is_word(scheme)
+        || SCHEMES.iter().any(|known| scheme.eq_ignore_ascii_case(known.as_bytes()));
+    let is_label = match label.trim_ascii_start() {
+        [] => true,
+        [word @ .., b'=' | b':'] | [word @ .., b'=', b'"'] => is_word(word),
+        _ => false,
+    };
+    lead.len() <= MAX_KEY_LEAD_BYTES && is_scheme && is_label
 }
 
 /// `list` with the items that `swap` replaces, unless it replaces none.

@@ -6,13 +6,16 @@
 use std::sync::Arc;
 
 use hyper::StatusCode;
-use hyper::header::{AUTHORIZATION, HeaderName};
+use hyper::header::{AUTHORIZATION, HeaderName, SEC_WEBSOCKET_PROTOCOL};
 use hyper::http::request::Parts;
 use memchr::memmem;
 use percent_encoding::percent_decode;
 use policy::{Host, Permit, SecretRule};
 
+use crate::decide::key_names::{NameKind, classify, folded};
 use crate::event::{Event, Kind, Outcome};
+use crate::limits::MAX_KEY_LEAD_BYTES;
+use crate::message::fields::Fields;
 use crate::message::head::{basic_pair, split_at_first};
 use crate::message::sigv4::SigV4Header;
 use crate::prompt::{Details, Prompt};
@@ -48,6 +51,7 @@ pub(crate) struct FoundDecisions {
 pub(crate) fn carried(
     Destination { run, host, port, .. }: &Destination,
     head: &Parts,
+    fields: &Fields,
 ) -> Vec<CarriedPlaceholder> {
     let all = run.vault.found();
     if all.is_empty() {
@@ -78,8 +82,13 @@ pub(crate) fn carried(
     for (name, line) in &head.headers {
         let pair = basic_pair(line.as_bytes()).unwrap_or_default();
         let (user, password) = split_at_first(&pair, b':');
-        let last_word = line.as_bytes().rsplit(|byte| *byte == b' ').next().unwrap_or_default();
-        for found in [last_word, user, password].into_iter().filter_map(find) {
+        let is_listing = name == SEC_WEBSOCKET_PROTOCOL;
+        let words = line.as_bytes().rsplit(|byte| b" =:\",".contains(byte)).filter(|word| !word.is_empty());
+        let words = words.take(if is_listing { usize::MAX } else { 1 });
+        // There a label and a dot may come first.
+        let words =
+            words.flat_map(|word| [word, if is_listing { split_at_first(word, b'.').1 } else { b"" }]);
+        for found in words.chain([user, password]).filter_map(find) {
             let bound = bind(found, format!("header = [\"{name}\"]"));
             carried.extend(carry(found, Some(name.clone()), Vec::from_iter(bound)));
         }
@@ -91,8 +100,37 @@ pub(crate) fn carried(
             carried.extend(carry(found, None, Vec::from_iter(bound)));
         }
     }
-    carried.retain(|it| it.secrets[0].is_wanted(head));
+    // The services whose keys have a known form take them in headers, and might store one that came in a path.
+    let path = head.uri.path();
+    for (start, found) in
+        in_path(path, find).filter(|(_, it)| scan::form_of(it.value.shown().as_bytes()).is_none())
+    {
+        let bound = bind(found, format!("path_prefix = [{:?}]", &path[..start]));
+        carried.extend(carry(found, None, Vec::from_iter(bound)));
+    }
+    for (name, value) in fields.iter().filter(|_| path.len() <= MAX_KEY_LEAD_BYTES) {
+        if let Some(found) =
+            find(value.as_bytes()).filter(|_| classify(&folded(name.as_bytes())) != NameKind::Plain)
+        {
+            let bound = bind(found, format!("field = [{:?}]", format!("{path} {name}")));
+            carried.extend(carry(found, None, Vec::from_iter(bound)));
+        }
+    }
+    carried.retain(|it| it.secrets[0].is_wanted(head) || it.secrets[0].is_wanted_in(head, fields));
     carried
+}
+
+/// The placeholders that end a segment of `path`, each with where it starts. Telegram puts `bot` and an id before its own.
+fn in_path<'a>(
+    path: &str,
+    find: impl Fn(&[u8]) -> Option<&'a Arc<Found>>,
+) -> impl Iterator<Item = (usize, &'a Arc<Found>)> {
+    let keys =
+        path.split('/').flat_map(|segment| [Some(segment), segment.split_once(':').map(|(_, key)| key)]);
+    keys.flatten().filter_map(move |key| {
+        let start = key.as_ptr().addr() - path.as_ptr().addr();
+        Some((start, find(key.as_bytes()).filter(|_| start <= MAX_KEY_LEAD_BYTES)?))
+    })
 }
 
 impl CarriedPlaceholder {
@@ -163,7 +201,7 @@ pub(crate) async fn settle(
     to: &Destination,
     carried: Vec<CarriedPlaceholder>,
     permit: &Permit,
-    head: &mut Parts,
+    (head, fields): (&mut Parts, &Fields),
     record: &mut PendingEvent<'_>,
 ) -> FoundDecisions {
     let (Destination { run, host, port, .. }, mut settled) = (to, FoundDecisions::default());
@@ -172,7 +210,7 @@ pub(crate) async fn settle(
         to.bound.secrets(run).any(|secret| {
             secret.placeholder() == one.found.value.shown()
                 && secret.rule().permit(permit, to.tls, head.method.as_str(), head.uri.path()).is_some()
-                && secret.is_wanted(head)
+                && (secret.is_wanted(head) || secret.is_wanted_in(head, fields))
         })
     };
     let undeclared = Vec::from_iter(carried.into_iter().filter(|one| !is_declared(one)));
@@ -212,8 +250,8 @@ impl FoundDecisions {
         self.approved.iter().any(|secret| secret.rule().places.has_header(AUTHORIZATION.as_str()))
     }
 
-    /// For a request that carried no credential and was turned down. No placeholder is replaced in a path or a body,
-    /// since a server could store those and show them again.
+    /// For a request that carried no credential and was turned down. No placeholder is replaced amid other text,
+    /// since a server could store that and show it again.
     pub fn note_misplaced(
         &mut self,
         Destination { run, host, port, .. }: &Destination,
@@ -231,8 +269,8 @@ impl FoundDecisions {
             misplaced.into_iter().flatten().next().filter(|_| self.withheld.is_none())
         {
             self.withheld = Some(format!(
-                "the secret {} was not sent to {}, since its placeholder was in the request's {part}. It works in a \
-                 header or the query{}",
+                "the secret {} was not sent to {}, since its placeholder was in a part of the request's {part} \
+                 where keys do not go. It works in a header, the query, or a field such as client_secret{}",
                 found.label,
                 place(host, *port),
                 found.how_to_pass().map(|fix| format!(", or the user can {fix}")).unwrap_or_default()

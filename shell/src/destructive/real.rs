@@ -240,7 +240,8 @@ impl ExecJudge<'_> {
             let paths = pathspecs(paths, &folder, &repository.top);
             let unsaved = has_files.then(|| process.unsaved(Some(&repository), &paths, work)).flatten();
             // An agent takes back its own edit so. Whoever made it, the copy keeps it.
-            unsaved.filter(|_| work != Work::Unstaged || !process.back_up_recent(&paths)).map(Some)
+            let is_revert = matches!(work, Work::Unstaged | Work::Uncommitted);
+            unsaved.filter(|_| !is_revert || !process.back_up_recent(&paths)).map(Some)
         };
         let unmerged = |refs: &[String]| {
             (has_history && !process.are_kept_elsewhere(&repository, refs))

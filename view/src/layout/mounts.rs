@@ -1,8 +1,8 @@
 //! The steps from requests to mounts. In an overlay a path is hidden or replaced in the mask layer, which also holds against
 //! what the host puts there later; elsewhere it takes a mount of its own.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsStr;
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -13,13 +13,15 @@ use super::{FileInfo, FileKind, HostFacts, NESTED_WORK, Region, Requests};
 
 /// Where home cannot be one overlay, its top-level files are copied up to this total, and the rest are read-only.
 const MAX_COPIED_BYTES: u64 = 16 << 20;
+/// Every jail has a mount of its own here, which keeps the pins out of sight.
+const PINS: &str = "/dev";
 const EMPTY_FILE: Node = Node::File { mode: 0o644, contents: Vec::new() };
 
 impl Requests {
     pub(super) fn into_mounts(mut self, host: &dyn HostFacts) -> Vec<Mount> {
         let mut contents = self.place_nodes(host);
         self.add_mount_points(&mut contents, host);
-        let mut mounts = self.pin_ancestors();
+        let mut mounts = vec![Mount { at: PINS.into(), source: Source::Pins(self.pinned_folders()) }];
         for (at, region) in self.regions.into_entries() {
             let entries = contents.remove(&at).unwrap_or_default();
             let entries = entries.into_entries().map(|(path, node)| Entry { path, node }).collect();
@@ -215,11 +217,10 @@ impl Requests {
         }
     }
 
-    /// A mount stops a path from being renamed, but not the folders above it. Their pins lie below the mount
-    /// of the region that they are in, since a mount in sight would make each move into or out of them a copy.
-    fn pin_ancestors(&self) -> Vec<Mount> {
+    /// A mount stops a path from being renamed, but not the folders above it.
+    fn pinned_folders(&self) -> Vec<OsString> {
         let mut seen = PathMap::default();
-        let mut pins = BTreeMap::<_, Vec<_>>::new();
+        let mut pins = Vec::new();
         let fixed = self.paths_where(|region| !matches!(region, Region::Host { writable: true }));
         for path in fixed.iter().filter(|path| !self.unpinned.contains(*path)) {
             for above in path.ancestors().skip(1) {
@@ -235,12 +236,10 @@ impl Requests {
                     }
                     _ => None,
                 };
-                if let Some(folder) = folder {
-                    pins.entry(top.to_owned()).or_default().push(folder.into());
-                }
+                pins.extend(folder.map(OsString::from));
             }
         }
-        pins.into_iter().map(|(at, folders)| Mount { at, source: Source::Pins(folders) }).collect()
+        pins
     }
 }
 

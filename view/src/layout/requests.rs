@@ -28,7 +28,7 @@ pub enum Region {
 
 /// All paths are absolute and hold no symlink.
 pub struct Requests {
-    /// The mounts that may move with a folder above them.
+    /// The mounts whose folders the plan does not pin.
     pub unpinned: BTreeSet<PathBuf>,
     pub(super) regions: PathMap<Region>,
     /// The files, folders, symlinks and whiteouts that the jail gets in place of what the host has.

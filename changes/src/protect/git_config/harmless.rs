@@ -27,7 +27,8 @@ const ANY_VALUE: &[(&str, &str)] = &[
     ("rebase", "autosquash autostash updaterefs stat"), ("rerere", "enabled autoupdate"),
     ("diff", "algorithm renames renamelimit colormoved mnemonicprefix indentheuristic"),
     ("commit", "verbose cleanup"), ("status", "short branch showstash"), ("log", "date decorate follow abbrevcommit"),
-    ("tag", "sort"), ("init", "defaultbranch"), ("index", "version sparse"), ("feature", "manyfiles"),
+    ("tag", "sort"), ("blame", "ignorerevsfile markignoredlines"),
+    ("init", "defaultbranch"), ("index", "version sparse"), ("feature", "manyfiles"),
     ("gc", "auto autodetach autopacklimit"), ("maintenance", "auto"), ("color", "ui branch diff status"),
     ("lfs", "repositoryformatversion locksverify fetchinclude fetchexclude"), ("lfs.*", "access locksverify"),
 ];

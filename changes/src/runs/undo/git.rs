@@ -20,6 +20,7 @@ use host::git::git_folder;
 use host::notices::say;
 use host::store;
 use host::text::{command_line, escaped};
+use host::worktrees::dot_git_served_by;
 
 /// For git to say whether a ref has some commits. After that it counts as not having them.
 const WALK_WAIT: Duration = Duration::from_secs(10);
@@ -71,7 +72,11 @@ impl<'a> Repositories<'a> {
             .filter(|change| change.path().ends_with("HEAD") && change.items().count() == 1);
         let heads =
             heads.filter(|head| is_in_git(head.path()) && head.path().iter().all(|name| name != "logs"));
-        this.passing.extend(heads.filter_map(|head| head.path().parent()).map(Path::to_owned));
+        // Only the user can have made a work tree outside the project, and it needs its record.
+        let serves_the_user =
+            |record: &Path| dot_git_served_by(record).is_some_and(|it| !scope.contains(&it));
+        let folders = heads.filter_map(|head| head.path().parent());
+        this.passing.extend(folders.filter(|folder| !serves_the_user(folder)).map(Path::to_owned));
         let mut own_folders = BTreeSet::new();
         now.visit(|path, folder| {
             own_folders.extend(folder.has(".git").then(|| git_folder::of(path)).flatten().map(|git| git.own));

@@ -9,7 +9,7 @@ mod renames;
 mod stash;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -27,14 +27,23 @@ use crate::review::apply;
 use git::Repositories;
 use host::notices::say;
 use host::places::Places;
+use host::resolve::absolute;
 use host::text::{counted, named, quoted};
 
-/// Reverses what the run changed, and returns the exit status. `run` is `last`, or part of an id.
-pub fn command(run: &str) -> Result<u8> {
+/// Reverses what the run changed, and returns the exit status. `run` is `last`, or part of an id. With `paths`, only
+/// the files at or below those are taken, and git's refs and index stay.
+pub fn command(run: &str, paths: &[PathBuf]) -> Result<u8> {
     let scope = crate::protect::visit::subcommand_scope(&Arc::new(Places::find()?))?;
     let points = || RestorePoints::open(&scope.places).context("cannot open the restore points");
     let run = if run == "last" { points()?.last_to_undo() } else { run.into() };
-    let Some((run, point, contents)) = super::diff::find(&scope, &run)? else { return Ok(0) };
+    let Some((run, mut point, contents)) = super::diff::find(&scope, &run)? else { return Ok(0) };
+    if !paths.is_empty() {
+        narrow(
+            &mut point,
+            &Vec::from_iter(paths.iter().map(|path| absolute(&scope.places.current, path))),
+            &run,
+        )?;
+    }
     let (own, unprotected) = (
         audit::run_id()?,
         ProtectionSummary { began: crate::files::stamp::now(), ..ProtectionSummary::default() },
@@ -59,6 +68,27 @@ pub fn command(run: &str) -> Result<u8> {
         counted(count, "change")
     ));
     Ok(if stayed { apply::CONFLICT } else { 0 })
+}
+
+/// Leaves in `point` only the changes to files at or below `paths`, and to the folders that lead there.
+fn narrow(point: &mut RestorePoint, paths: &[PathBuf], run: &str) -> Result<()> {
+    let is_within = |file: &Path, path: &PathBuf| {
+        file.strip_prefix(path).is_ok_and(|rest| !rest.iter().any(|name| name == ".git"))
+    };
+    for path in paths {
+        let is_changed = point.changes.iter().any(|change| is_within(change.path(), path));
+        ensure!(
+            is_changed,
+            "run {run} changed nothing at {path:?}; `egressjail diff --run {run} --stat` lists its files"
+        );
+    }
+    point.changes.retain(|change| {
+        let is_removed_above = |path: &PathBuf| path.starts_with(change.path()) && change.after.is_none();
+        paths.iter().any(|path| is_within(change.path(), path) || is_removed_above(path))
+    });
+    point.refs.clear();
+    point.pending.clear();
+    Ok(())
 }
 
 /// Returns the number of files and refs that are as before, and whether any is not.
@@ -101,12 +131,13 @@ fn undo(
         let is_counted = |path: &Path| !git.is_inside(&root.join(path)) || path.ends_with("HEAD");
         let files = steps.iter().filter(|step| !step.before.is_folder() && !step.after.is_folder());
         count += files.filter(|step| is_counted(&step.path)).count();
-        // They may be the user's own, made during the run.
-        let removed = steps.iter().filter(|step| step.after == Node::Absent && !step.before.is_folder());
-        let removed =
-            Vec::from_iter(removed.map(|step| &*step.path).filter(|it| !git.is_inside(&root.join(it))));
-        if !removed.is_empty() {
-            say(format_args!("removed what was made during the run: {}", named(removed.into_iter())));
+        // They may be the user's own, saved during the run.
+        for (was_made, told) in [(true, "removed what was made"), (false, "reverted what was changed")] {
+            let files = steps.iter().filter(|step| step.before != Node::Absent && !step.before.is_folder());
+            let files = files.filter(|step| (step.after == Node::Absent) == was_made).map(|step| &*step.path);
+            if let files @ [_, ..] = &Vec::from_iter(files.filter(|it| !git.is_inside(&root.join(it))))[..] {
+                say(format_args!("{told} during the run: {}", named(files.iter().copied())));
+            }
         }
         for (path, outcome) in outcomes {
             match outcome {

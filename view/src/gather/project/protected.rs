@@ -83,5 +83,8 @@ impl CoveredFiles for View<'_> {
 
     fn cover_with_copy(&mut self, path: &Path, copy: PathBuf) {
         self.shadow(path, copy, true);
+        if path.starts_with(&self.places.project.root) {
+            self.requests.unpinned.insert(path.into());
+        }
     }
 }

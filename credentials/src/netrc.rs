@@ -1,0 +1,81 @@
+//! The logins in `~/.netrc`, which pip, Go, curl and many others send by themselves.
+
+use std::path::PathBuf;
+
+use crate::secrets::SecretFinder;
+use host::places::Places;
+use host::relocation::moved;
+use host::store;
+
+const MAX_NETRC_BYTES: usize = 1 << 20;
+
+#[derive(Debug, Default, PartialEq)]
+struct Entry<'a> {
+    machine: &'a str,
+    login: &'a str,
+    password: &'a str,
+}
+
+/// The file that the jail gets, with a placeholder for each password that is offered for its own machine alone. It is
+/// written anew, so that nothing which was not understood gets in. `None` if the user has no such login.
+pub fn for_jail(places: &Places, finder: &SecretFinder) -> Option<(PathBuf, String)> {
+    let path = moved("~/.netrc", places);
+    let text = store::read(&path, MAX_NETRC_BYTES).ok()??;
+    let line = |Entry { machine, login, password }| {
+        let shown = |what, text| finder.hold_login(&path, &format!("{what} for {machine}"), text, machine);
+        // Some services take the key as the name, with a filler for the password.
+        let is_key = host::sensitive::is_token(login) && scan::looks_random(login.as_bytes());
+        let (login, password) = match is_key {
+            true if password.len() < login.len() / 2 || password == "x-oauth-basic" => {
+                (shown("login", login)?, "x".into())
+            }
+            true => (shown("login", login)?, shown("password", password)?),
+            false => (login.into(), shown("password", password)?),
+        };
+        let login = if login.is_empty() { login } else { format!(" login {login}") };
+        Some(format!("machine {machine}{login} password {password}\n"))
+    };
+    let shown = String::from_iter(entries(&host::text::decode(&text).text).into_iter().filter_map(line));
+    (!shown.is_empty()).then_some((path, shown))
+}
+
+/// A `default` entry is left out, since it would be sent to every host.
+fn entries(text: &str) -> Vec<Entry<'_>> {
+    let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
+    let parts = lines.flat_map(|line| line.split('"').enumerate());
+    let mut words = parts
+        .flat_map(|(at, part)| part.split(move |c: char| at % 2 == 0 && c.is_whitespace()))
+        .filter(|it| !it.is_empty());
+    let mut entries = Vec::<Entry>::new();
+    while let Some(word) = words.next() {
+        match (word, entries.last_mut()) {
+            ("machine", _) => {
+                entries.push(Entry { machine: words.next().unwrap_or_default(), ..Entry::default() })
+            }
+            ("default" | "macdef", _) => entries.push(Entry::default()),
+            ("login" | "user", Some(entry)) => entry.login = words.next().unwrap_or_default(),
+            ("password", Some(entry)) => entry.password = words.next().unwrap_or_default(),
+            _ => {}
+        }
+    }
+    entries.retain(|it| {
+        policy::Host::parse(it.machine).is_ok() && !it.password.is_empty() && !it.login.contains(' ')
+    });
+    entries
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn entries_are_read_in_any_layout() {
+        let text = "# machine old.example password x\r\nmachine a.example login me password \"two words\"\r\n\r\n\
+                    machine b.example\n\tpassword machine\ndefault login all password any\n";
+        let expected = [("a.example", "me", "two words"), ("b.example", "", "machine")];
+        assert_eq!(
+            entries(text),
+            expected.map(|(machine, login, password)| Entry { machine, login, password })
+        );
+    }
+}
