@@ -26,6 +26,7 @@ use crate::cli::RunOptions;
 use crate::limits::LimitMonitor;
 use crate::reload::Reloader;
 use crate::report::ExitReport;
+use crate::report::temporary_files::TemporaryFiles;
 use audit::AuditLog;
 use changes::baseline::{Outcome, Scope};
 use changes::covers;
@@ -81,7 +82,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
             init.report_execs()?;
         }
     }
-    let report = ExitReport::begin(&options.report, &run.places, run.review.as_ref());
+    let mut report = ExitReport::begin(&options.report, &run.places, run.review.as_ref());
     let remembered = run.join_repository()?;
     let conversations = run.open_conversations();
     let files_in_place = init.is_some().then(|| covers::keep_in_place(&run.places)).transpose()?;
@@ -101,6 +102,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     // Init makes the mounts while the supervisor gets ready to serve.
     let command = plan.command.clone();
     let work_folders = work_folders::WorkFolders::of(&plan);
+    let has_own_tmp = TemporaryFiles::are_private(&plan);
     let meter = LimitMonitor::new(&run.policy, &plan);
     let (host_sockets, covered) = (planned_sockets(&plan), std::mem::take(&mut for_services.covered));
     let engine = engine.map(|requirements| (requirements, EngineSetup::of(&plan)));
@@ -127,6 +129,9 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     let served = served.and_then(|()| Ok(guards.covers.serve(starting.init_channel(), starting.ender())?));
     // Init answers once it has made the mounts.
     drop((starting.init_channel().folder("/".as_ref()), files_in_place));
+    if let Some(report) = report.as_mut().filter(|_| has_own_tmp) {
+        report.temporary_files = TemporaryFiles::hold(&starting.init_channel());
+    }
     let bridged = served.and_then(|()| run.open_editor_bridge(&guards, &services.prompt_queue));
     let jail = bridged.and_then(|(bridge, streams)| Ok((bridge, starting.start(streams)?)));
     let (bridge, (jail, mut sockets)) = jail.inspect_err(|_| drop(guards.finish(false)))?;

@@ -82,6 +82,8 @@ pub fn command(options: &Options) -> Result<u8> {
             }
             has_kept |= is_left;
         }
+        let documents = folder.join(crate::report::temporary_files::KEPT);
+        folders::remove(&folder, &documents).with_context(|| format!("cannot remove {documents:?}"))?;
         if has_kept {
             say("kept the agents' conversations and memory; `egressjail reset --all` drops those too");
         }

@@ -2,6 +2,7 @@
 
 mod files;
 pub mod marked_files;
+pub mod temporary_files;
 pub mod virtual_envs;
 
 use audit::tally::Tally;
@@ -18,6 +19,7 @@ use files::{ChangeKind, Files};
 use host::notices::say;
 use host::places::Places;
 use host::text::named;
+use temporary_files::TemporaryFiles;
 
 #[derive(clap::Args, Default)]
 pub struct ReportOptions {
@@ -32,13 +34,15 @@ pub struct ReportOptions {
 pub struct ExitReport<'a> {
     places: &'a Places,
     review: Option<&'a Layer>,
+    /// Once init has made the jail's /tmp.
+    pub temporary_files: Option<TemporaryFiles>,
 }
 
 impl<'a> ExitReport<'a> {
     /// `None` if nobody wants one.
     pub fn begin(options: &ReportOptions, places: &'a Places, review: Option<&'a Layer>) -> Option<Self> {
         let is_wanted = options.report || !options.no_report && std::io::stderr().is_terminal();
-        is_wanted.then_some(Self { places, review })
+        is_wanted.then_some(Self { places, review, temporary_files: None })
     }
 
     /// The jail must have ended. `outcome` is that of a run without `--review`.
@@ -54,6 +58,7 @@ impl<'a> ExitReport<'a> {
             let lost = named(outcome.lost.iter().map(|path| path.strip_prefix(root).unwrap_or(path)));
             lines.push(format!("git cannot bring back {lost}; `egressjail undo --run {}` can", outcome.run));
         }
+        lines.extend(self.temporary_files.and_then(|files| files.keep(self.places)));
         if !lines.is_empty() {
             say(format_args!("{title}:\n  {}", lines.join("\n  ")));
         }

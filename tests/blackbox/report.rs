@@ -84,3 +84,19 @@ fn an_environment_on_a_python_that_only_the_jail_has_is_named() {
         assert_eq!(w.jail(&[], ".venv/bin/python -V > /dev/null").stderr, "");
     });
 }
+
+#[test]
+fn documents_that_a_run_leaves_in_its_tmp_are_kept_and_named() {
+    world(|w| {
+        w.write("~/diary.md", "private");
+        let kept = "cd ~/.local/state/egressjail/jails/*/tmp; grep -r .";
+        let script =
+            "cd /tmp; echo plan > plan.md; echo x > a.lock; ln -s ~/diary.md link.md; mkfifo pipe.md";
+        assert_has(&report(w, &[], script), "left in the jail's /tmp: plan.md; copies are in");
+        assert_lacks(&report(w, &[], "true"), "/tmp");
+        assert_eq!(w.outside(kept), "plan.md:plan\n");
+        report(w, &["--review"], "echo new > /tmp/shot.png");
+        assert_eq!(w.outside(kept), "shot.png:new\n");
+        w.outside("egressjail reset; test ! -e ~/.local/state/egressjail/jails/*/tmp");
+    });
+}

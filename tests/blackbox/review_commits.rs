@@ -431,3 +431,24 @@ fn a_run_that_only_commits_says_that_there_is_something_to_review() {
         assert_has(&w.jail(&["--review"], "git commit -qam mine").stderr, "commits to review");
     });
 }
+
+#[test]
+fn a_commit_made_while_the_user_was_on_another_branch_does_not_move_theirs() {
+    world(|w| {
+        user(w, "git switch -qc other; add others; git switch -q main");
+        let script = format!(
+            "{ADD}\ngit status; echo ready; read -r; sleep 1.1; echo a > a; git add -A; git commit -qm agent"
+        );
+        let mut run = w.jailed(&["--review"], &script).start();
+        run.wait_for("ready");
+        user(w, "git switch -q other");
+        run.send("\n");
+        run.finish().success();
+        user(w, "git switch -q main");
+        assert_has(&apply(w), "may hold another branch's work");
+        assert_eq!(
+            w.outside("git ls-tree --name-only main others; git log -1 --format=%s egressjail/main"),
+            "agent\n"
+        );
+    });
+}

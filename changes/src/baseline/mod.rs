@@ -29,7 +29,6 @@ use crate::files::stamp::{self, SECOND, Stamp, Time};
 use crate::git::tracked::CleanFiles;
 use host::git::git_folder;
 use host::notices::say;
-use host::places::Places;
 use host::store;
 use keep::ContentSaver;
 use points::{RestorePoint, RestorePoints, StartRecord};
@@ -87,10 +86,6 @@ pub fn look<T>(scope: &Scope, then: impl FnOnce(&Walk, Snapshot) -> Result<T>) -
     then(&walk, tree)
 }
 
-fn start_path(places: &Places, run: &str) -> PathBuf {
-    points::folder(places).join(format!("{run}.start"))
-}
-
 impl Baseline {
     /// Walks the project, lets `protect` work on it, and saves a restore point. Also returns the tree, and a line for
     /// the user if the point does not cover it all.
@@ -132,7 +127,7 @@ impl Baseline {
 
     /// The file that holds the tree as it was at the start.
     pub(crate) fn start_file(&self) -> Option<(PathBuf, File)> {
-        Some((start_path(&self.scope.places, &self.run), self.mark.as_ref()?.try_clone().ok()?))
+        Some((points::start_path(&self.scope.places, &self.run), self.mark.as_ref()?.try_clone().ok()?))
     }
 
     /// For a run that ends before its jail has started.

@@ -88,16 +88,30 @@ pub(crate) fn latest_path(places: &Places) -> PathBuf {
     folder(places).join(LATEST)
 }
 
+/// The file with the tree as it was when `run` began.
+pub(crate) fn start_path(places: &Places, run: &str) -> PathBuf {
+    start_in(&folder(places), run)
+}
+
+fn start_in(folder: &Path, run: &str) -> PathBuf {
+    folder.join(format!("{run}.start"))
+}
+
+/// The saved files of every restore point.
+pub(crate) fn contents(places: &Places) -> io::Result<Contents> {
+    Contents::open(folder(places).join("contents"))
+}
+
 impl RestorePoints {
     pub(crate) fn open(places: &Places) -> io::Result<Self> {
         let folder = folder(places);
-        let (contents, lock) = (Contents::open(folder.join("contents"))?, File::open(&folder)?);
+        let (contents, lock) = (contents(places)?, File::open(&folder)?);
         lock.lock()?;
         Ok(Self { folder, contents, _lock: lock })
     }
 
     pub(crate) fn start_path(&self, run: &str) -> PathBuf {
-        self.folder.join(format!("{run}.start"))
+        start_in(&self.folder, run)
     }
 
     pub(super) fn point_path(&self, run: &str) -> PathBuf {

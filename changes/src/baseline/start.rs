@@ -2,9 +2,8 @@
 
 use std::path::PathBuf;
 
+use super::points;
 use super::tree::Kept;
-use super::{points, start_path};
-use crate::files::contents::Contents;
 use crate::git::objects::{object_id, sizes};
 use host::git::git_folder;
 use host::helper::Helpers;
@@ -16,11 +15,8 @@ const MAX_FILE_BYTES: usize = 32 << 20;
 
 /// Whether git has each of `files` as it was when `run` began, or it was not there. `None` if that cannot be told.
 pub fn were_in_git(places: &Places, helpers: &Helpers, run: &str, files: &[PathBuf]) -> Option<bool> {
-    let tree = points::read_tree(&start_path(places, run))?;
-    let (git, contents) = (
-        git_folder::of(&places.project.root)?.common,
-        Contents::open(points::folder(places).join("contents")).ok()?,
-    );
+    let tree = points::read_tree(&points::start_path(places, run))?;
+    let (git, contents) = (git_folder::of(&places.project.root)?.common, points::contents(places).ok()?);
     let id_bytes = if git_folder::is_sha256(&git) { 32 } else { 20 };
     let mut ids = Vec::new();
     for file in files {

@@ -27,6 +27,7 @@ use crate::quarantine::Quarantine;
 use host::notices::say;
 use host::places::Places;
 use host::process::Process;
+use host::resolve::resolve;
 use host::store;
 use host::text::quoted;
 
@@ -132,11 +133,8 @@ fn parking_place(record: &Path) -> PathBuf {
     record.with_extension("parked")
 }
 
-/// The real path of the folder with the project's records.
-fn records(places: &Places) -> io::Result<PathBuf> {
-    let folder = places.lasting_state.join("aside").join(places.project.id());
-    store::create_folders(&folder)?;
-    folder.canonicalize()
+fn records(state: &Path, places: &Places) -> PathBuf {
+    resolve(state).path.join("aside").join(places.project.id())
 }
 
 fn lock_records(
@@ -144,7 +142,10 @@ fn lock_records(
     try_lock: fn(&File) -> Result<(), TryLockError>,
     wait: Duration,
 ) -> io::Result<File> {
-    let (folder, deadline) = (File::open(records(places)?)?, Instant::now() + wait);
+    // A throwaway jail, as `doctor` starts, has a project and a state folder of its own.
+    let folder = records(&places.state, places);
+    store::create_folders(&folder)?;
+    let (folder, deadline) = (File::open(folder)?, Instant::now() + wait);
     loop {
         match try_lock(&folder) {
             Err(TryLockError::WouldBlock) if Instant::now() < deadline => std::thread::sleep(LOCK_PAUSE),
@@ -185,7 +186,9 @@ impl Covers {
             None => Arc::new(lock_records(&self.places, File::try_lock, MAX_WAIT_FOR_STARTS)?),
         };
         let real = path.symlink_metadata()?;
-        let record = records(&self.places)?.join(real.ino().to_string());
+        let records = records(&self.places.lasting_state, &self.places);
+        store::create_folders(&records)?;
+        let record = records.join(real.ino().to_string());
         let other = if purpose.parks() { parking_place(&record) } else { name_beside(path) };
         let mut lock = File::options().create(true).truncate(false).write(true).open(&record)?;
         lock.try_lock()?;
@@ -327,7 +330,7 @@ fn give_up(places: &Places, path: &Path, record: &Path) -> io::Result<String> {
 
 /// Clears up after a run that crashed while a file was set aside. After a power cut, the real file is still there.
 pub fn recover(places: &Places) {
-    for record in records(places).and_then(fs::read_dir).into_iter().flatten().flatten() {
+    for record in records(&places.lasting_state, places).read_dir().into_iter().flatten().flatten() {
         let (inode, record) = (record.file_name().to_string_lossy().parse(), record.path());
         let lock = File::open(&record).ok().filter(|lock| lock.try_lock().is_ok());
         let (Ok(inode), Some(lock)) = (inode, lock) else { continue };

@@ -87,6 +87,8 @@ const LABELS: [&str; 14] = [
     "password=", "pwd=", "accountkey=", "accesskey=", "token=", "apikey=", "api_key=", "secret=", "?key=", "&key=", "?sig=",
     "&sig=", "bearer ", "basic ",
 ];
+/// `{"iss":"supabase-demo` in a JWT. Every local Supabase has the same keys, which go to loopback and so past the proxy.
+const LOCAL_SUPABASE_ISSUER: &str = ".eyJpc3MiOiJzdXBhYmFzZS1kZW1v";
 /// A lone user name in a URL that is this long is a token.
 const MIN_TOKEN_BYTES: usize = 20;
 
@@ -158,6 +160,7 @@ pub(crate) fn is_dummy(value: &str) -> bool {
         [char::is_numeric, char::is_lowercase, char::is_uppercase].iter().all(|kind| value.contains(*kind));
     is_reference
         || COMMON.contains(&lower.trim_end_matches(|c: char| !c.is_alphabetic()))
+        || value.contains(LOCAL_SUPABASE_ISSUER)
         || lower.contains("xxxxx")
         || lower.ends_with("...")
         || value.contains(&scan::MARKER[..8])
@@ -436,6 +439,7 @@ mod tests {
             DB_SECRET=arn:aws:secretsmanager:eu-west-1:1:secret:# G_SECRET=projects/1/secrets/db/versions/1 API_KEY=your-key-here SENTRY_DSN=https://#@o1.example.com/2 COOKIE_DOMAIN=example.com \
             VITE_SUPABASE_ANON_KEY=# REACT_APP_FIREBASE_API_KEY=# ACCESS_TOKEN_EXPIRE_MINUTES=525600 \
             JWT_REFRESH_TOKEN=7d MAX_TOKEN=200000 JWT_TOKEN_LOCATION=headers SECRET_BACKEND=vault TOKEN_STORAGE_KEY=auth_token \
+            SERVICE_ROLE_KEY=eyJhbGciOiJIUzI1NiJ9.eyJpc3MiOiJzdXBhYmFzZS1kZW1v#.# \
             AZURE_TOKEN_CREDENTIALS=prod DB_PASSWORD=test_password WEBHOOK_URL=https://a.example.com/hooks/payment-succeeded-event";
         for (settings, class) in [(placeholders, "placeholder"), (real, "real"), (plain, "plain")] {
             for (name, value) in settings.split(' ').filter_map(|setting| setting.split_once('=')) {

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::head;
 use super::repository;
 use super::repository::Repository;
+use super::switches::seconds;
 use crate::files::folder::exists;
 use crate::git::refs;
 use crate::git::refs::split;
@@ -139,7 +140,6 @@ impl AgreedState {
 fn commit_at(repository: &Repository, time: Time) -> Option<String> {
     let path = repository.on_host("logs/HEAD");
     path.symlink_metadata().ok().filter(|metadata| changed_at(metadata) >= time)?;
-    let seconds = |rest: &str| rest.split('\t').next()?.rsplit(' ').nth(1)?.parse::<i64>().ok();
     let log = refs::log(&path);
     let earlier = log.iter().rfind(|(_, rest)| seconds(rest).is_some_and(|seconds| seconds < time.0));
     earlier.or(log.first()).map(|(id, _)| id.clone())

@@ -13,6 +13,7 @@ mod project;
 mod record;
 mod repository;
 mod reverts;
+mod switches;
 mod transfer;
 
 use std::path::Path;

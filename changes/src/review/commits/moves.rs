@@ -12,7 +12,8 @@ use anyhow::{Result, bail};
 use super::baseline::AgreedState;
 use super::git::Git;
 use super::record::Move;
-use super::reverts;
+use super::repository::Repository;
+use super::{reverts, switches};
 use crate::git::refs;
 use crate::git::refs::Refs;
 use crate::git::refs::{describe, split};
@@ -22,6 +23,7 @@ const MAX_SIDE_NAMES: usize = 100;
 
 pub(crate) struct RefPlacer<'a> {
     pub(crate) git: &'a Git,
+    pub(crate) repository: &'a Repository,
     /// The host's refs, as they will be.
     pub(crate) refs: Refs,
     /// Branches that are in use on the host, and must not move.
@@ -50,6 +52,9 @@ impl RefPlacer<'_> {
             _ if self.pinned.contains(name) => "yours is in another work tree, or in a merge or rebase",
             Some(theirs) if space == "heads" && self.undoes_commit(name, theirs, id)? => {
                 "it may undo a commit of yours"
+            }
+            Some(_) if switches::was_moved_while_away(self.repository, name) => {
+                "you had switched away, so it may hold another branch's work"
             }
             None if self.baseline.refs.contains_key(name) => "you deleted yours",
             None if refs::collides(name, &self.refs) => "its name collides with another",

@@ -188,6 +188,7 @@ impl Transfer {
         let current = their_head.as_deref().and_then(refs::branch);
         let mut mover = RefPlacer {
             git: &git,
+            repository,
             refs: theirs.clone(),
             pinned,
             baseline: &baseline,
