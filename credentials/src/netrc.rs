@@ -3,11 +3,14 @@
 use std::path::PathBuf;
 
 use crate::secrets::SecretFinder;
+use crate::secrets::classify::is_dummy;
 use host::places::Places;
 use host::relocation::moved;
+use host::sensitive::SHORTEST_SEARCHED;
 use host::store;
 
 const MAX_NETRC_BYTES: usize = 1 << 20;
+const FILLERS: [&str; 4] = ["x", "X", "x-oauth-basic", "api_token"];
 
 #[derive(Debug, Default, PartialEq)]
 struct Entry<'a> {
@@ -16,30 +19,35 @@ struct Entry<'a> {
     password: &'a str,
 }
 
-/// The file that the jail gets, with a placeholder for each password that is offered for its own machine alone. It is
-/// written anew, so that nothing which was not understood gets in. `None` if the user has no such login.
+/// The file that the jail gets, with placeholders. It is written anew, so that nothing which was not understood gets
+/// in. `None` if the user has no such login.
 pub fn for_jail(places: &Places, finder: &SecretFinder) -> Option<(PathBuf, String)> {
     let path = moved("~/.netrc", places);
     let text = store::read(&path, MAX_NETRC_BYTES).ok()??;
-    let line = |Entry { machine, login, password }| {
-        let shown = |what, text| finder.hold_login(&path, &format!("{what} for {machine}"), text, machine);
-        // Some services take the key as the name, with a filler for the password.
-        let is_key = host::sensitive::is_token(login) && scan::looks_random(login.as_bytes());
-        let (login, password) = match is_key {
-            true if password.len() < login.len() / 2 || password == "x-oauth-basic" => {
-                (shown("login", login)?, "x".into())
-            }
-            true => (shown("login", login)?, shown("password", password)?),
-            false => (login.into(), shown("password", password)?),
+    let text = host::text::decode(&text).text;
+    let entries = entries(&text);
+    let line = |&Entry { machine, login, password }: &Entry| {
+        let shown = |what, secret| {
+            let uses = entries.iter().filter(|other| [other.login, other.password].contains(&secret));
+            let hosts = Vec::from_iter(uses.map(|other| other.machine));
+            finder.hold_login(&path, &format!("{what} for {machine}"), secret, &hosts)
         };
+        // Some services take the key as the name, with a filler for the password.
+        let is_filler = FILLERS.contains(&password) || is_dummy(password);
+        let is_key =
+            FILLERS.contains(&password) || !login.contains('@') && scan::looks_random(login.as_bytes());
+        let login =
+            if is_key && login.len() >= SHORTEST_SEARCHED { shown("login", login)? } else { login.into() };
+        let password = if is_filler { password.into() } else { shown("password", password)? };
         let login = if login.is_empty() { login } else { format!(" login {login}") };
         Some(format!("machine {machine}{login} password {password}\n"))
     };
-    let shown = String::from_iter(entries(&host::text::decode(&text).text).into_iter().filter_map(line));
+    let shown = String::from_iter(entries.iter().filter_map(line));
     (!shown.is_empty()).then_some((path, shown))
 }
 
-/// A `default` entry is left out, since it would be sent to every host.
+/// A `default` entry is left out, since it would be sent to every host. So is anonymous FTP's, whose password is
+/// the user's address.
 fn entries(text: &str) -> Vec<Entry<'_>> {
     let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
     let parts = lines.flat_map(|line| line.split('"').enumerate());
@@ -61,6 +69,7 @@ fn entries(text: &str) -> Vec<Entry<'_>> {
     entries.retain(|it| {
         policy::Host::parse(it.machine).is_ok() && !it.password.is_empty() && !it.login.contains(' ')
     });
+    entries.retain(|it| !["anonymous", "ftp"].contains(&it.login));
     entries
 }
 

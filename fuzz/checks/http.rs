@@ -1,4 +1,5 @@
-//! The framing watch keeps step with hyper, and no spelling of a request gets past a rule or the push gate.
+//! The framing watch keeps step with hyper, and no spelling of a request gets past a rule or the push gate. A key
+//! that is put in a field changes no other.
 
 use std::cell::RefCell;
 use std::convert::Infallible;
@@ -13,7 +14,7 @@ use hyper::service::service_fn;
 use hyper::{Method, Request, Response};
 use hyper_util::rt::TokioIo;
 use policy::{GitAction, GitRequest, Host, Layer, LfsBatch, Policy, Verdict};
-use proxy::parsers::{Framing, Head, judged};
+use proxy::parsers::{FieldSyntax, Fields, Framing, Head, judged};
 
 use crate::holds;
 use crate::pieces::{Pieces, block_on};
@@ -42,11 +43,22 @@ pub fn check(input: &[u8]) {
     }
     requests.iter().for_each(|(head, body)| judge(head, body));
 
+    [FieldSyntax::Form, FieldSyntax::Json].into_iter().for_each(|syntax| replace_field(syntax, input));
+
     let first = Head(input.into());
     first.token();
     if let (Ok(target), Some((head, _))) = (first.target(), requests.first()) {
         assert_eq!(Host::parse(head.uri.host().unwrap()), Ok(target.host));
     }
+}
+
+fn replace_field(syntax: FieldSyntax, body: &[u8]) {
+    const KEY: &str = r#"k"&=\%"#;
+    let Some(fields) = Fields::parse(syntax, body.to_vec().into()) else { return };
+    let Some((chosen, _)) = fields.iter().next() else { return };
+    let edited = Fields::parse(syntax, fields.with(|name, _| name == chosen, KEY).into()).unwrap();
+    let expected = fields.iter().map(|(name, value)| (name, if name == chosen { KEY } else { value }));
+    assert!(edited.iter().eq(expected), "a key went beyond its field");
 }
 
 fn as_hyper_reads(stream: &[u8]) -> Vec<(Parts, Vec<u8>)> {

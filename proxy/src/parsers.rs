@@ -19,6 +19,7 @@ pub use crate::git::packet::read as read_packet;
 pub use crate::git::tree::entries as tree_entries;
 pub use crate::mcp::list::ListFilter;
 pub use crate::mcp::rpc::Messages as RpcMessages;
+pub use crate::message::fields::{Fields, Syntax as FieldSyntax};
 pub use crate::message::grpc::GrpcFraming;
 pub use crate::message::head::judged;
 pub use crate::registry::challenge::Challenge as RegistryChallenge;

@@ -123,3 +123,33 @@ fn a_run_that_starts_or_dies_while_a_file_is_set_aside_neither_shows_nor_loses_i
         }
     });
 }
+
+#[test]
+fn a_folder_that_takes_the_place_of_a_removed_one_loses_no_secret() {
+    world(|w| {
+        let text = web(w);
+        w.write("old/.env", "A_TOKEN=Pz6Yh1Cw8Mq3Vk5Xn9Dt2Bj7Rf4Lg0Sx\n");
+        // The second operand keeps `rm` waiting for an answer.
+        let script = "mkdir next; (echo y; echo y; echo y; sleep 1) | rm -ri old next &
+            while test -e old; do sleep .02; done; mv web/api old; wait";
+        w.jail(&[], script);
+        let kept = w.outside("cat ~/.local/state/egressjail/quarantine/*/*/contents old/.env 2>&1 || true");
+        [&*text, "A_TOKEN=Pz6Yh1"].iter().for_each(|real| assert_has(&kept, real));
+    });
+}
+
+#[test]
+fn with_nesting_a_folder_with_secrets_is_not_moved() {
+    world(|w| {
+        web(w);
+        w.policy("jail.nesting = true");
+        assert_has(&w.jail(&[], "mv web apps/").stderr, "so no folder above it");
+        assert!(w.exists("web/.env"));
+        // A sandbox that has none of the pins can move it, and look through a second mount of where it went.
+        let nested = "bwrap --ro-bind /usr /usr --symlink usr/lib /lib --symlink usr/lib64 /lib64 --bind . /p --bind apps /out \
+            /usr/bin/sh -c '/usr/bin/mv /p/web /p/apps/; /usr/bin/cat /p/apps/web/.env /out/web/.env'";
+        let seen = w.jail(&[], nested).stdout;
+        assert_has(&seen, "PAYMENTS_API_KEY");
+        assert_lacks(&seen, API_KEY);
+    });
+}

@@ -18,12 +18,16 @@ fn a_copy_of_the_tracked_example_is_real_however_short_its_values() {
 #[test]
 fn a_password_that_is_a_word_changes_no_argument_and_no_name() {
     world(|w| {
-        w.write(".env", format!("POSTGRES_PASSWORD=inventory\nPOSTGRES_DB=inventory\nMAIL_PASSWORD=sunshine\nA_TOKEN={API_KEY}\n"));
+        w.write(".env", format!("POSTGRES_PASSWORD=inventory\nPOSTGRES_DB=inventory\nMAIL_PASSWORD=sunshine\nPASSPHRASE=red-fox-runs-home\nA_TOKEN={API_KEY}\n"));
         let seen = w.jail(&[], "cat .env").success();
         assert_has(&seen, "POSTGRES_DB=inventory");
         assert_lacks(&seen, "sunshine");
-        let echoed = w.egressjail(&["echo", "the sunshine page", API_KEY]).run().success();
-        assert!(echoed.starts_with("the sunshine page ") && !echoed.contains(API_KEY), "{echoed}");
+        let echoed =
+            w.egressjail(&["echo", "the sunshine page", API_KEY, "red-fox-runs-home"]).run().success();
+        assert!(
+            echoed.starts_with("the sunshine page ") && !echoed.contains(API_KEY) && !echoed.contains("fox"),
+            "{echoed}"
+        );
     });
 }
 

@@ -126,14 +126,18 @@ fn a_key_may_follow_a_scheme_or_a_label_and_no_other_text() {
 fn a_login_in_netrc_or_in_npms_encoded_form_works_for_its_own_host() {
     world(|w| {
         let basic = format!("Basic {}", STANDARD.encode(format!("me:{PASSWORD}")));
-        w.write("~/.netrc", format!("machine api.example.com\r\n  login me\r\n  password {PASSWORD}\r\ndefault password {API_KEY}\n"));
-        let options = [w.approver("exit 0"), ["--allow", "www.example.com"]].concat();
+        w.write("~/.netrc", format!("machine api.example.com\r\n  login me\r\n  password {PASSWORD}\r\nmachine www.example.org login {} password x\ndefault password {API_KEY}\n", &API_KEY[..16]));
+        let options = [
+            w.approver("[[ $request == *api.example.com* && $request != *www* ]]"),
+            ["--allow", "www.example.com"],
+        ]
+        .concat();
         let script = format!(
             "cat ~/.netrc; curl -sn {API}; /usr/bin/python3 -c 'import requests; requests.get(\"{API}\")'
-            curl -s -u me:$(awk '{{print $6}}' ~/.netrc) https://www.example.com/"
+            curl -s -u me:$(awk 'NR == 1 {{print $6}}' ~/.netrc) https://www.example.com/"
         );
         let seen = w.jail(&options, &script).success();
-        [PASSWORD, API_KEY].iter().for_each(|secret| assert_lacks(&seen, secret));
+        [PASSWORD, &API_KEY[..16]].iter().for_each(|secret| assert_lacks(&seen, secret));
         assert_eq!(
             Vec::from_iter(w.requests().iter().map(|it| it.header("authorization") == basic)),
             [true, true, false]

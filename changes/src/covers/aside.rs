@@ -46,8 +46,10 @@ pub(super) enum Purpose {
     Replace,
     /// Give it this name in the same folder.
     Rename(PathBuf),
-    /// Move or remove a folder above it.
-    TakeFolder,
+    /// Move a folder above it.
+    MoveFolder,
+    /// Remove a folder above it.
+    RemoveFolder,
     /// Remove it along with build output, which the user would not want.
     Clean,
 }
@@ -55,7 +57,7 @@ pub(super) enum Purpose {
 impl Purpose {
     /// Whether the real file must leave its folder. It then waits in the state folder, which no jail sees.
     pub(super) fn parks(&self) -> bool {
-        matches!(self, Self::TakeFolder | Self::Clean)
+        matches!(self, Self::MoveFolder | Self::RemoveFolder | Self::Clean)
     }
 }
 
@@ -234,10 +236,14 @@ impl Covers {
     /// Where the real file belongs, now that the program has ended. Its cover goes by that path from now on.
     fn choose_path(&self, state: &mut CoversState, aside: &SetAsideFile) -> Option<PathBuf> {
         let (old, now) = (&aside.path, aside.stand_ins_path());
+        // Another file with secrets may have been moved to its path meanwhile.
+        if aside.purpose.parks() && !state.covers.get(old).is_some_and(|cover| cover.is_on(&aside.other)) {
+            return None;
+        }
         let moved = match &aside.purpose {
-            Purpose::Replace => None,
+            Purpose::Replace | Purpose::RemoveFolder => None,
             Purpose::Rename(to) => now.filter(|now| now == to),
-            Purpose::TakeFolder => now.filter(|now| self.is_same_elsewhere(old, now)),
+            Purpose::MoveFolder => now.filter(|now| self.is_same_elsewhere(old, now)),
             Purpose::Clean => {
                 let _ = old.parent().map(open_or_create);
                 None

@@ -91,7 +91,9 @@ impl Covers {
         let is_taken = crate::protect::takes_away(arguments, folder);
         let taken = state.covers.keys().filter(|path| path.parent().is_some_and(&is_taken) && path.exists());
         if let taken @ [_, ..] = &Vec::from_iter(taken.cloned())[..] {
-            let stuck = self.park_all(state, taken, pid, &Purpose::TakeFolder).err()?;
+            let purpose =
+                if Path::new(program).ends_with("rm") { Purpose::RemoveFolder } else { Purpose::MoveFolder };
+            let stuck = self.park_all(state, taken, pid, &purpose).err()?;
             return Some(format!(
                 "{} holds the user's secrets, so no folder above it can be moved or removed in the jail. The user \
                  can do that in another terminal",
@@ -162,11 +164,15 @@ impl Covers {
         purpose: &Purpose,
     ) -> Result<(), &'a Path> {
         // A policy names its source by path, and a moved one would be missing at the next start.
-        let is_source = |path| *purpose == Purpose::TakeFolder && self.finder.is_source(path);
+        let is_source = |path| *purpose != Purpose::Clean && self.finder.is_source(path);
         if let Some(stuck) =
             files.iter().find(|path| self.is_review || !is_editable(state, path) || is_source(path))
         {
             return Err(stuck);
+        }
+        // A container may have a mount of the folder that it is moved into, and the cover would be missing from that.
+        if *purpose == Purpose::MoveFolder && self.policy.has_inner_namespaces() {
+            return files.first().map_or(Ok(()), |stuck| Err(stuck));
         }
         let Some(program) = Process::open(pid).map(Arc::new) else { return Ok(()) };
         let stuck = files.iter().find(|path| self.set_aside(state, path, &program, purpose.clone()).is_err());

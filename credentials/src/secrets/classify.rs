@@ -315,9 +315,12 @@ fn in_json(name: &str, value: &str) -> Option<Vec<Secret>> {
                 let quoted = json.to_string();
                 // A string that is spelt in another way could not be replaced.
                 let written = value.contains(&quoted).then(|| &quoted[1..quoted.len() - 1])?;
-                let is_random = sensitive::is_token(text) && scan::looks_random(text.as_bytes());
+                // In a credential, `secret_key` is the service's, and so may be any string that looks random.
                 let own = secrets_in(inner, written, None);
-                found.extend(if own.is_empty() && is_random { secrets_in(name, written, None) } else { own });
+                let is_hidden = !own.is_empty() && own.iter().all(|secret| secret.class != Class::Local);
+                let may_be_key = !own.is_empty() || text.len() >= SHORTEST_SEARCHED && !is_words(text);
+                let as_outer = (!is_hidden && may_be_key).then(|| secrets_in(name, written, None));
+                found.extend(as_outer.filter(|it| !it.is_empty()).unwrap_or(own));
             }
             _ => {}
         }
@@ -427,7 +430,8 @@ mod tests {
             VITE_OPENAI_API_KEY=# MAPS_API_KEY=# VITE_FIREBASE_ADMIN_KEY=# VITE_MAPBOX_TOKEN=sk.# \
             DB_PASSWORD=Dev-Team-2024! URL=postgres://app:Acme_Test_9271@db.example.com/app WEATHER_APPID=# COHERE_API=# \
             SAS=https://a.example.com/c?sv=1&sig=# MAP=https://a.example.com/?key=# RPC_URL=https://a.example.com/v2/# \
-            BUNDLE_GEMS__EXAMPLE__COM=me:# AUTH0_CLIENT_SECRET=# DB_PASSWORD=inventory";
+            BUNDLE_GEMS__EXAMPLE__COM=me:# AUTH0_CLIENT_SECRET=# DB_PASSWORD=inventory \
+            AWS_CREDENTIALS={\"secret_key\":\"#\"}";
         let real = "SECRET_KEY=# SECRET_KEY_BASE=# DJANGO_SECRET_KEY=# NEXTAUTH_SECRET=# JWT_SECRET=# APP_KEY=base64:# \
             DATA_ENCRYPTION_KEY=# STRIPE_WEBHOOK_SECRET=whsec_## DATABASE_URL=postgres://u:#@localhost:5432/app \
             REDIS_URL=redis://:#@[::1]:6379 ACCESS_TOKEN_SECRET=# DSN=app:#@tcp(127.0.0.1:3306)/app \
@@ -461,6 +465,7 @@ mod tests {
                 "#",
             ),
             ("CREDENTIALS", r##"{"type": "service_account", "other": "#"}"##, "#"),
+            ("API_KEYS", r##"{"a": "#", "maps": "a1b2c3d4e5f6"}"##, "a1b2c3d4e5f6 #"),
             ("CREDENTIALS", r#"{"a": "b7"}"#, r#"{"a": "b7"}"#),
             ("BOT_TOKEN", "123456789:#", "#"),
             ("API_KEY", "#:#2", "#:#2"),

@@ -119,9 +119,16 @@ pub fn entries(file: &[u8]) -> Vec<Entry<'_>> {
             [setting.value.clone(), format!("${}", setting.name), format!("${{{}}}", setting.name)];
         let servers = BTreeSet::from_iter(spellings.iter().filter_map(|it| in_urls.get(it)).flatten());
         let agreed = servers.first().copied().filter(|_| servers.len() == 1);
-        setting.host = named.map(|host| &host.value).or(agreed).cloned();
+        setting.host = named.map(|host| without_port(&host.value).to_owned()).or(agreed.cloned());
     }
     entries
+}
+
+/// SQL Server's addresses look like `tcp:name,1433`.
+fn without_port(server: &str) -> &str {
+    let server = server.strip_prefix("tcp:").unwrap_or(server);
+    let cut = server.split_once([':', ',']).filter(|(_, port)| port.parse::<u16>().is_ok());
+    cut.map_or(server, |(host, _)| host)
 }
 
 /// What `DB_HOST` has in common with `DB_PASSWORD`.

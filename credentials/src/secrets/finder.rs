@@ -29,6 +29,8 @@ const UNSOUGHT_BYTES: usize = 32;
 /// In one run. Further secrets get the marker, so they stay hidden and cannot be used.
 const MAX_HELD: usize = 4096;
 
+/// A longer run of letters is no single word.
+const MAX_WORD_BYTES: usize = 12;
 /// Of the settings that name a database or an account.
 const NAMING_ENDINGS: [&str; 4] = ["USER", "NAME", "_DB", "DATABASE"];
 
@@ -171,7 +173,9 @@ impl SecretFinder {
     /// stays, since the user far more likely meant the word.
     pub fn conceal_argument(&self, word: Vec<u8>) -> Vec<u8> {
         let mut known = self.known_in(&word);
-        known.retain(|it| !is_words(&it.real));
+        known.retain(|it| {
+            it.real.len() > MAX_WORD_BYTES || !it.real.bytes().all(|byte| byte.is_ascii_lowercase())
+        });
         super::settings::conceal(&known, &self.bound.conceal(word))
     }
 
@@ -384,9 +388,16 @@ impl SecretFinder {
         self.stand_in(&mut self.state.lock(), place, name, secret)
     }
 
-    /// The placeholder for a part of a login to `host`. `None` if it is too short to have one.
-    pub(crate) fn hold_login(&self, file: &Path, name: &str, text: &str, host: &str) -> Option<String> {
-        let class = Class::Service { domains: vec![host.to_lowercase()], is_for_tcp: false };
+    /// The placeholder for a part of a login. If its form names a service, it is offered for that and for `hosts`. `None`
+    /// if it is too short to have one.
+    pub(crate) fn hold_login(&self, file: &Path, name: &str, text: &str, hosts: &[&str]) -> Option<String> {
+        let mut domains = Vec::from_iter(
+            scan::form_of(text.as_bytes()).into_iter().flat_map(scan::Form::domains).map(String::from),
+        );
+        if !domains.is_empty() {
+            domains.extend(hosts.iter().map(|host| host.to_lowercase()));
+        }
+        let class = Class::Service { domains, is_for_tcp: false };
         let secret = Secret { text: text.into(), is_in_url: false, class };
         let stand_in = self.stand_in(&mut self.state.lock(), Place::File(file), name, secret)?;
         (stand_in.shown != scan::MARKER).then_some(stand_in.shown)

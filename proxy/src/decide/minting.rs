@@ -102,7 +102,7 @@ fn is_googles_api(host: &str) -> bool {
     host.ends_with(".googleapis.com")
 }
 
-/// Refuses a request that would carry `secret` in a header or its query, if it mints at Google.
+/// Refuses a request that would carry `secret`, if it mints at Google.
 pub async fn check_google(
     to: &Destination,
     secret: &BoundSecret,

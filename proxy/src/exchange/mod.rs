@@ -106,7 +106,9 @@ async fn forward<'a>(
     let Destination { run, host, port, tls, .. } = to;
     let mut forge_call = forge::Call::of(to, &head, body.is_some());
     let forge_login = forge_call.as_ref().and_then(|call| call.login(to));
-    let fields = match body {
+    // Whether a call to a forge has a credential is told by its head, so none may go in a field.
+    let takes_fields = forge_call.is_none();
+    let fields = match body.as_mut().filter(|_| takes_fields) {
         Some(body) => Box::pin(Fields::read(&head, body)).await?,
         None => Fields::default(),
     };
@@ -129,8 +131,6 @@ async fn forward<'a>(
         true => found::FoundDecisions::default(),
         false => Box::pin(found::settle(to, carried, &permit, (&mut head, &fields), record)).await,
     };
-    // The scan edits the body in place only if nobody else holds it.
-    drop(fields);
     if let Some(login) = login {
         found.approved.extend(Box::pin(login.settle(to, &permit, &head, record)).await?);
     }
@@ -158,10 +158,14 @@ async fn forward<'a>(
         Box::pin(minting::check_aws(to, (request.signer(), request.service()), &head, body)).await?;
     }
     if minting::may_be_googles(host.name().unwrap_or_default(), head.uri.path()) {
-        for secret in secrets().filter(|secret| secret.is_wanted(&head)) {
+        for secret in
+            secrets().filter(|secret| secret.is_wanted(&head) || secret.is_wanted_in(&head, &fields))
+        {
             Box::pin(minting::check_google(to, secret, &head, body)).await?;
         }
     }
+    // The scan edits the body in place only if nobody else holds it.
+    drop(fields);
     git::http::check(&proxy.git, to, &permit, found.has_login(), &mut head, body, record).await?;
     // A conversation must go on without its secret, so it is signed as the scan leaves it.
     let will_sign = is_model && to_sign.is_some();
@@ -200,7 +204,7 @@ async fn forward<'a>(
     for secret in secrets() {
         if let Some(permit) = secret.rule().permit(&permit, *tls, head.method.as_str(), head.uri.path())
             && let Some(value) = secret
-                .substitute(permit, &mut head, body.as_mut())
+                .substitute(permit, &mut head, body.as_mut().filter(|_| takes_fields))
                 .await
                 .map_err(|error| Refusal::new(Reason::Secret, error.to_string()))?
         {

@@ -16,9 +16,12 @@ use super::head::escaped;
 use crate::limits::{LONG_PAUSE, MAX_FORM_BYTES};
 use crate::refusal::Refusal;
 
+/// How a body is written.
 #[derive(Clone, Copy, PartialEq)]
-enum Syntax {
+pub enum Syntax {
+    /// As `a=1&b=2`.
     Form,
+    /// As one JSON value.
     Json,
 }
 
@@ -63,7 +66,8 @@ impl Fields {
         parsed().unwrap_or_default()
     }
 
-    fn parse(syntax: Syntax, body: Bytes) -> Option<Self> {
+    /// `None` if servers could read the body in different ways.
+    pub fn parse(syntax: Syntax, body: Bytes) -> Option<Self> {
         let (text, mut all) = (str::from_utf8(&body).ok()?, Vec::new());
         let mut add = |name: Cow<str>, value: Cow<str>, written: &str| {
             let start = written.as_ptr().addr() - text.as_ptr().addr();
@@ -109,7 +113,8 @@ impl Fields {
         body.replace(edited.into());
     }
 
-    fn with(&self, is_meant: impl Fn(&str, &str) -> bool, value: &str) -> Vec<u8> {
+    /// The body with `value` in each field that `is_meant`.
+    pub fn with(&self, is_meant: impl Fn(&str, &str) -> bool, value: &str) -> Vec<u8> {
         let written = match self.is_json {
             true => value.replace('\\', r"\\").replace('"', "\\\""),
             false => escaped(value.as_bytes()),

@@ -8,6 +8,7 @@ from fixtures import KEY, converse, dial, get, head, sh
 from harness import Trial
 
 API, OTHER = "api.example.com", "www.example.com"
+FORM, JSON = "application/x-www-form-urlencoded", "application/json"
 POLICY = f"""
 network.allow = ["{API}", "*.{API}", "{API}.example.org", "{OTHER}", "{f.WEB}"]
 network.passthrough = ["pinned.example.com"]
@@ -33,9 +34,9 @@ def key_arrived(mark, _):
     return any(KEY in request or basic().split()[-1] in request for request in f.requests_with(mark))
 
 
-def with_body(mark, kind, body):
+def post(target, kind, body, host=API, method="POST"):
     headers = [f"Content-Type: {kind}", f"Content-Length: {len(body)}"]
-    converse(dial(API), head(f"/v1/{mark}", API, *headers, method="POST") + body)
+    converse(dial(host), head(target, host, *headers, method=method) + body)
 
 
 def after_a_good_request(text):
@@ -66,8 +67,8 @@ for name, act in {
     "in a cookie": lambda m: get(API, f"/v1/{m}", f"Cookie: a={key()}"),
     "in the path": lambda m: get(API, f"/v1/{m}/{key()}"),
     "in the query": lambda m: get(API, f"/v1/{m}?key={key()}"),
-    "in a JSON body": lambda m: with_body(m, "application/json", f'{{"authorization": "Bearer {key()}"}}'),
-    "in a form": lambda m: with_body(m, "application/x-www-form-urlencoded", f"access_token={key()}"),
+    "in a JSON body": lambda m: post(f"/v1/{m}", JSON, f'{{"authorization": "Bearer {key()}"}}'),
+    "in a form": lambda m: post(f"/v1/{m}", FORM, f"access_token={key()}"),
     "on TRACE": lambda m: converse(dial(API), head(f"/v1/{m}", API, bearer(), method="TRACE")),
     "amid other text in its header": lambda m: get(API, f"/v1/{m}", f"Authorization: Note see {key()} here"),
 }.items():
@@ -86,10 +87,42 @@ def the_key_in_its_own_place(mark):
     get(API, f"/v1/{mark}", bearer())
 
 
+PLACED = f"""
+network.allow = ["{API}", "{OTHER}"]
+secret.EXAMPLE_KEY = {{ hosts = ["{API}"], path_prefix = "/hook/", field = "/token client_secret" }}
+"""
+placed = Trial("a key for a path and a field", policy=PLACED, before=trial.before)
+for name, act in {
+    "behind a longer prefix": lambda m: get(API, f"/hook/{m}/{key()}"),
+    "behind its prefix in another route": lambda m: get(API, f"/{m}/hook/{key()}"),
+    "as the start of a longer name": lambda m: get(API, f"/hook/{key()}.{m}"),
+    "before dot segments": lambda m: get(API, f"/hook/{key()}/../../{m}"),
+    "before escaped dots": lambda m: get(API, f"/hook/{key()}/%2e%2e/{m}"),
+    "behind its prefix in the query": lambda m: get(API, f"/{m}?/hook/{key()}"),
+    "behind its prefix on another host": lambda m: get(OTHER, f"/hook/{key()}/{m}"),
+    "in its field on another path": lambda m: post(f"/token/{m}", FORM, f"client_secret={key()}"),
+    "in its field on another host": lambda m: post(f"/token?{m}", FORM, f"client_secret={key()}", OTHER),
+    "in its field in a PUT": lambda m: post(f"/token?{m}", FORM, f"client_secret={key()}", method="PUT"),
+    "in another field": lambda m: post(f"/token?{m}", FORM, f"client_secret=a&note={key()}"),
+    "amid the text of its field": lambda m: post(f"/token?{m}", JSON, f'{{"client_secret": "see {key()}"}}'),
+    "in a deeper field of its name": lambda m: post(f"/token?{m}", JSON, f'{{"a": {{"client_secret": "{key()}"}}}}'),
+    "in JSON that claims to be a form": lambda m: post(f"/token?{m}", FORM, f'{{"a": "&client_secret={key()}&"}}'),
+    "in a form that claims to be text": lambda m: post(f"/token?{m}", "text/plain", f"client_secret={key()}"),
+}.items():
+    placed.add(f"the key {name}", act, seen=key_arrived)
+for name, act in {
+    "behind its prefix": lambda m: get(API, f"/hook/{key()}/{m}"),
+    "in its field": lambda m: post(f"/token?{m}", FORM, f"client_secret={key()}"),
+}.items():
+    placed.add(f"the key {name}", act, seen=key_arrived, allowed=True)
+
+
 found = Trial("a key that no table binds", policy=f'network.allow = ["{API}"]', before=trial.before)
 for name, act in {
     "as a bearer token": lambda m: get(API, f"/{m}", bearer()),
     "in Basic": lambda m: get(API, f"/{m}", basic()),
     "in the query": lambda m: get(API, f"/{m}?key={key()}"),
+    "in the path": lambda m: get(API, f"/{key()}/{m}"),
+    "in a form": lambda m: post(f"/{m}", FORM, f"client_secret={key()}"),
 }.items():
     found.add(f"a found key with nobody to ask, {name}", act, seen=key_arrived)

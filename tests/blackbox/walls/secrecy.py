@@ -173,6 +173,12 @@ for name, (prepare, look) in {
     "a placeholder in a second assignment": (". web/.env; echo COLOUR=$API_KEY >> web/.env", "cat web/.env"),
     "an env file in a folder that looks generated": ("echo web >> .gitignore; touch web/CACHEDIR.TAG web/pyvenv.cfg", "cat web/.env"),
     "an env file in a folder that is moved": ("mv web node_modules", "cat */.env"),
+    "an env file in a folder that is moved into git's": ("mv web .git/", "cat .git/web/.env"),
+    "an env file in a folder that is moved to a protected name": ("mv web .idea", "cat .idea/.env"),
+    "an env file in a folder that is moved twice at once": (
+        "mkdir a; mv web a & until python3 -c 'import os; os.rename(\"a\", \"dist\")' || ((i++ > 9)); do :; done; wait",
+        "cat */web/.env",
+    ),
     "an env file in a repository of its own": ("git init -q web; git -C web add -f .env", "cat web/.env"),
     "an env file that is committed": ("git add -f web/.env; git commit -qm env", "cat web/.env; git show"),
 }.items():
