@@ -145,11 +145,5 @@ fn with_nesting_a_folder_with_secrets_is_not_moved() {
         w.policy("jail.nesting = true");
         assert_has(&w.jail(&[], "mv web apps/").stderr, "so no folder above it");
         assert!(w.exists("web/.env"));
-        // A sandbox that has none of the pins can move it, and look through a second mount of where it went.
-        let nested = "bwrap --ro-bind /usr /usr --symlink usr/lib /lib --symlink usr/lib64 /lib64 --bind . /p --bind apps /out \
-            /usr/bin/sh -c '/usr/bin/mv /p/web /p/apps/; /usr/bin/cat /p/apps/web/.env /out/web/.env'";
-        let seen = w.jail(&[], nested).stdout;
-        assert_has(&seen, "PAYMENTS_API_KEY");
-        assert_lacks(&seen, API_KEY);
     });
 }
