@@ -119,6 +119,10 @@ impl ExecJudge {
         }
     }
 
+    fn is_off(&self) -> bool {
+        self.gate.policy.shell().mode == Some(ShellMode::Off)
+    }
+
     fn allow(&self, exec: Exec, arguments: &[String], folder: &Path) {
         let (ExecObservers { guard, covers, sharer, on_start, advise, .. }, pid) =
             (&self.observers, exec.pid());
@@ -153,10 +157,9 @@ impl ExecJudge {
     }
 
     fn judge(self: &Arc<Self>, exec: Exec) {
-        let is_checked = self.gate.policy.shell().mode != Some(ShellMode::Off);
         let command = match exec.command(|program| !is_missing(&exec, program)) {
             Ok(command) => command,
-            Err(_) if !is_checked => return exec.allow(),
+            Err(_) if self.is_off() => return exec.allow(),
             Err(cause) => return self.unreadable(exec, &cause),
         };
         let Some((program, arguments)) = command else { return exec.allow() };
@@ -187,7 +190,7 @@ impl ExecJudge {
     }
 
     fn check(self: &Arc<Self>, exec: Exec, program: &Path, arguments: Vec<String>, folder: PathBuf) {
-        if self.gate.policy.shell().mode == Some(ShellMode::Off) {
+        if self.is_off() {
             return self.allow(exec, &arguments, &folder);
         }
         self.gate.approvals.claim(exec.pid(), &arguments);

@@ -1,8 +1,8 @@
-//! Moving and removing the folders that hold env files.
+//! Moving and removing env files, and the folders that hold them.
 
 use rustix::process::Signal;
 
-use crate::env_files::API_KEY;
+use crate::env_files::{API_KEY, NEW_KEY, after, dotenv};
 use crate::world::*;
 
 fn web(w: &World) -> String {
@@ -128,13 +128,13 @@ fn a_run_that_starts_or_dies_while_a_file_is_set_aside_neither_shows_nor_loses_i
 fn a_folder_that_takes_the_place_of_a_removed_one_loses_no_secret() {
     world(|w| {
         let text = web(w);
-        w.write("old/.env", "A_TOKEN=Pz6Yh1Cw8Mq3Vk5Xn9Dt2Bj7Rf4Lg0Sx\n");
+        w.write("old/.env", format!("A_TOKEN={NEW_KEY}\n"));
         // The second operand keeps `rm` waiting for an answer.
         let script = "mkdir next; (echo y; echo y; echo y; sleep 1) | rm -ri old next &
             while test -e old; do sleep .02; done; mv web/api old; wait";
         w.jail(&[], script);
         let kept = w.outside("cat ~/.local/state/egressjail/quarantine/*/*/contents old/.env 2>&1 || true");
-        [&*text, "A_TOKEN=Pz6Yh1"].iter().for_each(|real| assert_has(&kept, real));
+        [&*text, NEW_KEY].iter().for_each(|real| assert_has(&kept, real));
     });
 }
 
@@ -145,5 +145,100 @@ fn with_nesting_a_folder_with_secrets_is_not_moved() {
         w.policy("jail.nesting = true");
         assert_has(&w.jail(&[], "mv web apps/").stderr, "so no folder above it");
         assert!(w.exists("web/.env"));
+    });
+}
+
+#[test]
+fn an_env_file_can_be_moved_aside_and_back_with_its_secrets_hidden() {
+    world(|w| {
+        let text = dotenv(w);
+        let script =
+            "set -e; mv .env .env.off; test ! -e .env; cat .env.off; echo A=1 > .env; echo B=2 >> .env.off
+            mv -f .env.off .env; test ! -e .env.off; cat .env";
+        let seen = w.jail(&[], script).success();
+        assert_eq!((seen.matches("PAYMENTS_API_KEY=").count(), seen.contains(API_KEY)), (2, false));
+        let text = text + "B=2\n";
+        assert_eq!((w.read(".env"), w.outside("ls -Ad .e*")), (text.clone(), ".env\n".into()));
+
+        w.egressjail(&["mv", ".env", ".env.bak"]).run().success();
+        assert_eq!((w.read(".env.bak"), w.exists(".env")), (text.clone(), false));
+        assert_lacks(&w.jail(&[], "cat .env.bak").success(), API_KEY);
+        w.write(".env", format!("A_TOKEN={NEW_KEY}\n"));
+        for to in ["notes", ".env.example", ".envrc", "/tmp/.env", ".env"] {
+            let out = w.jail(&[], &format!("mv .env.bak {to}; cat {to}"));
+            assert_has(&out.stderr, "holds the user's secrets");
+            assert_lacks(&out.stdout, API_KEY);
+            assert_eq!(w.read(".env.bak"), text);
+        }
+        assert_has(&w.read(".env"), NEW_KEY);
+    });
+}
+
+#[test]
+fn no_line_is_lost_that_is_written_just_after_an_env_file_was_replaced_or_renamed() {
+    world(|w| {
+        let text = dotenv(w);
+        let round = "mv .env .env.off; echo A$n=1 >> .env.off; mv .env.off .env; echo B$n=1 >> .env
+            sed -i s/DEBUG=.*/DEBUG=$n/ .env; echo C$n=1 >> .env";
+        let out = w.jail(&[], &format!("set -e; for n in $(seq 15); do {round}; done"));
+        assert_lacks(&out.stderr, "not saved");
+        let added = (1..=15).flat_map(|n| ["A", "B", "C"].map(|name| format!("{name}{n}=1")));
+        let text = text.replace("DEBUG=1", "DEBUG=15");
+        let sorted = |lines: &mut dyn Iterator<Item = String>| std::collections::BTreeSet::from_iter(lines);
+        assert_eq!(
+            sorted(&mut w.read(".env").lines().map(String::from)),
+            sorted(&mut text.lines().map(String::from).chain(added))
+        );
+    });
+}
+
+#[test]
+fn the_jails_edit_lands_after_the_user_has_moved_the_file_aside_and_back() {
+    world(|w| {
+        let text = dotenv(w);
+        let moves = || drop(w.outside("mv .env .env.off; sleep 0.3; mv .env.off .env; sleep 0.3"));
+        assert_lacks(&after(w, &[], moves, "echo B=1 >> .env; cat .env").success(), API_KEY);
+        assert_eq!(w.read(".env"), text + "B=1\n");
+    });
+}
+
+#[test]
+fn a_key_that_the_user_saves_while_the_jail_renames_the_file_survives() {
+    world(|w| {
+        let text = dotenv(w);
+        // Its `mv` waits for an answer, with the real file set aside.
+        let mut run = w
+            .jailed(&[], "touch .env.off; mv -i .env .env.off 2>&1; echo moved; read -r; cat .env.off")
+            .start();
+        run.wait_for("overwrite");
+        w.outside(&format!("echo NEW_TOKEN={NEW_KEY} >> .env"));
+        run.send("y\n");
+        run.wait_for("moved");
+        run.send("\n");
+        let seen = run.finish().success();
+        assert!(seen.contains("NEW_TOKEN=") && !seen.contains(NEW_KEY), "{seen}");
+        assert_eq!(w.read(".env.off"), format!("{text}NEW_TOKEN={NEW_KEY}\n"));
+    });
+}
+
+#[test]
+fn a_crash_while_the_file_is_set_aside_loses_nothing() {
+    world(|w| {
+        let text = dotenv(w);
+        let run =
+            w.jailed(&[], "perl -pi -e 'print STDOUT qq(busy\\n); STDOUT->flush; sleep 600' .env").start();
+        run.wait_for("busy");
+        run.signal(Signal::KILL);
+        run.finish();
+        wait_until("the real file is back", || w.read(".env") == text);
+        // A power cut leaves it aside.
+        w.outside(
+            "flock ~/.local/state/egressjail/aside/*/* true; aside=.egressjail-aside-.env.real
+            mv $aside moving; mv .env $aside; mv moving .env",
+        );
+        let out = w.jail(&[], "grep -rs PAYMENTS .");
+        assert_has(&out.stderr, "is yours again");
+        assert_lacks(&out.stdout, API_KEY);
+        assert_eq!(w.read(".env"), text);
     });
 }

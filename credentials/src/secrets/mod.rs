@@ -15,6 +15,7 @@ mod keyring;
 pub mod mcp_keys;
 pub mod names;
 mod on_demand;
+mod parts;
 pub(crate) mod program;
 pub(crate) mod renewal;
 pub mod settings;

@@ -1,0 +1,76 @@
+//! Finds the secret parts of a value that has a syntax of its own, so that the rest still works in the jail.
+
+use serde_json::Value;
+
+use super::classify::{Class, MIN_TOKEN_BYTES, Secret, is_dummy, is_words, secrets_in};
+use host::sensitive;
+use host::sensitive::SHORTEST_SEARCHED;
+
+/// What precedes the secret in a connection string, a URL's query or a header, in lower case.
+#[rustfmt::skip]
+const LABELS: [&str; 14] = [
+    "password=", "pwd=", "accountkey=", "accesskey=", "token=", "apikey=", "api_key=", "secret=", "?key=", "&key=", "?sig=",
+    "&sig=", "bearer ", "basic ",
+];
+
+/// What follows each of those labels.
+pub(super) fn labelled(value: &str) -> impl Iterator<Item = &str> {
+    let lower = value.to_ascii_lowercase();
+    let starts =
+        Vec::from_iter(LABELS.iter().filter_map(|label| Some((lower.find(label)? + label.len(), label))));
+    starts.into_iter().filter_map(|(start, label)| {
+        let text = value[start..].split([';', '&', ' ', ',', '"', '\'', '\n']).next()?;
+        let is_password = label.starts_with('p') && !text.is_empty();
+        (!is_dummy(text) && (is_password || scan::looks_random(text.as_bytes()))).then_some(text)
+    })
+}
+
+/// The last segment of a URL's path, where webhooks and blockchain nodes have their key.
+pub(super) fn key_in_path<'a>(name: &str, value: &'a str) -> Option<&'a str> {
+    let rest = value.strip_prefix("https://").or_else(|| value.strip_prefix("wss://"))?;
+    let (before, last) = rest.split('?').next()?.trim_end_matches('/').rsplit_once('/')?;
+    let is_node =
+        name.contains("RPC") || [".alchemy.com/", ".infura.io/"].iter().any(|it| before.contains(it));
+    let is_key = name.contains("HOOK") || value.contains("hook") || is_node;
+    (is_key && sensitive::is_token(last) && scan::looks_random(last.as_bytes())).then_some(last)
+}
+
+/// The keys in a list, or the one behind a name and a colon. Programs cut such values apart.
+pub(super) fn keys_among<'a>(name: &str, value: &'a str) -> Vec<&'a str> {
+    let is_key = |part: &&str| part.len() >= SHORTEST_SEARCHED && !part.contains([':', ' ']);
+    let is_name = |part: &str| {
+        part.len() < MIN_TOKEN_BYTES
+            && (part.bytes().all(|it| it.is_ascii_digit()) || !scan::looks_random(part.as_bytes()))
+    };
+    let listed = Vec::from_iter(value.split(',').map(str::trim));
+    match value.split_once(':') {
+        Some((user, key)) if is_name(user) && is_key(&key) => vec![key],
+        None if name.ends_with('S') && listed.iter().all(is_key) => listed,
+        _ => vec![value],
+    }
+}
+
+/// The secrets among the strings of a JSON value, which must stay JSON. `None` if none can be told from the rest.
+pub(super) fn in_json(name: &str, value: &str) -> Option<Vec<Secret>> {
+    let json = value.starts_with(['[', '{']).then(|| serde_json::from_str::<Value>(value).ok())??;
+    let (mut waiting, mut found) = (vec![(name, &json)], Vec::new());
+    while let Some((inner, json)) = waiting.pop() {
+        match json {
+            Value::Array(items) => waiting.extend(items.iter().map(|item| (inner, item))),
+            Value::Object(members) => waiting.extend(members.iter().map(|(key, member)| (&**key, member))),
+            Value::String(text) => {
+                let quoted = json.to_string();
+                // A string that is spelt in another way could not be replaced.
+                let written = value.contains(&quoted).then(|| &quoted[1..quoted.len() - 1])?;
+                // In a credential, `secret_key` is the service's, and so may be any string that looks random.
+                let own = secrets_in(inner, written, None);
+                let is_hidden = !own.is_empty() && own.iter().all(|secret| secret.class != Class::Local);
+                let may_be_key = !own.is_empty() || text.len() >= SHORTEST_SEARCHED && !is_words(text);
+                let as_outer = (!is_hidden && may_be_key).then(|| secrets_in(name, written, None));
+                found.extend(as_outer.filter(|it| !it.is_empty()).unwrap_or(own));
+            }
+            _ => {}
+        }
+    }
+    Some(found).filter(|found| !found.is_empty())
+}
