@@ -23,6 +23,7 @@ use proxy::{Secret, Vault, WatchedValues};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 
 use crate::cli::RunOptions;
+use crate::control::client::RunningJails;
 use crate::limits::LimitMonitor;
 use crate::reload::Reloader;
 use crate::report::ExitReport;
@@ -134,7 +135,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     }
     let bridged = served.and_then(|()| run.open_editor_bridge(&guards, &services.prompt_queue));
     let jail = bridged.and_then(|(bridge, streams)| Ok((bridge, starting.start(streams)?)));
-    let (bridge, (jail, mut sockets)) = jail.inspect_err(|_| drop(guards.finish(false)))?;
+    let (bridge, (jail, mut sockets)) = jail.inspect_err(|_| drop(guards.finish(&run.places, false)))?;
 
     guards.log.on_failure(jail.ender());
     let exceeded = meter.map(|meter| meter.watch(&jail, sockets.init_channel.clone())).transpose()?;
@@ -163,7 +164,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
     if guards.logins.is_empty() && !prompter.is_program() {
         services.proxy.wind_down();
     }
-    let (outcome, finished) = guards.finish(report.is_some());
+    let (outcome, finished) = guards.finish(&run.places, report.is_some());
     let status = finished.and(status);
     guards.logins.finish();
     let stopped = services.proxy.stop().and(guards.log.finish());
@@ -378,11 +379,12 @@ impl<'a> Run<'a> {
 
 impl HostFileGuards {
     /// The jail must have ended.
-    fn finish(&mut self, names_generated: bool) -> (Option<Outcome>, Result<()>) {
+    fn finish(&mut self, places: &Places, names_generated: bool) -> (Option<Outcome>, Result<()>) {
         // Until then, the user may be unable to read or move what containers wrote.
         let reclaimed = self.engine.take().map_or(Ok(()), |engine| engine.finish());
         // Before the walk, so that the jail's last edit of an env file is among the run's changes.
-        let covered = self.covers.finish();
+        let covered =
+            self.covers.finish(|| RunningJails::find(places).is_ok_and(|jails| jails.is_alone(places)));
         let (outcome, finished) =
             self.workspace.as_mut().map_or((None, Ok(())), |it| it.finish(names_generated));
         (outcome, reclaimed.and(covered).and(finished))

@@ -124,6 +124,8 @@ pub const LONG_PAUSE: Duration = Duration::from_secs(2);
 pub const MAX_INLINE_SCAN_BYTES: usize = 32 << 10;
 /// A placeholder is sought in a body up to this size, such as a login form.
 pub const MAX_FORM_BYTES: usize = 32 << 10;
+/// For the end of such a body, if it declares no length. It may be a stream, whose sender waits for an answer.
+pub const CHUNKED_FORM_WAIT: Duration = Duration::from_millis(100);
 /// What may come before a placeholder in a header or a path. It is shown in a prompt and saved in a policy.
 pub const MAX_KEY_LEAD_BYTES: usize = 200;
 /// A whole body up to this is first tried as plain text, which takes less time than waking a thread and a copy.

@@ -73,12 +73,38 @@ fn a_removed_folders_secrets_wait_in_quarantine_and_git_clean_leaves_them() {
             [(); 3].map(|()| text.clone())
         );
         assert!(!w.exists("node_modules"));
+        assert_lacks(&w.jail(&w.approver("exit 0"), "git clean -qfdx apps").stderr, "secrets");
 
         let out = w.jail(&[], "rm -r web");
         assert_has(&out.stderr, "egressjail quarantine accept web/api/.env");
         assert_eq!((out.success(), w.exists("web")), (String::new(), false));
         w.outside("egressjail quarantine accept web/api/.env; egressjail undo --run last");
         assert_eq!([w.read("web/.env"), w.read("web/api/.env")], [text.clone(), text]);
+    });
+}
+
+#[test]
+fn a_folder_that_is_moved_by_a_copy_has_its_secrets_at_exit_unless_another_jail_would_see_them() {
+    world(|w| {
+        let text = web(w);
+        let other = format!("A_TOKEN={NEW_KEY}\n");
+        w.write("web/api/.env", &other);
+        w.jail(&[], "set -e; mv web /tmp/web; echo A=1 >> /tmp/web/.env; mv /tmp/web web").success();
+        let text = text + "A=1\n";
+        assert_eq!([w.read("web/.env"), w.read("web/api/.env")], [&*text, &other]);
+        w.jail(&[], "mkdir dist; cp -a web dist/site && find web -delete").success();
+        assert_eq!([w.read("dist/site/.env"), w.read("dist/site/api/.env")], [&*text, &other]);
+        assert_lacks(&w.outside("egressjail quarantine 2>&1"), ".env");
+        assert_lacks(&w.jail(&[], "cat dist/site/.env").success(), API_KEY);
+
+        let mut beside = w.jailed(&[], "echo ready; read -r; grep -rs PAYMENTS .").start();
+        beside.wait_for("ready");
+        let out = w.jail(&[], "cp -a dist/site web && rm -r dist");
+        assert_has(&out.stderr, "egressjail quarantine accept dist/site/.env");
+        beside.send("\n");
+        assert_lacks(&beside.finish().stdout, API_KEY);
+        w.outside("egressjail quarantine accept dist/site/.env");
+        assert_eq!(w.read("dist/site/.env"), text);
     });
 }
 

@@ -259,3 +259,14 @@ fn a_backup_has_placeholders_even_without_its_original() {
         assert_eq!((seen.matches("A_TOKEN=").count(), seen.contains(API_KEY)), (7, false));
     });
 }
+
+#[test]
+fn the_part_of_a_value_that_the_jail_sees_can_leave() {
+    world(|w| {
+        let start = "https://hooks.slack.com/services/T04AB12CD34/B05EF56GH78";
+        w.write(".env", format!("SLACK_WEBHOOK_URL={start}/{API_KEY}\n"));
+        let script = ". ./.env; curl -s $SLACK_WEBHOOK_URL -d text=hello";
+        w.jail(&[w.approver("exit 0"), ["--allow", "hooks.slack.com"]].concat(), script).success();
+        assert_eq!(w.requests()[0].target, format!("/services/T04AB12CD34/B05EF56GH78/{API_KEY}"));
+    });
+}

@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use crate::env_files::{API_KEY, PASSWORD};
+use crate::env_files::{API_KEY, PASSWORD, SIGNING_KEY};
 use crate::world::*;
 
 const API: &str = "https://api.example.com";
@@ -156,5 +156,39 @@ fn a_login_in_netrc_or_in_npms_encoded_form_works_for_its_own_host() {
         assert!(
             w.requests().iter().any(|it| it.target == "/left-pad" && it.header("authorization") == basic)
         );
+    });
+}
+
+#[test]
+fn a_chunked_form_gets_its_key_and_a_slow_one_is_scanned_whole() {
+    world(|w| {
+        w.need("node");
+        w.write(".env", format!("APP_CLIENT_SECRET={API_KEY}\nSECRET_KEY={SIGNING_KEY}\n"));
+        let post = |headers: &str, pause: u32, last: &str| {
+            let script = format!(
+                r#". ./.env; node -e 'const last = process.argv[1];
+                const headers = {{"content-type": "application/x-www-form-urlencoded", {headers}}};
+                const request = require("https").request("{API}/token", {{method: "POST", headers}}, it => it.resume());
+                request.write("a=1&"); setTimeout(() => request.end(last), {pause})' {last}"#
+            );
+            w.jail(&[w.approver("exit 0"), ALLOW].concat(), &script).success();
+            w.requests().last().expect("it was sent").text()
+        };
+        assert_eq!(post("", 0, "client_secret=$APP_CLIENT_SECRET"), format!("a=1&client_secret={API_KEY}"));
+        for (headers, pause) in [("", 300), (r#""content-length": 4 + last.length"#, 2500)] {
+            let sent = post(headers, pause, "note=$SECRET_KEY");
+            assert!(sent.starts_with("a=1&note=") && !sent.contains(SIGNING_KEY), "{sent}");
+        }
+    });
+}
+
+#[test]
+fn a_login_that_two_files_have_works_for_the_host_of_each() {
+    world(|w| {
+        w.write("~/.npmrc", format!("registry=https://me:{PASSWORD}@www.example.com/\n"));
+        w.write("~/.netrc", format!("machine api.example.com login me password {PASSWORD}\n"));
+        w.jail(&[w.approver("exit 0"), ALLOW].concat(), &format!("curl -sn {API}")).success();
+        let basic = format!("Basic {}", STANDARD.encode(format!("me:{PASSWORD}")));
+        assert_eq!(w.requests()[0].header("authorization"), basic);
     });
 }

@@ -95,8 +95,13 @@ fn documents_that_a_run_leaves_in_its_tmp_are_kept_and_named() {
         assert_has(&report(w, &[], script), "left in the jail's /tmp: plan.md; copies are in");
         assert_lacks(&report(w, &[], "true"), "/tmp");
         assert_eq!(w.outside(kept), "plan.md:plan\n");
-        report(w, &["--review"], "echo new > /tmp/shot.png");
-        assert_eq!(w.outside(kept), "shot.png:new\n");
+        report(w, &["--review"], "echo new > /tmp/shot.PNG");
+        assert_eq!(
+            w.outside(&format!("{kept} | sort; touch -d -8days plan.md")),
+            "plan.md:plan\nshot.PNG:new\n"
+        );
+        report(w, &[], "echo newer > /tmp/shot.PNG");
+        assert_eq!(w.outside(kept), "shot.PNG:newer\n");
         w.outside("egressjail reset; test ! -e ~/.local/state/egressjail/jails/*/tmp");
     });
 }

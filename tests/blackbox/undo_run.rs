@@ -12,6 +12,14 @@ const REMOVE: &str =
     r#"remove() { python3 -c 'import shutil, sys; [shutil.rmtree(p, True) for p in sys.argv[1:]]' "$@"; }"#;
 
 #[test]
+fn a_file_that_only_moved_is_not_reported_as_lost() {
+    world(|w| {
+        w.outside("mkdir data; echo rows > data/dev.db; echo plan > notes");
+        assert_has(&w.jail(&["--report"], "mv data store; rm notes").stderr, "git cannot bring back notes;");
+    });
+}
+
+#[test]
 fn a_run_is_shown_reversed_and_reversed_again() {
     world(|w| {
         w.outside("mkdir data; echo '*.db' > .gitignore; echo rows > data/dev.db; echo plan > notes; ln -s notes link");

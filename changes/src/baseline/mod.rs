@@ -284,7 +284,12 @@ fn lost(changes: &[Change], before: &Snapshot, contents: &Contents) -> Vec<PathB
         });
         index.as_ref()?.blob_of(path.strip_prefix(top).ok()?.as_os_str().as_bytes(), &item.stamp).map(drop)
     };
-    let deleted = changes.iter().filter(|change| change.after.is_none());
+    let identity = |item: &Item| (item.stamp.inode, item.stamp.size, item.stamp.modified);
+    let present =
+        std::collections::HashSet::<_>::from_iter(changes.iter().flat_map(|it| &it.after).map(identity));
+    let has_moved =
+        |change: &Change| change.before.as_ref().is_some_and(|it| present.contains(&identity(it)));
+    let deleted = changes.iter().filter(|change| change.after.is_none() && !has_moved(change));
     let lost = deleted.filter_map(|change| match (change.path(), change.before.as_ref()?) {
         (path, _) if path.ends_with(".git/HEAD") => path.parent(),
         (path, _) if path.iter().any(|name| name == ".git") => None,

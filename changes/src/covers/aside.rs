@@ -156,6 +156,11 @@ fn lock_records(
     }
 }
 
+/// Keeps other runs of the project from starting until it is dropped.
+pub(super) fn hold_back_starts(places: &Places) -> io::Result<File> {
+    lock_records(places, File::try_lock, MAX_WAIT_FOR_STARTS)
+}
+
 /// Keeps every file of the project in its place until it is dropped. A run must hold it from before it looks for files
 /// with secrets until they are covered, or it could miss one that another jail has had set aside.
 pub fn keep_in_place(places: &Places) -> anyhow::Result<File> {
@@ -185,7 +190,7 @@ impl Covers {
         let text = store::read(copy, MAX_FILE_BYTES)?.unwrap_or_default();
         let no_start = match state.programs.asides.first() {
             Some(aside) => aside.no_start.clone(),
-            None => Arc::new(lock_records(&self.places, File::try_lock, MAX_WAIT_FOR_STARTS)?),
+            None => Arc::new(hold_back_starts(&self.places)?),
         };
         let real = path.symlink_metadata()?;
         let records = records(&self.places.lasting_state, &self.places);
@@ -264,6 +269,7 @@ impl Covers {
         let Some(path) = &self.choose_path(state, aside) else {
             let line = give_up(&self.places, &aside.path, &aside.record)?;
             self.notices.always(line);
+            state.given_up.insert(aside.path.clone());
             return Ok(());
         };
         // The shell's next line starts at this very moment, and must not write to the copy before the edit is in it.

@@ -10,6 +10,7 @@
 //! or `doctor` removes it.
 
 mod aside;
+mod copied;
 mod cover;
 pub mod moved;
 mod obstacles;
@@ -21,7 +22,7 @@ mod review;
 mod watch;
 
 use std::cell::LazyCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -98,6 +99,8 @@ struct CoversState {
     watches: watch::Watches,
     programs: programs::Programs,
     pins: pins::Pins,
+    /// The files that went to quarantine when the jail took their folders away.
+    given_up: BTreeSet<PathBuf>,
     /// While the jail runs.
     init_channel: Option<InitChannel>,
     /// It ends the jail.

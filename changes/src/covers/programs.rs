@@ -43,14 +43,23 @@ impl Programs {
     }
 }
 
-/// The folder below which `git clean` is about to remove ignored files.
-fn cleaned_of_ignored(arguments: &[String], folder: &Path) -> Option<PathBuf> {
+/// The paths below which `git clean` is about to remove ignored files.
+fn cleaned_of_ignored(arguments: &[String], folder: &Path) -> Option<Vec<PathBuf>> {
     let (git, folder) = command::parse(arguments, folder)?;
     let letters = String::from_iter(
         git.arguments.iter().filter_map(|it| it.strip_prefix('-')).filter(|it| !it.starts_with('-')),
     );
     let is_dry = letters.contains('n') || git.arguments.iter().any(|word| word == "--dry-run");
-    (git.subcommand == "clean" && letters.contains(['x', 'X']) && !is_dry).then_some(folder)
+    let operands = Vec::from_iter(git.arguments.iter().filter(|word| !word.starts_with('-')));
+    // A pattern, or the value of `-e`, could mean any file.
+    let are_paths = !operands.is_empty()
+        && !letters.contains('e')
+        && !git.arguments.iter().any(|word| word == "--exclude" || word.contains(['*', '?', '[', ':']));
+    let tops = match are_paths {
+        true => operands.iter().map(|word| absolute(&folder, word.as_ref())).collect(),
+        false => vec![folder],
+    };
+    (git.subcommand == "clean" && letters.contains(['x', 'X']) && !is_dry).then_some(tops)
 }
 
 /// Whether the program replaces the files that it is given, and if so whether only the last.
@@ -92,7 +101,7 @@ impl Covers {
         let taken = state.covers.keys().filter(|path| path.parent().is_some_and(&is_taken) && path.exists());
         if let taken @ [_, ..] = &Vec::from_iter(taken.cloned())[..] {
             let purpose =
-                if Path::new(program).ends_with("rm") { Purpose::RemoveFolder } else { Purpose::MoveFolder };
+                if crate::protect::is_move(arguments) { Purpose::MoveFolder } else { Purpose::RemoveFolder };
             let stuck = self.park_all(state, taken, pid, &purpose).err()?;
             return Some(format!(
                 "{} holds the user's secrets, so no folder above it can be moved or removed in the jail. The user \
@@ -100,8 +109,9 @@ impl Covers {
                 self.name(stuck)
             ));
         }
-        if let Some(top) = cleaned_of_ignored(arguments, folder) {
-            let kept = state.covers.keys().filter(|path| path.starts_with(&top) && is_editable(state, path));
+        if let Some(tops) = cleaned_of_ignored(arguments, folder) {
+            let is_below = |path: &Path| tops.iter().any(|top| path.starts_with(top));
+            let kept = state.covers.keys().filter(|path| is_below(path) && is_editable(state, path));
             let kept = Vec::from_iter(kept.filter(|path| path.exists()).cloned());
             let names = Vec::from_iter(kept.iter().map(|path| self.name(path))).join(", ");
             // If this fails, git fails at the cover, and the file stays all the same.

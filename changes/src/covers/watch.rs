@@ -130,7 +130,7 @@ impl Covers {
     }
 
     /// The jail must have ended. Takes its last edits, and fails if the jail had to be stopped.
-    pub fn finish(&self) -> Result<()> {
+    pub fn finish(&self, is_only_jail: impl FnOnce() -> bool) -> Result<()> {
         let thread = {
             let state = &mut *self.state.lock();
             (state.init_channel, state.pins) = Default::default();
@@ -155,6 +155,7 @@ impl Covers {
                 self.notices.always(format!("cannot keep the jail's edit of {}: {cause:#}", self.name(path)));
             }
         }
+        self.restore_copies(state, is_only_jail);
         self.report(state);
         state.copies = None;
         state.failure.take().map_or(Ok(()), Err)

@@ -62,6 +62,13 @@ impl WriteIntent {
                     rest.iter().any(|word| word == "--recursive" || is_short_option(word, &['r', 'R']));
                 Some(Self::Removed { paths: named(), is_recursive })
             }
+            "rimraf" => Some(Self::Removed { paths: named(), is_recursive: true }),
+            // With any test among its arguments, it would leave the folders.
+            "find"
+                if rest.last()? == "-delete" && rest.iter().filter(|it| it.starts_with('-')).count() == 1 =>
+            {
+                Some(Self::Removed { paths: named(), is_recursive: true })
+            }
             _ if rest.first().is_some_and(|word| word == "mcp") => {
                 Some(Self::Named(vec![folder.join(".mcp.json")]))
             }

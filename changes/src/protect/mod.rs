@@ -37,7 +37,7 @@ pub use git_config::{merge_texts as merge_git_configs, without_logins};
 pub use keeper::ProtectedMount;
 pub(crate) use keeper::ShadowKeeper;
 pub use obstacles::Obstacle;
-pub(crate) use obstacles::takes_away;
+pub(crate) use obstacles::{is_move, takes_away};
 pub(crate) use roots::ProtectedPaths;
 pub use visit::{expect, planned_mounts, recover, recover_policy};
 pub use watch::ProtectedPathGuard;

@@ -76,6 +76,11 @@ pub(crate) fn takes_away(arguments: &[String], folder: &Path) -> impl Fn(&Path) 
     }
 }
 
+/// Whether a program that takes a folder away gives it another place.
+pub(crate) fn is_move(arguments: &[String]) -> bool {
+    moved_by(arguments).is_some()
+}
+
 /// The sources of `mv` or `git mv`, and whether it is git.
 fn moved_by(arguments: &[String]) -> Option<(Vec<String>, bool)> {
     let (program, rest) = arguments.split_first()?;

@@ -3,6 +3,9 @@
 use std::borrow::Cow;
 use std::net::IpAddr;
 
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+
 use super::parts::{in_json, key_in_path, keys_among, labelled};
 use host::sensitive;
 use host::sensitive::{SHORTEST_SEARCHED, UrlLogin, url_logins};
@@ -45,15 +48,18 @@ const FILE_ENDINGS: [&str; 11] =
 const STRONG_WORDS: [&str; 7] = ["MNEMONIC", "TOKEN", "SECRET", "PASS", "PW", "CRED", "KEY"];
 /// Keys that a program computes with, and never sends.
 #[rustfmt::skip]
-const COMPUTING_WORDS: [&str; 22] =
+const COMPUTING_WORDS: [&str; 24] =
     ["JWT_SECRET", "JWT_PASSPHRASE", "SESSION_SECRET", "SESSION_PASSWORD", "COOKIE_SECRET", "COOKIE_PASSWORD", "AUTH0_SECRET",
-    "LOCKBOX", "KEYSTORE", "MNEMONIC", "ENCRYPT", "CRYPT", "SIGNING", "SALT", "PEPPER", "FERNET", "HMAC", "CSRF", "CIPHER", "HASH", "WEBHOOK_SECRET", "KEY_BASE"];
+    "LOCKBOX", "KEYSTORE", "MNEMONIC", "ENCRYPT", "DECRYPT", "BCRYPT", "SIGNING", "SALT", "PEPPER", "FERNET", "HMAC", "CSRF", "CIPHER", "WEBHOOK_SECRET", "KEY_BASE",
+    "VAPID", "HASHID"];
+/// The same, but only as whole words, since they begin the names of services too.
+const SHORT_COMPUTING_WORDS: [&str; 5] = ["HASH", "HASHING", "CRYPT", "ENC", "OTP"];
 /// So is a key or secret whose name has no other words than these.
 #[rustfmt::skip]
-const FRAMEWORK_WORDS: [&str; 27] = [
+const FRAMEWORK_WORDS: [&str; 33] = [
     "SECRET", "SECRETS", "KEY", "KEYS", "APP", "JWT", "SESSION", "COOKIE", "AUTH", "NEXTAUTH", "BETTER", "DJANGO", "FLASK",
     "RAILS", "PAYLOAD", "NUXT", "MASTER", "PRIVATE", "ADMIN", "ACCESS", "REFRESH", "TOKEN", "PASSWORD", "SECURE", "NONCE",
-    "LOGGED", "IN",
+    "LOGGED", "IN", "PREVIOUS", "DEVISE", "FORGOT", "CONFIRM", "RESET", "CRYPTO",
 ];
 /// A password with one of these in its name is for an account that the project's own scripts create, and store its hash.
 const OWN_ACCOUNT_WORDS: [&str; 4] = ["SUPERUSER", "SEED", "DEMO", "FIXTURE"];
@@ -242,7 +248,7 @@ pub(crate) fn secrets_in(name: &str, value: &str, host: Option<&str>) -> Vec<Sec
     if let Some(members) = in_json(&name, value) {
         return members;
     }
-    found.extend(labelled(value).map(part));
+    found.extend(labelled(value).into_iter().map(part));
     // Go's MySQL driver takes `user:password@tcp(host:port)/name`.
     if let Some((login, place)) = value.rsplit_once("@tcp(").filter(|_| found.is_empty())
         && let Some((_, password)) = login.split_once(':').filter(|(_, it)| !it.is_empty())
@@ -274,10 +280,22 @@ pub(crate) fn secrets_in(name: &str, value: &str, host: Option<&str>) -> Vec<Sec
 /// The user's browser sends such a key, past the proxy, so a placeholder would break the page and every build of it.
 pub(crate) fn is_for_browsers(name: &str, value: &str) -> bool {
     let has = |words: &[&str]| name.split('_').any(|word| words.contains(&word));
-    BUNDLED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+    let is_bundled = BUNDLED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
         && has(&BROWSER_WORDS)
         && !has(&SERVER_WORDS)
-        && !value.starts_with("sk")
+        && !value.starts_with("sk");
+    is_bundled
+        || ["pk_test_", "pk_live_"].iter().any(|start| value.starts_with(start))
+        || ["PUSHER_APP_KEY", "REVERB_APP_KEY"].iter().any(|end| name.ends_with(end))
+        || value.ends_with(".apps.googleusercontent.com")
+        || is_anonymous_supabase_key(value)
+}
+
+fn is_anonymous_supabase_key(value: &str) -> bool {
+    let claims = value.split('.').nth(1).filter(|_| value.starts_with("eyJ"));
+    let claims = claims.and_then(|claims| URL_SAFE_NO_PAD.decode(claims).ok());
+    let claims = claims.and_then(|claims| serde_json::from_slice::<serde_json::Value>(&claims).ok());
+    claims.is_some_and(|claims| claims["iss"] == "supabase" && claims["role"] == "anon")
 }
 
 /// Whether a name such as `TOKEN_URL` says something of a credential, and is none.
@@ -329,13 +347,17 @@ fn is_computed_with(name: &str, has_form: bool) -> bool {
                 && !name.contains("SECRET_ACCESS")
                 && !name.ends_with("TOKEN")
             || has(&["APP", "RAILS"]) && has(&["KEY", "KEYS"]));
-    let is_sent = ["API", "TOKEN"].iter().any(|word| name.contains(word))
+    let is_sent = (name.contains("TOKEN")
+        || words().any(|word| word.starts_with("API") || word.ends_with("API")))
         && !name.contains("SALT")
         && !name.contains("SECRET");
     let is_own_account = name.ends_with("PASSWORD") && has(&OWN_ACCOUNT_WORDS) || name == "ADMIN_PASSWORD";
+    let is_computing = COMPUTING_WORDS.iter().any(|word| name.contains(word)) || has(&SHORT_COMPUTING_WORDS);
+    // Pusher's protocol signs with the secret.
     name.contains("WEBHOOK_SECRET")
+        || ["PUSHER_APP_SECRET", "REVERB_APP_SECRET"].contains(&name)
         || !has_form && (is_own_account || name == "SECRET")
-        || !has_form && (is_frameworks || !is_sent && COMPUTING_WORDS.iter().any(|word| name.contains(word)))
+        || !has_form && (is_frameworks || is_computing && !is_sent)
 }
 
 #[cfg(test)]
@@ -363,10 +385,15 @@ mod tests {
             DB_PASSWORD=Dev-Team-2024! URL=postgres://app:Acme_Test_9271@db.example.com/app WEATHER_APPID=# COHERE_API=# \
             SAS=https://a.example.com/c?sv=1&sig=# MAP=https://a.example.com/?key=# RPC_URL=https://a.example.com/v2/# \
             BUNDLE_GEMS__EXAMPLE__COM=me:# AUTH0_CLIENT_SECRET=# DB_PASSWORD=inventory \
+            HASHICORP_SECRET=# CRYPTO_API_SECRET=# A=https://a.quiknode.pro/#/ B=https://rpc.ankr.com/eth/# \
+            C=https://api.telegram.org/bot123:#/sendMessage D=https://f.azurewebsites.net/api/f?code=# \
+            E=Endpoint=sb://a.example.com/;SharedAccessKey=# F=https://a.example.com/?subscription-key=# \
+            SERVICE_KEY=eyJhbGciOiJIUzI1NiJ9.eyJpc3MiOiJzdXBhYmFzZSIsInJvbGUiOiJzZXJ2aWNlX3JvbGUifQ.# \
             AWS_CREDENTIALS={\"secret_key\":\"#\"}";
         let real = "SECRET_KEY=# SECRET_KEY_BASE=# DJANGO_SECRET_KEY=# NEXTAUTH_SECRET=# JWT_SECRET=# APP_KEY=base64:# \
             DATA_ENCRYPTION_KEY=# STRIPE_WEBHOOK_SECRET=whsec_## DATABASE_URL=postgres://u:#@localhost:5432/app \
             REDIS_URL=redis://:#@[::1]:6379 ACCESS_TOKEN_SECRET=# DSN=app:#@tcp(127.0.0.1:3306)/app \
+            APP_PREVIOUS_KEYS=# PUSHER_APP_SECRET=# ENC_KEY=# OTP_SECRET=# VAPID_PRIVATE_KEY=# DEVISE_SECRET_KEY=# HASH_KEY=# \
             SECRET=# AUTH0_SECRET=# SUPABASE_JWT_SECRET=# IRON_SESSION_PASSWORD=# DJANGO_SUPERUSER_PASSWORD=Summer2024x";
         let plain = "CACHE_KEY=# JWT_ALGORITHM=HS256 AUTH_URL=https://example.com/auth API_TOKEN=local_development_token \
             DATABASE_URL=postgres://postgres:postgres@db/app NEXT_PUBLIC_MAPS_KEY=# SSH_KEY=/home/me/key TOKEN_TTL=3600 \
@@ -376,6 +403,8 @@ mod tests {
             VITE_SUPABASE_ANON_KEY=# REACT_APP_FIREBASE_API_KEY=# ACCESS_TOKEN_EXPIRE_MINUTES=525600 \
             JWT_REFRESH_TOKEN=7d MAX_TOKEN=200000 JWT_TOKEN_LOCATION=headers SECRET_BACKEND=vault TOKEN_STORAGE_KEY=auth_token \
             SERVICE_ROLE_KEY=eyJhbGciOiJIUzI1NiJ9.eyJpc3MiOiJzdXBhYmFzZS1kZW1v#.# \
+            STRIPE_KEY=pk_test_# PUSHER_APP_KEY=# OAUTH_KEY=1-#.apps.googleusercontent.com A=https://a.example.com/?public_key=# \
+            SUPABASE_KEY=eyJhbGciOiJIUzI1NiJ9.eyJpc3MiOiJzdXBhYmFzZSIsInJvbGUiOiJhbm9uIn0.# \
             AZURE_TOKEN_CREDENTIALS=prod DB_PASSWORD=test_password WEBHOOK_URL=https://a.example.com/hooks/payment-succeeded-event";
         for (settings, class) in [(placeholders, "placeholder"), (real, "real"), (plain, "plain")] {
             for (name, value) in settings.split(' ').filter_map(|setting| setting.split_once('=')) {

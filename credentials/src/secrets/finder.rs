@@ -345,6 +345,8 @@ impl SecretFinder {
         let class = Class::Service { domains, is_for_tcp: false };
         let secret = Secret { text: text.into(), is_in_url: false, class };
         let stand_in = self.stand_in(&mut self.state.lock(), Place::File(file), name, secret)?;
+        // Another file may have the same login for a host of its own.
+        self.vault.offer_also_for(&stand_in.shown, hosts);
         (stand_in.shown != scan::MARKER).then_some(stand_in.shown)
     }
 

@@ -8,31 +8,41 @@ use host::sensitive::SHORTEST_SEARCHED;
 
 /// What precedes the secret in a connection string, a URL's query or a header, in lower case.
 #[rustfmt::skip]
-const LABELS: [&str; 14] = [
-    "password=", "pwd=", "accountkey=", "accesskey=", "token=", "apikey=", "api_key=", "secret=", "?key=", "&key=", "?sig=",
-    "&sig=", "bearer ", "basic ",
-];
+const LABELS: [&str; 11] =
+    ["password=", "pwd=", "key=", "token=", "secret=", "?sig=", "&sig=", "?code=", "&code=", "bearer ", "basic "];
+/// A label that one of these leads up to is no secret's.
+const OPEN_KEYS: [&str; 8] =
+    ["public", "public_", "publishable", "publishable_", "partition", "partition_", "cache", "cache_"];
+/// Blockchain nodes have their key in the path.
+const NODE_WORDS: [&str; 6] =
+    ["rpc", ".alchemy.com", ".infura.io", ".quiknode.pro", ".chainstack.com", ".getblock.io"];
 
 /// What follows each of those labels.
-pub(super) fn labelled(value: &str) -> impl Iterator<Item = &str> {
+pub(super) fn labelled(value: &str) -> Vec<&str> {
     let lower = value.to_ascii_lowercase();
-    let starts =
-        Vec::from_iter(LABELS.iter().filter_map(|label| Some((lower.find(label)? + label.len(), label))));
-    starts.into_iter().filter_map(|(start, label)| {
-        let text = value[start..].split([';', '&', ' ', ',', '"', '\'', '\n']).next()?;
+    let places = LABELS.iter().flat_map(|label| lower.match_indices(label));
+    let places = places.filter(|(at, _)| !OPEN_KEYS.iter().any(|word| lower[..*at].ends_with(word)));
+    let secret = |(at, label): (usize, &str)| {
+        let text = value[at + label.len()..].split([';', '&', ' ', ',', '"', '\'', '\n']).next()?;
         let is_password = label.starts_with('p') && !text.is_empty();
         (!is_dummy(text) && (is_password || scan::looks_random(text.as_bytes()))).then_some(text)
-    })
+    };
+    places.filter_map(secret).collect()
 }
 
-/// The last segment of a URL's path, where webhooks and blockchain nodes have their key.
+/// The last random segment of a URL's path, where webhooks, blockchain nodes and Telegram's bots have their key.
 pub(super) fn key_in_path<'a>(name: &str, value: &'a str) -> Option<&'a str> {
     let rest = value.strip_prefix("https://").or_else(|| value.strip_prefix("wss://"))?;
-    let (before, last) = rest.split('?').next()?.trim_end_matches('/').rsplit_once('/')?;
-    let is_node =
-        name.contains("RPC") || [".alchemy.com/", ".infura.io/"].iter().any(|it| before.contains(it));
-    let is_key = name.contains("HOOK") || value.contains("hook") || is_node;
-    (is_key && sensitive::is_token(last) && scan::looks_random(last.as_bytes())).then_some(last)
+    let (host, path) = rest.split('?').next()?.split_once('/')?;
+    let is_node = name.contains("RPC") || NODE_WORDS.iter().any(|word| host.contains(word));
+    let has_key = name.contains("HOOK") || value.contains("hook") || is_node;
+    let candidate = |segment: &'a str| match segment.strip_prefix("bot").and_then(|it| it.split_once(':')) {
+        Some((_, key)) => Some(key),
+        None => has_key.then_some(segment),
+    };
+    path.rsplit('/')
+        .filter_map(candidate)
+        .find(|key| sensitive::is_token(key) && scan::looks_random(key.as_bytes()))
 }
 
 /// The keys in a list, or the one behind a name and a colon. Programs cut such values apart.

@@ -17,7 +17,7 @@ use scan::{MIN_VALUE_BYTES, Watched};
 use serde_json::Value;
 
 use crate::jail_files::JailFiles;
-use crate::secrets::classify::{is_dummy, is_for_browsers};
+use crate::secrets::classify::{is_dummy, is_for_browsers, secrets_in};
 use crate::secrets::{SecretFinder, dotenv};
 use host::notices::say;
 use host::places::Places;
@@ -247,7 +247,10 @@ fn dotenv_secrets(
                 .map(|(start, _)| (name.clone(), start.to_owned()));
             start.into_iter().chain([(name, value)])
         });
-        let secrets = readings.filter_map(|(name, value)| Some((name.clone(), secret_in(&name, &value)?)));
+        let secrets = readings.flat_map(|(name, value)| {
+            let parts = secret_parts(&name, &value);
+            Vec::from_iter(parts.into_iter().map(|part| (name.clone(), part)))
+        });
         let secrets = secrets.filter(|(_, value)| !finder.is_some_and(|finder| finder.is_public(value)));
         values(file, secrets.collect(), places, shows)
     };
@@ -265,6 +268,15 @@ fn is_rails_key(path: &Path) -> bool {
 fn is_tracked(index: &[u8], path: &Path) -> bool {
     let path = path.as_os_str().as_bytes();
     memchr::memmem::find(index, &[&[path.len() as u8], path, b"\0"].concat()).is_some()
+}
+
+/// The jail sees the rest of a URL, a list or a JSON value, and must be able to send that.
+fn secret_parts(name: &str, value: &str) -> Vec<String> {
+    let parts = Vec::from_iter(secrets_in(name, value, None).into_iter().map(|secret| secret.text));
+    match parts.iter().all(|part| part == value) {
+        true => Vec::from_iter(secret_in(name, value)),
+        false => parts.iter().filter_map(|part| secret_in("SECRET", part)).collect(),
+    }
 }
 
 /// What a setting holds that looks secret. Words such as `changeme` and `dev-secret` are in code and docs too.
@@ -286,7 +298,7 @@ fn secret_in(name: &str, value: &str) -> Option<String> {
         || value.starts_with("./")
         || value.starts_with("${")
         || value.starts_with("op://");
-    let is_address = value.contains("://") && !name.contains("WEBHOOK");
+    let is_address = value.contains("://");
     let is_common = value.len() < MIN_VALUE_BYTES
         || PLAIN_SETTINGS.contains(&value.to_lowercase().trim_end_matches(|c: char| !c.is_alphabetic()));
     ((is_named || is_random)

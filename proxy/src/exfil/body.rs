@@ -79,7 +79,9 @@ pub async fn check(
     let is_small = source.size_hint().exact().is_some_and(|length| length <= MAX_SMALL_BODY_BYTES);
     // Reading would tell a client to continue, which is for the server to say.
     let is_here = source.is_gathered()
-        || is_small && !head.headers.contains_key(EXPECT) && source.read_ahead(LONG_PAUSE).await?;
+        || is_small
+            && !head.headers.contains_key(EXPECT)
+            && source.read_ahead(MAX_SMALL_BODY_BYTES as usize, LONG_PAUSE).await?;
     if !is_here && remedy != Remedy::OnlyStrip {
         let (late_refusal, refusal) = oneshot::channel();
         let (stream_scan, messages) =

@@ -14,7 +14,7 @@ use hyper::body::{Body, Frame, Incoming, SizeHint};
 use hyper::header::HeaderMap;
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::limits::{DRAIN_WAIT, GATHER_WAIT, MAX_GATHERED_BYTES, MAX_SMALL_BODY_BYTES, SENT_PIECE_BYTES};
 use crate::long_work::Pace;
@@ -60,11 +60,11 @@ impl RequestBody {
         self.source.is_none() && self.replacement.is_none()
     }
 
-    /// Reads a body that is known to be small, until the client is silent for `pause`. Returns whether that was all.
-    pub async fn read_ahead(&mut self, pause: Duration) -> Result<bool, Refusal> {
-        let (mut data, mut trailers) = (BytesMut::new(), None);
-        while let Some(source) = &mut self.source {
-            match timeout(pause, source.frame()).await {
+    /// Reads until the body ends, `limit` bytes are passed, or `wait` is over. Returns whether that was all.
+    pub async fn read_ahead(&mut self, limit: usize, wait: Duration) -> Result<bool, Refusal> {
+        let (mut data, mut trailers, deadline) = (BytesMut::new(), None, Instant::now() + wait);
+        while let Some(source) = self.source.as_mut().filter(|_| data.len() <= limit) {
+            match timeout_at(deadline, source.frame()).await {
                 Ok(Some(frame)) => match frame.map_err(|_| unchecked("it was cut short"))?.into_data() {
                     Ok(more) => data.extend_from_slice(&more),
                     Err(frame) => trailers = Some(frame),

@@ -13,7 +13,7 @@ use percent_encoding::percent_decode_str;
 
 use super::body::RequestBody;
 use super::head::escaped;
-use crate::limits::{LONG_PAUSE, MAX_FORM_BYTES};
+use crate::limits::{CHUNKED_FORM_WAIT, LONG_PAUSE, MAX_FORM_BYTES};
 use crate::refusal::Refusal;
 
 /// How a body is written.
@@ -52,10 +52,14 @@ pub struct Fields {
 impl Fields {
     /// Reads the body ahead, if it is of a kind and size to have fields.
     pub async fn read(head: &Parts, body: &mut RequestBody) -> Result<Self, Refusal> {
-        let is_short = body.size_hint().exact().is_some_and(|length| length <= MAX_FORM_BYTES as u64);
+        let wait = match body.size_hint().exact() {
+            Some(length) => (length <= MAX_FORM_BYTES as u64).then_some(LONG_PAUSE),
+            None => Some(CHUNKED_FORM_WAIT),
+        };
         // Reading would tell a client to continue, which is for the server to say.
-        if is_short && Syntax::of(head).is_some() && !head.headers.contains_key(EXPECT) {
-            body.read_ahead(LONG_PAUSE).await?;
+        if let Some(wait) = wait.filter(|_| Syntax::of(head).is_some() && !head.headers.contains_key(EXPECT))
+        {
+            body.read_ahead(MAX_FORM_BYTES, wait).await?;
         }
         Ok(Self::of(head, body))
     }

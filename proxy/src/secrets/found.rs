@@ -7,6 +7,7 @@ use policy::Host;
 use super::vault::Value;
 
 /// A credential that the supervisor came upon, and keeps from the jail.
+#[derive(Clone)]
 pub struct Found {
     /// Its real value and its placeholder.
     pub value: Arc<Value>,

@@ -203,6 +203,15 @@ impl Vault {
         Arc::make_mut(&mut self.state.lock().found).insert(found.value.shown.clone(), Arc::new(found));
     }
 
+    /// Adds `hosts` to those that a credential is offered for, unless it is offered for all.
+    pub fn offer_also_for(&self, placeholder: &str, hosts: &[&str]) {
+        if let Some(found) = self.found().get(placeholder).filter(|found| !found.domains.is_empty()) {
+            let mut found = Found::clone(found);
+            found.domains.extend(hosts.iter().map(|host| host.to_lowercase()));
+            self.offer(found);
+        }
+    }
+
     /// The credentials that were offered, by their placeholders.
     pub fn found(&self) -> Arc<HashMap<String, Arc<Found>>> {
         self.state.lock().found.clone()

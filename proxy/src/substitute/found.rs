@@ -270,7 +270,8 @@ impl FoundDecisions {
         {
             self.withheld = Some(format!(
                 "the secret {} was not sent to {}, since its placeholder was in a part of the request's {part} \
-                 where keys do not go. It works in a header, the query, or a field such as client_secret{}",
+                 where keys do not go. It works in a header, the query, or a field such as client_secret \
+                 of a POST whose Content-Type says form or JSON{}",
                 found.label,
                 place(host, *port),
                 found.how_to_pass().map(|fix| format!(", or the user can {fix}")).unwrap_or_default()

@@ -67,6 +67,11 @@ pub fn command(run: &str, paths: &[PathBuf]) -> Result<u8> {
         "undid {} of run {run}; `egressjail undo --run {own}` reverses this",
         counted(count, "change")
     ));
+    if !paths.is_empty() {
+        say(format_args!(
+            "`last` now means this undo; for more files, use `egressjail undo --run {run} PATH`"
+        ));
+    }
     Ok(if stayed { apply::CONFLICT } else { 0 })
 }
 
