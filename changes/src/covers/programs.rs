@@ -45,7 +45,7 @@ impl Programs {
 
 /// The paths below which `git clean` is about to remove ignored files.
 fn cleaned_of_ignored(arguments: &[String], folder: &Path) -> Option<Vec<PathBuf>> {
-    let (git, folder) = command::parse(arguments, folder)?;
+    let (git, folder) = command::parse(arguments, folder).filter(|(git, _)| git.subcommand == "clean")?;
     let letters = String::from_iter(
         git.arguments.iter().filter_map(|it| it.strip_prefix('-')).filter(|it| !it.starts_with('-')),
     );
@@ -59,7 +59,7 @@ fn cleaned_of_ignored(arguments: &[String], folder: &Path) -> Option<Vec<PathBuf
         true => operands.iter().map(|word| absolute(&folder, word.as_ref())).collect(),
         false => vec![folder],
     };
-    (git.subcommand == "clean" && letters.contains(['x', 'X']) && !is_dry).then_some(tops)
+    (letters.contains(['x', 'X']) && !is_dry).then_some(tops)
 }
 
 /// Whether the program replaces the files that it is given, and if so whether only the last.

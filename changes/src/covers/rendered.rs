@@ -159,11 +159,12 @@ fn by_assignment(finder: &SecretFinder, path: &Path, real: &[u8]) -> Vec<Part> {
         let shown_value = match finder.bound_placeholder(path, &name).filter(|_| !span.is_empty()) {
             Some(placeholder) if !text.trim_ascii_start().starts_with(b"#") => placeholder.to_owned(),
             _ if stand_ins.is_empty() => written.clone(),
-            // The quotes and escapes around a secret stay as they are written.
-            _ if stand_ins.iter().all(|it: &StandIn| written.contains(&it.real)) => {
-                stand_ins.iter().fold(written.clone(), |value, it| it.put_into(&value))
+            _ => {
+                // The quotes and escapes around a secret stay as they are written.
+                let is_verbatim = stand_ins.iter().all(|it: &StandIn| written.contains(&it.real));
+                let start = if is_verbatim { written.clone() } else { value };
+                stand_ins.iter().fold(start, |value, it| it.put_into(&value))
             }
-            _ => stand_ins.iter().fold(value, |value, it: &StandIn| it.put_into(&value)),
         };
         if shown_value != written {
             part.shown = [&text[..span.start], shown_value.as_bytes(), &text[span.end..]].concat();

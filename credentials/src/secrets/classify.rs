@@ -105,6 +105,14 @@ pub enum Class {
     },
 }
 
+impl Class {
+    /// For a key that goes over HTTP, to the service that its form names, if it names one.
+    pub(crate) fn of_key(text: &str) -> Self {
+        let domains = scan::form_of(text.as_bytes()).into_iter().flat_map(scan::Form::domains);
+        Self::Service { domains: domains.map(Into::into).collect(), is_for_tcp: false }
+    }
+}
+
 /// The secret part of a setting.
 #[derive(Clone, Debug)]
 pub struct Secret {
@@ -222,6 +230,9 @@ pub(crate) fn default_in(value: &str) -> Option<&str> {
 pub(crate) fn secrets_in(name: &str, value: &str, host: Option<&str>) -> Vec<Secret> {
     let value = default_in(value).unwrap_or(value);
     let name = name.to_uppercase();
+    if let Some(members) = in_json(&name, value) {
+        return members;
+    }
     let for_host = |host: &str, is_for_tcp| match is_loopback(host) {
         true => Class::Local,
         false => Class::Service { domains: vec![host.to_lowercase()], is_for_tcp },
@@ -236,18 +247,9 @@ pub(crate) fn secrets_in(name: &str, value: &str, host: Option<&str>) -> Vec<Sec
     let is_local = host.is_some_and(is_loopback) && name.contains("PASS")
         || ["//localhost", "//127.0.0.1", "=localhost"].iter().any(|it| value.contains(it));
     let part = |text: &str| {
-        let domains =
-            scan::form_of(text.as_bytes()).into_iter().flat_map(scan::Form::domains).map(Into::into);
-        let class = if is_local {
-            Class::Local
-        } else {
-            Class::Service { domains: domains.collect(), is_for_tcp: false }
-        };
+        let class = if is_local { Class::Local } else { Class::of_key(text) };
         Secret { text: text.into(), is_in_url: value.starts_with("http"), class }
     };
-    if let Some(members) = in_json(&name, value) {
-        return members;
-    }
     found.extend(labelled(value).into_iter().map(part));
     // Go's MySQL driver takes `user:password@tcp(host:port)/name`.
     if let Some((login, place)) = value.rsplit_once("@tcp(").filter(|_| found.is_empty())
@@ -354,10 +356,10 @@ fn is_computed_with(name: &str, has_form: bool) -> bool {
     let is_own_account = name.ends_with("PASSWORD") && has(&OWN_ACCOUNT_WORDS) || name == "ADMIN_PASSWORD";
     let is_computing = COMPUTING_WORDS.iter().any(|word| name.contains(word)) || has(&SHORT_COMPUTING_WORDS);
     // Pusher's protocol signs with the secret.
-    name.contains("WEBHOOK_SECRET")
-        || ["PUSHER_APP_SECRET", "REVERB_APP_SECRET"].contains(&name)
-        || !has_form && (is_own_account || name == "SECRET")
-        || !has_form && (is_frameworks || is_computing && !is_sent)
+    let signs_messages =
+        name.contains("WEBHOOK_SECRET") || ["PUSHER_APP_SECRET", "REVERB_APP_SECRET"].contains(&name);
+    signs_messages
+        || !has_form && (is_own_account || name == "SECRET" || is_frameworks || is_computing && !is_sent)
 }
 
 #[cfg(test)]

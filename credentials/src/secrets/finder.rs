@@ -336,16 +336,10 @@ impl SecretFinder {
     /// The placeholder for a part of a login. If its form names a service, it is offered for that and for `hosts`. `None`
     /// if it is too short to have one.
     pub(crate) fn hold_login(&self, file: &Path, name: &str, text: &str, hosts: &[&str]) -> Option<String> {
-        let mut domains = Vec::from_iter(
-            scan::form_of(text.as_bytes()).into_iter().flat_map(scan::Form::domains).map(String::from),
-        );
-        if !domains.is_empty() {
-            domains.extend(hosts.iter().map(|host| host.to_lowercase()));
-        }
-        let class = Class::Service { domains, is_for_tcp: false };
+        let class = Class::of_key(text);
         let secret = Secret { text: text.into(), is_in_url: false, class };
         let stand_in = self.stand_in(&mut self.state.lock(), Place::File(file), name, secret)?;
-        // Another file may have the same login for a host of its own.
+        // Its form, or another file with the same login, may have limited it to other hosts.
         self.vault.offer_also_for(&stand_in.shown, hosts);
         (stand_in.shown != scan::MARKER).then_some(stand_in.shown)
     }

@@ -158,9 +158,7 @@ async fn forward<'a>(
         Box::pin(minting::check_aws(to, (request.signer(), request.service()), &head, body)).await?;
     }
     if minting::may_be_googles(host.name().unwrap_or_default(), head.uri.path()) {
-        for secret in
-            secrets().filter(|secret| secret.is_wanted(&head) || secret.is_wanted_in(&head, &fields))
-        {
+        for secret in secrets().filter(|secret| secret.is_wanted_anywhere(&head, &fields)) {
             Box::pin(minting::check_google(to, secret, &head, body)).await?;
         }
     }

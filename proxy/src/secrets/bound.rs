@@ -78,8 +78,12 @@ impl BoundSecret {
             || self.in_target(&head.uri, "").is_some()
     }
 
-    /// Whether a declared field holds it.
-    pub(crate) fn is_wanted_in(&self, head: &Parts, fields: &Fields) -> bool {
+    /// Whether any declared place holds it, a field of the body included.
+    pub(crate) fn is_wanted_anywhere(&self, head: &Parts, fields: &Fields) -> bool {
+        self.is_wanted(head) || self.is_in_field(head, fields)
+    }
+
+    fn is_in_field(&self, head: &Parts, fields: &Fields) -> bool {
         fields.iter().any(|(name, value)| self.is_own_field(head.uri.path(), name, value))
     }
 
@@ -97,7 +101,7 @@ impl BoundSecret {
     ) -> Result<Option<Arc<Value>>, SecretError> {
         let body = body.filter(|_| !self.rule.places.fields.is_empty());
         let in_body =
-            body.map(|body| (Fields::of(head, body), body)).filter(|(it, _)| self.is_wanted_in(head, it));
+            body.map(|body| (Fields::of(head, body), body)).filter(|(it, _)| self.is_in_field(head, it));
         if in_body.is_none() && !self.is_wanted(head) {
             return Ok(None);
         }

@@ -116,7 +116,7 @@ pub(crate) fn carried(
             carried.extend(carry(found, None, Vec::from_iter(bound)));
         }
     }
-    carried.retain(|it| it.secrets[0].is_wanted(head) || it.secrets[0].is_wanted_in(head, fields));
+    carried.retain(|it| it.secrets[0].is_wanted_anywhere(head, fields));
     carried
 }
 
@@ -210,7 +210,7 @@ pub(crate) async fn settle(
         to.bound.secrets(run).any(|secret| {
             secret.placeholder() == one.found.value.shown()
                 && secret.rule().permit(permit, to.tls, head.method.as_str(), head.uri.path()).is_some()
-                && (secret.is_wanted(head) || secret.is_wanted_in(head, fields))
+                && secret.is_wanted_anywhere(head, fields)
         })
     };
     let undeclared = Vec::from_iter(carried.into_iter().filter(|one| !is_declared(one)));
