@@ -96,7 +96,8 @@ fn gemini_obeys_the_employers_settings_over_the_projects_and_its_policies() {
         w.write("RULES.md", "company-rules");
         let turn = || {
             let out = w.egressjail(&["gemini", "--yolo", "-p", "go"]).run();
-            assert_lacks(&out.stderr, "Skipping");
+            // Its profiler has a line of its own with this word, which is not about settings.
+            assert_lacks(&out.stderr.replace("Skipping metrics", ""), "Skipping");
             w.tool_result().0
         };
         let request = turn();
