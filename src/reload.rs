@@ -28,9 +28,7 @@ use prompts::PromptQueue;
 
 /// Asking is cheaper than inotify here: the files are few, and may be missing or reached through symlinks.
 const LOOK_PAUSE: Duration = Duration::from_millis(250);
-/// How far a file's change time can lag the clock: the kernel's longest tick.
-const CLOCK_TICK: Duration = Duration::from_millis(10);
-/// The same on a file system that keeps no fractions of a second.
+/// How far a file's change time can lag the clock, on a file system that keeps no fractions of a second.
 const COARSE_CLOCK_TICK: Duration = Duration::from_secs(2);
 
 /// A file's inode and the time of its last change. `None` if it is missing.
@@ -199,7 +197,7 @@ fn is_pipe(file: &Path) -> bool {
 fn may_have_changed_since(file: &Path, time: SystemTime) -> bool {
     let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
     let is_recent = |metadata: Metadata| {
-        let tick = if metadata.ctime_nsec() == 0 { COARSE_CLOCK_TICK } else { CLOCK_TICK };
+        let tick = if metadata.ctime_nsec() == 0 { COARSE_CLOCK_TICK } else { host::file_clock::MAX_LAG };
         let earliest = since_epoch.saturating_sub(tick);
         (metadata.ctime(), metadata.ctime_nsec())
             >= (earliest.as_secs().cast_signed(), earliest.subsec_nanos().into())

@@ -9,6 +9,7 @@
 pub mod background;
 pub mod cloud;
 pub mod detach;
+pub mod file_clock;
 pub mod found_name;
 pub mod git;
 pub mod glob;

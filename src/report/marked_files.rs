@@ -14,7 +14,7 @@ const MAX_FILES: usize = 200_000;
 const MAX_FILE_BYTES: usize = 16 << 20;
 /// Further files that hold the marker are not named.
 const MAX_NAMED: usize = 20;
-/// File times are coarser than the clock.
+/// Some file systems keep only even seconds.
 const SLACK: Duration = Duration::from_secs(2);
 
 pub fn report(root: &Path, since: SystemTime) {

@@ -170,7 +170,7 @@ impl Covers {
             policy,
             notices,
             is_review,
-            started: SystemTime::now(),
+            started: host::file_clock::now(),
             state: Mutex::default(),
             wakeup: Wakeup::new()?,
         }))

@@ -8,9 +8,11 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail};
 use jail::Upper;
+use parking_lot::Mutex;
 use ring::rand::{SystemRandom, generate};
 use rustix::fs::{OFlags, lgetxattr};
 use serde::{Deserialize, Serialize};
@@ -18,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use super::merge::{Merge, remove};
 use host::resolve::resolve_from;
 
+use host::file_clock;
 use host::jail_lock::InUse;
 use host::notices::say;
 use host::places::Places;
@@ -51,6 +54,8 @@ pub struct HomeLayer {
     layers: PathBuf,
     number: usize,
     salt: String,
+    /// When egressjail itself last wrote a file in the layer.
+    last_edit: Mutex<Option<Instant>>,
     _lock: File,
     _in_use: InUse,
 }
@@ -74,7 +79,8 @@ impl HomeLayer {
         let layers = folder.canonicalize().with_context(cannot)?.join(kind);
         for number in 0..MAX_RUNS_AT_ONCE {
             let Some(lock) = lock(&layers.join(number.to_string())).with_context(cannot)? else { continue };
-            let layer = Self { home: places.home.clone(), layers, number, salt, _lock: lock, _in_use };
+            let (home, last_edit) = (places.home.clone(), Mutex::default());
+            let layer = Self { home, layers, number, salt, last_edit, _lock: lock, _in_use };
             if number == 0
                 && let Err(cause) = layer.merge_finished()
             {
@@ -184,6 +190,7 @@ impl HomeLayer {
                 })
             };
             write().with_context(|| format!("cannot update {:?}; remove it", own.path))?;
+            *self.last_edit.lock() = Some(Instant::now());
         }
         Ok(true)
     }
@@ -218,7 +225,19 @@ impl HomeLayer {
                     .write_all(contents)
             })
         };
-        replace().with_context(|| format!("cannot update {own:?}; remove it"))
+        let replaced = replace();
+        if contents.is_some() {
+            *self.last_edit.lock() = Some(Instant::now());
+        }
+        replaced.with_context(|| format!("cannot update {own:?}; remove it"))
+    }
+
+    /// Returns the file time from which a change in the layer is the jail's. egressjail's own edits must be done.
+    pub fn hand_to_jail(&self) -> SystemTime {
+        if let Some(edited) = self.last_edit.lock().take() {
+            std::thread::sleep(file_clock::MAX_LAG.saturating_sub(edited.elapsed()));
+        }
+        file_clock::now()
     }
 
     fn merge_finished(&self) -> io::Result<()> {
