@@ -73,11 +73,19 @@ pub fn link_to(handle: impl AsFd) -> PathBuf {
 
 /// Reads a regular file that a jail may have put there. `None` if there is none.
 pub fn read_no_follow(path: &Path, limit: usize) -> io::Result<Option<Vec<u8>>> {
-    let opened = open_no_follow(path, OFlags::RDONLY).and_then(|file| match file.metadata()?.is_file() {
-        true => Ok(file),
-        false => Err(io::Error::other("it is not a regular file")),
-    });
-    read_opened(opened, limit)
+    read_opened(open_no_follow(path, OFlags::RDONLY).and_then(regular), limit)
+}
+
+/// Reads the regular file that `path` leads to, for a caller that shows the jail none of it. The kernel follows the
+/// links as it opens the file, so one that appears meanwhile does no harm. `None` if there is none.
+pub fn read_regular(path: &Path, limit: usize) -> io::Result<Option<Vec<u8>>> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let opened = openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS);
+    read_opened(opened.map(File::from).map_err(io::Error::from).and_then(regular), limit)
+}
+
+fn regular(file: File) -> io::Result<File> {
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
 }
 
 /// Reads a file of the user's own. `None` if there is none.

@@ -38,7 +38,7 @@ impl GitSettings {
             return;
         }
         self.files.push(file.clone());
-        for setting in git_config::parse(&String::from_utf8_lossy(&read_regular(&file))) {
+        for setting in git_config::parse(&String::from_utf8_lossy(&git_config::read_file(&file))) {
             match setting.is_include() {
                 true => self.add(file.with_file_name("").join(setting.path(&self.home))),
                 false => self.settings.push(setting),
@@ -67,5 +67,5 @@ pub(crate) fn read_regular(path: &Path) -> Vec<u8> {
 
 /// The same, with the reason for a failure.
 pub(crate) fn try_read_regular(path: &Path) -> std::io::Result<Vec<u8>> {
-    Ok(store::read_no_follow(&path.canonicalize()?, MAX_RULES_BYTES)?.unwrap_or_default())
+    Ok(store::read_regular(path, MAX_RULES_BYTES)?.unwrap_or_default())
 }

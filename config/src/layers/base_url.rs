@@ -8,7 +8,6 @@ use host::helper::Helpers;
 
 use host::places::Places;
 use host::relocation::moved;
-use host::resolve::resolve;
 use host::store;
 
 /// A base URL in a larger file is not followed.
@@ -66,8 +65,7 @@ fn read(
     notices: &mut Vec<String>,
 ) -> Option<String> {
     let named = moved(file, places);
-    let text =
-        String::from_utf8(store::read_no_follow(&resolve(&named).path, MAX_SETTINGS_BYTES).ok()??).ok()?;
+    let text = String::from_utf8(store::read_regular(&named, MAX_SETTINGS_BYTES).ok()??).ok()?;
     let settings: Value = if file.ends_with(".toml") {
         toml::from_str(&text).ok()?
     } else {

@@ -13,15 +13,12 @@ use anyhow::{Result, bail};
 use policy::Policy;
 
 use config::defaults::remotes;
-use host::git::git_config::{self, Setting};
+use host::git::git_config::{self, Setting, read_file};
 use host::git::git_folder::{self, CONFIGS, GitFolders};
 use host::helper::Helpers;
 use host::places::{Places, absolute_variable};
 use host::resolve::resolve;
-use host::store;
 
-/// A larger config counts as empty.
-const MAX_GIT_SETTINGS_BYTES: usize = 4 << 20;
 /// Further includes are not followed, which also ends a cycle.
 const MAX_INCLUDED_CONFIGS: usize = 256;
 
@@ -220,10 +217,6 @@ fn dotted(Setting { section, subsection, key, .. }: &Setting) -> String {
 
 fn is_true(value: &str) -> bool {
     !["", "0", "false", "no", "off"].contains(&&*value.to_ascii_lowercase())
-}
-
-fn read_file(file: &Path) -> Vec<u8> {
-    store::read(file, MAX_GIT_SETTINGS_BYTES).ok().flatten().unwrap_or_default()
 }
 
 fn parse(bytes: &[u8]) -> Vec<Setting> {

@@ -16,7 +16,6 @@ use proxy::{DatabaseLogin, DatabasePassword, Vault};
 use super::finder::StandIn;
 use crate::ca_bundle::BUNDLE;
 use host::places::Places;
-use host::resolve::resolve;
 use host::{sensitive, store};
 
 /// A cloud's bundle for all its regions has 200 KiB.
@@ -222,7 +221,7 @@ fn apply_defaults(
     let Some(named) = named.filter(|_| url.tls_mode() >= TlsMode::VerifyCa) else { return Ok(None) };
     let beside = file.and_then(Path::parent).map(|folder| places.expand(named, folder));
     let path = beside.filter(|path| path.exists()).unwrap_or_else(|| places.expand(named, &places.current));
-    match store::read_no_follow(&resolve(&path).path, MAX_ROOTS_BYTES) {
+    match store::read_regular(&path, MAX_ROOTS_BYTES) {
         Ok(Some(pem)) => Ok(Some(host::text::decode(&pem).text.into_owned().into())),
         Ok(None) => Err(format!("its root certificates, {path:?}, do not exist")),
         Err(cause) => Err(format!("its root certificates, {path:?}, cannot be read: {cause}")),

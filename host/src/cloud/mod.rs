@@ -6,7 +6,6 @@ pub mod claude;
 use std::path::Path;
 
 use crate::helper::Helpers;
-use crate::resolve::resolve;
 use crate::{store, text};
 
 /// The name of the `[secret]` table for Google's application default credentials.
@@ -17,6 +16,6 @@ const MAX_SETTINGS_BYTES: usize = 4 << 20;
 
 /// The text of a file of the user's own. `None` if it is missing or unreadable, or if a jail could have written it.
 pub fn read_own(path: &Path, helpers: impl FnOnce() -> Helpers) -> Option<String> {
-    let bytes = store::read_no_follow(&resolve(path).path, MAX_SETTINGS_BYTES).ok()??;
+    let bytes = store::read_regular(path, MAX_SETTINGS_BYTES).ok()??;
     (!helpers().jail_can_change(path)).then(|| text::decode(&bytes).text.into_owned())
 }

@@ -3,7 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::config_syntax::{self, Fault, Item};
+use crate::store;
 
+/// A larger config is not read.
+pub(super) const MAX_CONFIG_BYTES: usize = 4 << 20;
 /// [`parse`] passes over further settings, and [`parse_whole`] gives up.
 const MAX_SETTINGS: usize = 50_000;
 
@@ -38,6 +41,13 @@ impl Setting {
     pub fn path(&self, home: &Path) -> PathBuf {
         self.value.strip_prefix("~/").map_or_else(|| self.value.as_str().into(), |below| home.join(below))
     }
+}
+
+/// Reads a config, or a file that one includes. It counts as empty if it is missing, too large or no regular file.
+pub fn read_file(file: &Path) -> Vec<u8> {
+    let read = || store::read_regular(file, MAX_CONFIG_BYTES).ok().flatten();
+    // A jail that ends just now moves a repository's config over the link that led to it.
+    read().or_else(read).unwrap_or_default()
 }
 
 /// The settings that have a value. A line that git would reject is passed over, so that the rest counts as it will
@@ -76,7 +86,36 @@ fn with_value(item: Item) -> Option<Setting> {
 
 #[cfg(test)]
 mod tests {
+    use rustix::fs::{CWD, FileType, Mode, RenameFlags, mknodat, renameat_with};
+
     use super::*;
+
+    #[test]
+    fn a_config_is_read_while_a_jail_moves_it_behind_a_link_and_back() {
+        for _ in 0..200 {
+            let git = tempfile::tempdir().unwrap();
+            let (config, moved) = (git.path().join("config"), git.path().join("moved"));
+            std::fs::write(&config, "[core]").unwrap();
+            std::os::unix::fs::symlink("moved", &moved).unwrap();
+            std::thread::scope(|scope| {
+                let jail = scope.spawn(|| {
+                    renameat_with(CWD, &moved, CWD, &config, RenameFlags::EXCHANGE).unwrap();
+                    std::fs::rename(&moved, &config).unwrap();
+                });
+                while !jail.is_finished() {
+                    assert_eq!(read_file(&config), b"[core]");
+                }
+            });
+        }
+    }
+
+    #[test]
+    fn a_pipe_in_a_configs_place_is_not_waited_for() {
+        let folder = tempfile::tempdir().unwrap();
+        let pipe = folder.path().join("included");
+        mknodat(CWD, &pipe, FileType::Fifo, Mode::from(0o600), 0).unwrap();
+        assert!(read_file(&pipe).is_empty());
+    }
 
     #[test]
     fn no_program_is_missed_in_silence() {

@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use super::git_config::MAX_CONFIG_BYTES;
 use crate::resolve::resolve_from;
 use crate::store;
 
@@ -14,8 +15,6 @@ pub const CONFIG_FOLDER: &str = "egressjail";
 pub const CONFIGS: [&str; 2] = ["config", "config.worktree"];
 /// A `commondir` that names its own folder. libgit2 takes a path as relative only if it starts so.
 pub const OWN_COMMON_FOLDER: &[u8] = b"./\n";
-/// A larger config is not read for a repository's layout.
-const MAX_CONFIG_BYTES: usize = 4 << 20;
 /// A larger `.git` or `commondir` file counts as empty.
 const MAX_POINTER_BYTES: usize = 8192;
 

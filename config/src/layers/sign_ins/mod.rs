@@ -15,7 +15,6 @@ use serde_json::Value;
 
 use host::helper::Helpers;
 use host::places::Places;
-use host::resolve::resolve;
 use host::store;
 
 /// A larger settings file is not read for its sign-ins.
@@ -34,7 +33,7 @@ struct UserSettings<'a> {
 impl UserSettings<'_> {
     /// A file that cannot be read is left for the agent to complain of.
     fn text(&mut self, path: &Path) -> Option<String> {
-        let bytes = store::read_no_follow(&resolve(path).path, MAX_SETTINGS_BYTES).ok()??;
+        let bytes = store::read_regular(path, MAX_SETTINGS_BYTES).ok()??;
         if (self.helpers)().jail_can_change(path) {
             self.notices.push(format!(
                 "no key or host is taken from {path:?}, since a jail could have written it; \

@@ -198,11 +198,10 @@ fn configured_ssh_commands(places: &host::places::Places) -> Vec<String> {
     let mut commands = Vec::from_iter(credentials::git_settings::ssh_command_in_environment());
     let mut seen = BTreeSet::new();
     while let Some(named) = waiting.pop().filter(|_| seen.len() < MAX_SSH_CONFIGS) {
-        let file = resolve(&named).path;
-        let text = seen.insert(file.clone()).then(|| host::store::read_no_follow(&file, MAX_EDITED_BYTES));
-        for setting in git_config::parse(&String::from_utf8_lossy(
-            &text.and_then(Result::ok).flatten().unwrap_or_default(),
-        )) {
+        if !seen.insert(resolve(&named).path) {
+            continue;
+        }
+        for setting in git_config::parse(&host::text::decode(&git_config::read_file(&named)).text) {
             if setting.is_include() {
                 waiting.push(named.with_file_name(setting.path(&places.home)));
             } else if setting.key == "sshcommand" {
