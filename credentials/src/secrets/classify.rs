@@ -53,7 +53,9 @@ const COMPUTING_WORDS: [&str; 24] =
     "LOCKBOX", "KEYSTORE", "MNEMONIC", "ENCRYPT", "DECRYPT", "BCRYPT", "SIGNING", "SALT", "PEPPER", "FERNET", "HMAC", "CSRF", "CIPHER", "WEBHOOK_SECRET", "KEY_BASE",
     "VAPID", "HASHID"];
 /// The same, but only as whole words, since they begin the names of services too.
-const SHORT_COMPUTING_WORDS: [&str; 5] = ["HASH", "HASHING", "CRYPT", "ENC", "OTP"];
+const SHORT_COMPUTING_WORDS: [&str; 3] = ["HASH", "HASHING", "CRYPT"];
+/// The same, but only as these pairs. `ENC_DB_PASSWORD` is a password, and `OTP_API_SECRET` is for a service that sends codes.
+const COMPUTING_PAIRS: [&str; 4] = ["ENC_KEY", "ENC_SECRET", "OTP_KEY", "OTP_SECRET"];
 /// So is a key or secret whose name has no other words than these.
 #[rustfmt::skip]
 const FRAMEWORK_WORDS: [&str; 33] = [
@@ -354,7 +356,9 @@ fn is_computed_with(name: &str, has_form: bool) -> bool {
         && !name.contains("SALT")
         && !name.contains("SECRET");
     let is_own_account = name.ends_with("PASSWORD") && has(&OWN_ACCOUNT_WORDS) || name == "ADMIN_PASSWORD";
-    let is_computing = COMPUTING_WORDS.iter().any(|word| name.contains(word)) || has(&SHORT_COMPUTING_WORDS);
+    let is_computing = COMPUTING_WORDS.iter().any(|word| name.contains(word))
+        || has(&SHORT_COMPUTING_WORDS)
+        || COMPUTING_PAIRS.iter().any(|pair| name.starts_with(pair) || name.contains(&format!("_{pair}")));
     // Pusher's protocol signs with the secret.
     let signs_messages =
         name.contains("WEBHOOK_SECRET") || ["PUSHER_APP_SECRET", "REVERB_APP_SECRET"].contains(&name);
@@ -391,12 +395,13 @@ mod tests {
             C=https://api.telegram.org/bot123:#/sendMessage D=https://f.azurewebsites.net/api/f?code=# \
             E=Endpoint=sb://a.example.com/;SharedAccessKey=# F=https://a.example.com/?subscription-key=# \
             SERVICE_KEY=eyJhbGciOiJIUzI1NiJ9.eyJpc3MiOiJzdXBhYmFzZSIsInJvbGUiOiJzZXJ2aWNlX3JvbGUifQ.# \
+            OTP_API_SECRET=# SMS_OTP_AUTH_KEY=# ENC_DB_PASSWORD=# WEBHOOK_URL=https://a.example.com/in/production-alerts-channel-8f3a \
             AWS_CREDENTIALS={\"secret_key\":\"#\"}";
         let real = "SECRET_KEY=# SECRET_KEY_BASE=# DJANGO_SECRET_KEY=# NEXTAUTH_SECRET=# JWT_SECRET=# APP_KEY=base64:# \
             DATA_ENCRYPTION_KEY=# STRIPE_WEBHOOK_SECRET=whsec_## DATABASE_URL=postgres://u:#@localhost:5432/app \
             REDIS_URL=redis://:#@[::1]:6379 ACCESS_TOKEN_SECRET=# DSN=app:#@tcp(127.0.0.1:3306)/app \
             APP_PREVIOUS_KEYS=# PUSHER_APP_SECRET=# ENC_KEY=# OTP_SECRET=# VAPID_PRIVATE_KEY=# DEVISE_SECRET_KEY=# HASH_KEY=# \
-            SECRET=# AUTH0_SECRET=# SUPABASE_JWT_SECRET=# IRON_SESSION_PASSWORD=# DJANGO_SUPERUSER_PASSWORD=Summer2024x";
+            DATA_ENC_KEY=# SECRET=# AUTH0_SECRET=# SUPABASE_JWT_SECRET=# IRON_SESSION_PASSWORD=# DJANGO_SUPERUSER_PASSWORD=Summer2024x";
         let plain = "CACHE_KEY=# JWT_ALGORITHM=HS256 AUTH_URL=https://example.com/auth API_TOKEN=local_development_token \
             DATABASE_URL=postgres://postgres:postgres@db/app NEXT_PUBLIC_MAPS_KEY=# SSH_KEY=/home/me/key TOKEN_TTL=3600 \
             API_KEY=${OTHER} API_KEY=${A:-$B} API_KEY=${A:-} GOOGLE_APPLICATION_CREDENTIALS=config/sa-#.json SSH_KEY=~/.ssh/id_ed25519 \

@@ -35,14 +35,17 @@ pub(super) fn key_in_path<'a>(name: &str, value: &'a str) -> Option<&'a str> {
     let rest = value.strip_prefix("https://").or_else(|| value.strip_prefix("wss://"))?;
     let (host, path) = rest.split('?').next()?.split_once('/')?;
     let is_node = name.contains("RPC") || NODE_WORDS.iter().any(|word| host.contains(word));
-    let has_key = name.contains("HOOK") || value.contains("hook") || is_node;
+    let is_hook = name.contains("HOOK") || value.contains("hook");
     let candidate = |segment: &'a str| match segment.strip_prefix("bot").and_then(|it| it.split_once(':')) {
         Some((_, key)) => Some(key),
-        None => has_key.then_some(segment),
+        None => (is_hook || is_node).then_some(segment),
     };
-    path.rsplit('/')
-        .filter_map(candidate)
-        .find(|key| sensitive::is_token(key) && scan::looks_random(key.as_bytes()))
+    let segments = || path.rsplit('/').filter_map(candidate).filter(|key| sensitive::is_token(key));
+    // People choose a webhook's name themselves, from words and a few digits.
+    let is_chosen = |key: &&str| key.len() >= MIN_TOKEN_BYTES && key.contains(|c: char| c.is_ascii_digit());
+    segments()
+        .find(|key| scan::looks_random(key.as_bytes()))
+        .or_else(|| segments().find(is_chosen).filter(|_| is_hook))
 }
 
 /// The keys in a list, or the one behind a name and a colon. Programs cut such values apart.
