@@ -107,7 +107,9 @@ async fn forward<'a>(
     let mut forge_call = forge::Call::of(to, &head, body.is_some());
     let forge_login = forge_call.as_ref().and_then(|call| call.login(to));
     // Whether a call to a forge has a credential is told by its head, so none may go in a field.
-    let takes_fields = forge_call.is_none();
+    let takes_fields = forge_call.is_none()
+        && body.is_some()
+        && (to.bound.secrets(run).any(|secret| secret.has_fields()) || !run.vault.found().is_empty());
     let fields = match body.as_mut().filter(|_| takes_fields) {
         Some(body) => Box::pin(Fields::read(&head, body)).await?,
         None => Fields::default(),

@@ -83,6 +83,11 @@ impl BoundSecret {
         self.is_wanted(head) || self.is_in_field(head, fields)
     }
 
+    /// Whether a field of a body is among its places.
+    pub(crate) fn has_fields(&self) -> bool {
+        !self.rule.places.fields.is_empty()
+    }
+
     fn is_in_field(&self, head: &Parts, fields: &Fields) -> bool {
         fields.iter().any(|(name, value)| self.is_own_field(head.uri.path(), name, value))
     }
@@ -99,7 +104,7 @@ impl BoundSecret {
         head: &mut Parts,
         body: Option<&mut RequestBody>,
     ) -> Result<Option<Arc<Value>>, SecretError> {
-        let body = body.filter(|_| !self.rule.places.fields.is_empty());
+        let body = body.filter(|_| self.has_fields());
         let in_body =
             body.map(|body| (Fields::of(head, body), body)).filter(|(it, _)| self.is_in_field(head, it));
         if in_body.is_none() && !self.is_wanted(head) {
