@@ -208,9 +208,14 @@ fn a_client_hears_why_the_engine_has_ended_and_reset_mends_it() {
         w.allow_containers(Podman::Debian);
         w.jail(CONTAINERS, "docker ps").success();
         w.outside("cd ~/.local/state/egressjail/jails/*/containers/0/files/data/containers/storage; echo x > libpod/bolt_state.db");
-        let out = w.jail(CONTAINERS, "docker ps 2>&1");
-        assert_has(&out.stdout, "egressjail reset");
-        assert_has(&out.stderr, "the container engine has ended");
+        // docker's first request is a ping, whose failure it ignores.
+        for client in
+            ["curl -s --unix-socket /run/docker.sock http://docker/containers/json", "docker ps 2>&1"]
+        {
+            let out = w.jail(CONTAINERS, client);
+            assert_has(&out.stdout, "egressjail reset");
+            assert_has(&out.stderr, "the container engine has ended");
+        }
         w.egressjail(&["reset"]).run().success();
         w.jail(CONTAINERS, "docker ps").success();
     });

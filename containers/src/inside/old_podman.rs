@@ -35,11 +35,15 @@ fn podmans_socket() -> PathBuf {
     transient("podman.sock")
 }
 
-/// Serves `clients` from now on, and returns the socket on which podman is to listen instead.
+/// Serves `clients` once podman answers, and returns the socket on which podman is to listen instead.
 pub(super) fn relay(clients: UnixListener) -> io::Result<UnixListener> {
     let podmans = UnixListener::bind(podmans_socket())?;
-    thread::Builder::new()
-        .spawn(move || clients.incoming().flatten().for_each(|client| drop(connect(client))))?;
+    thread::Builder::new().spawn(move || {
+        // If podman cannot start, the clients must still be waiting, to be told why.
+        if api::call_at(&podmans_socket(), "GET", "_ping").is_some() {
+            clients.incoming().flatten().for_each(|client| drop(connect(client)));
+        }
+    })?;
     Ok(podmans)
 }
 
