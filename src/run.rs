@@ -117,7 +117,7 @@ pub fn run(options: &RunOptions) -> Result<u8> {
         let shared = (&run.places, &run.notices);
         guards.engine = Some(EngineService::listen(requirements, setup, shared, starting.init_channel())?);
     }
-    let started = run.home_layer.hand_to_jail();
+    let started = host::file_clock::now();
     let prompter = FileChangePrompter {
         prompt_queue: services.prompt_queue.clone(),
         runtime: services.proxy.runtime.clone(),

@@ -418,6 +418,7 @@ fn the_users_newer_settings_are_merged_with_the_jails_own() {
         let settings = r#"{"model":"b","permissions":{"allow":["One","Three","Two"]}}"#;
         assert_eq!(out.stdout, format!("new@example.com\ntrue\n{settings}\nnew\n\n\nlast\nown\nalias a=3\n"));
         assert_has(&out.stderr, "home-displaced/.bashrc");
+        assert_lacks(&out.stderr, "changed outside the project");
         assert_eq!(w.outside("cat ~/.local/state/egressjail/jails/*/home-displaced/.bashrc"), "alias a=2\n");
         assert_eq!(w.jail(&claude, script).stdout, out.stdout);
     });

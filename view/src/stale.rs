@@ -72,6 +72,7 @@ pub fn written(layer: &HomeLayer, home: &Path, began: SystemTime) -> Vec<PathBuf
                 waiting.extend(is_work.then_some(copy));
             } else if is_work
                 && (metadata.stx_ctime.tv_sec, metadata.stx_ctime.tv_nsec.into()) >= since as Time
+                && !layer.is_own_edit(&copy)
             {
                 found.push(path.to_owned());
             }

@@ -4,11 +4,11 @@
 //! Two overlays must never share an upper folder. So a run takes the first layer that is not locked. Layer 0 is
 //! the lasting one; a run that finds it taken writes to a layer stacked on it, which is merged down later.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail};
 use jail::Upper;
@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use super::merge::{Merge, remove};
 use host::resolve::resolve_from;
 
-use host::file_clock;
+use crate::files::stamp::Stamp;
 use host::jail_lock::InUse;
 use host::notices::say;
 use host::places::Places;
@@ -54,8 +54,8 @@ pub struct HomeLayer {
     layers: PathBuf,
     number: usize,
     salt: String,
-    /// When egressjail itself last wrote a file in the layer.
-    last_edit: Mutex<Option<Instant>>,
+    /// The files that egressjail itself has written in the layer, as it left them.
+    own_edits: Mutex<HashMap<PathBuf, Stamp>>,
     _lock: File,
     _in_use: InUse,
 }
@@ -79,8 +79,8 @@ impl HomeLayer {
         let layers = folder.canonicalize().with_context(cannot)?.join(kind);
         for number in 0..MAX_RUNS_AT_ONCE {
             let Some(lock) = lock(&layers.join(number.to_string())).with_context(cannot)? else { continue };
-            let (home, last_edit) = (places.home.clone(), Mutex::default());
-            let layer = Self { home, layers, number, salt, last_edit, _lock: lock, _in_use };
+            let (home, own_edits) = (places.home.clone(), Mutex::default());
+            let layer = Self { home, layers, number, salt, own_edits, _lock: lock, _in_use };
             if number == 0
                 && let Err(cause) = layer.merge_finished()
             {
@@ -190,7 +190,7 @@ impl HomeLayer {
                 })
             };
             write().with_context(|| format!("cannot update {:?}; remove it", own.path))?;
-            *self.last_edit.lock() = Some(Instant::now());
+            self.note_own_edit(&own.path);
         }
         Ok(true)
     }
@@ -225,19 +225,21 @@ impl HomeLayer {
                     .write_all(contents)
             })
         };
-        let replaced = replace();
-        if contents.is_some() {
-            *self.last_edit.lock() = Some(Instant::now());
-        }
-        replaced.with_context(|| format!("cannot update {own:?}; remove it"))
+        replace().with_context(|| format!("cannot update {own:?}; remove it"))?;
+        self.note_own_edit(&own);
+        Ok(())
     }
 
-    /// Returns the file time from which a change in the layer is the jail's. egressjail's own edits must be done.
-    pub fn hand_to_jail(&self) -> SystemTime {
-        if let Some(edited) = self.last_edit.lock().take() {
-            std::thread::sleep(file_clock::MAX_LAG.saturating_sub(edited.elapsed()));
+    fn note_own_edit(&self, copy: &Path) {
+        if let Ok(metadata) = copy.symlink_metadata() {
+            self.own_edits.lock().insert(copy.into(), Stamp::of(&metadata));
         }
-        file_clock::now()
+    }
+
+    /// Whether the last change to this file of the layer was egressjail's. Its time is too coarse to tell that.
+    pub fn is_own_edit(&self, copy: &Path) -> bool {
+        let is_unchanged = |left: &Stamp| copy.symlink_metadata().is_ok_and(|now| Stamp::of(&now) == *left);
+        self.own_edits.lock().get(copy).is_some_and(is_unchanged)
     }
 
     fn merge_finished(&self) -> io::Result<()> {
