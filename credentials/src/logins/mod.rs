@@ -17,7 +17,7 @@ pub mod mcp;
 mod message;
 pub mod saved_keys;
 mod stub;
-mod tokens;
+pub(crate) mod tokens;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;

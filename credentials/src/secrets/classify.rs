@@ -3,10 +3,8 @@
 use std::borrow::Cow;
 use std::net::IpAddr;
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-
 use super::parts::{in_json, key_in_path, keys_among, labelled};
+use crate::logins::tokens::claims;
 use host::sensitive;
 use host::sensitive::{SHORTEST_SEARCHED, UrlLogin, url_logins};
 
@@ -296,10 +294,8 @@ pub(crate) fn is_for_browsers(name: &str, value: &str) -> bool {
 }
 
 fn is_anonymous_supabase_key(value: &str) -> bool {
-    let claims = value.split('.').nth(1).filter(|_| value.starts_with("eyJ"));
-    let claims = claims.and_then(|claims| URL_SAFE_NO_PAD.decode(claims).ok());
-    let claims = claims.and_then(|claims| serde_json::from_slice::<serde_json::Value>(&claims).ok());
-    claims.is_some_and(|claims| claims["iss"] == "supabase" && claims["role"] == "anon")
+    let is_jwt = value.starts_with("eyJ") && !value.contains('=');
+    is_jwt && claims(value).is_some_and(|claims| claims["iss"] == "supabase" && claims["role"] == "anon")
 }
 
 /// Whether a name such as `TOKEN_URL` says something of a credential, and is none.

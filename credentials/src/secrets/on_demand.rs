@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use policy::{Part, Policy, SecretRule, Source};
 use proxy::Supply;
 
 use super::renewal::{Lease, Renewed, SOURCE_WAIT};
 use super::{NoValue, Reading, first_set, gemini_store, hold, key_helper, keyring, program};
+use crate::logins::tokens::claims;
 use host::places::Places;
 
 /// `readings` has one for each source: what it gave at the start, or `None` for a command or the keyring.
@@ -42,7 +41,6 @@ pub(super) fn supply(
 }
 
 fn jwt_expiry(token: &str) -> Option<SystemTime> {
-    let claims = URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?.trim_end_matches('=')).ok()?;
-    let seconds = serde_json::from_slice::<serde_json::Value>(&claims).ok()?["exp"].as_f64()?;
+    let seconds = claims(token)?["exp"].as_f64()?;
     SystemTime::UNIX_EPOCH.checked_add(Duration::try_from_secs_f64(seconds).ok()?)
 }
