@@ -2,7 +2,8 @@
 //! egressjail's own state, the user's helper programs, git's files, and lines for the user.
 //!
 //! Start with [`places::Places`], which says where everything is. A path that a jail could have written is opened only
-//! through [`store`], which follows no symlink, and a program is run only through [`helper::Helpers`].
+//! through [`store`], which follows no symlink to a file that the jail is shown, and a program is run only through
+//! [`helper::Helpers`].
 
 #![warn(missing_docs)]
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub type Time = i64;
 
 pub(crate) const SECOND: Time = 1_000_000_000;
-pub(crate) const TICK: Time = host::file_clock::MAX_LAG.as_nanos() as Time;
+const TICK: Time = host::file_clock::MAX_LAG.as_nanos() as Time;
 
 pub(crate) fn now() -> Time {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as Time)

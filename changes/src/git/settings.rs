@@ -38,7 +38,8 @@ impl GitSettings {
             return;
         }
         self.files.push(file.clone());
-        for setting in git_config::parse(&String::from_utf8_lossy(&git_config::read_file(&file))) {
+        let text = git_config::read_file(&file, MAX_RULES_BYTES);
+        for setting in git_config::parse(&String::from_utf8_lossy(&text)) {
             match setting.is_include() {
                 true => self.add(file.with_file_name("").join(setting.path(&self.home))),
                 false => self.settings.push(setting),

@@ -21,9 +21,6 @@ use host::repository::{self, FIRST_RUN_VERSION as VERSION, Identity};
 use host::store;
 use host::text::name_of;
 
-/// The remotes of a larger git config stay closed.
-const MAX_CONFIG_BYTES: usize = 4 << 20;
-
 /// A git remote, as it was at the project's first run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Remote {
@@ -144,7 +141,7 @@ fn settings(bytes: std::io::Result<Option<Vec<u8>>>) -> Vec<git_config::Setting>
 fn users_settings(places: &Places, helpers: &Helpers) -> Vec<git_config::Setting> {
     let files = [places.config.with_file_name("git").join("config"), places.home.join(".gitconfig")];
     let files = files.iter().filter(|file| !helpers.jail_can_change(file));
-    files.flat_map(|file| settings(store::read(file, MAX_CONFIG_BYTES))).collect()
+    files.flat_map(|file| settings(store::read(file, git_config::MAX_CONFIG_BYTES))).collect()
 }
 
 /// The remotes that the project's git config has now, whoever wrote them.

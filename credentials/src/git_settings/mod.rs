@@ -13,7 +13,7 @@ use anyhow::{Result, bail};
 use policy::Policy;
 
 use config::defaults::remotes;
-use host::git::git_config::{self, Setting, read_file};
+use host::git::git_config::{self, MAX_CONFIG_BYTES, Setting, read_file};
 use host::git::git_folder::{self, CONFIGS, GitFolders};
 use host::helper::Helpers;
 use host::places::{Places, absolute_variable};
@@ -70,7 +70,7 @@ impl GitSettings {
             let file = resolve(&named).path;
             match file.parent().is_some_and(&is_covered) {
                 true => RepositoryConfig::Covered(file),
-                false => RepositoryConfig::Copied(read_file(&file)),
+                false => RepositoryConfig::Copied(read_file(&file, MAX_CONFIG_BYTES)),
             }
         });
         self.repository.get_or_init(|| Repository { folders: GitFolders { own, common }, configs });
@@ -119,7 +119,7 @@ impl GitSettings {
 impl RepositoryConfig {
     fn settings(&self) -> Vec<Setting> {
         match self {
-            Self::Covered(file) => parse(&read_file(file)),
+            Self::Covered(file) => parse(&read_file(file, MAX_CONFIG_BYTES)),
             Self::Copied(bytes) => parse(bytes),
         }
     }
@@ -155,7 +155,7 @@ impl Reader<'_> {
         self.files_read += 1;
         if self.files_read <= MAX_INCLUDED_CONFIGS {
             let exposed_by = exposed_by.or(self.source.helpers().jail_can_change(file).then_some(file));
-            self.add(parse(&read_file(file)), file, exposed_by);
+            self.add(parse(&read_file(file, MAX_CONFIG_BYTES)), file, exposed_by);
         }
     }
 

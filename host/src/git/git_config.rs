@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use super::config_syntax::{self, Fault, Item};
 use crate::store;
 
-/// A larger config is not read.
-pub(super) const MAX_CONFIG_BYTES: usize = 4 << 20;
+/// No setting is taken from a larger config. A search for what to hide or protect may read more.
+pub const MAX_CONFIG_BYTES: usize = 4 << 20;
 /// [`parse`] passes over further settings, and [`parse_whole`] gives up.
 const MAX_SETTINGS: usize = 50_000;
 
@@ -44,8 +44,8 @@ impl Setting {
 }
 
 /// Reads a config, or a file that one includes. It counts as empty if it is missing, too large or no regular file.
-pub fn read_file(file: &Path) -> Vec<u8> {
-    let read = || store::read_regular(file, MAX_CONFIG_BYTES).ok().flatten();
+pub fn read_file(file: &Path, limit: usize) -> Vec<u8> {
+    let read = || store::read_regular(file, limit).ok().flatten();
     // A jail that ends just now moves a repository's config over the link that led to it.
     read().or_else(read).unwrap_or_default()
 }
@@ -103,7 +103,7 @@ mod tests {
                     std::fs::rename(&moved, &config).unwrap();
                 });
                 while !jail.is_finished() {
-                    assert_eq!(read_file(&config), b"[core]");
+                    assert_eq!(read_file(&config, MAX_CONFIG_BYTES), b"[core]");
                 }
             });
         }
@@ -114,7 +114,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let pipe = folder.path().join("included");
         mknodat(CWD, &pipe, FileType::Fifo, Mode::from(0o600), 0).unwrap();
-        assert!(read_file(&pipe).is_empty());
+        assert!(read_file(&pipe, MAX_CONFIG_BYTES).is_empty());
     }
 
     #[test]

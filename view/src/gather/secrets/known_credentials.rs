@@ -201,7 +201,8 @@ fn configured_ssh_commands(places: &host::places::Places) -> Vec<String> {
         if !seen.insert(resolve(&named).path) {
             continue;
         }
-        for setting in git_config::parse(&host::text::decode(&git_config::read_file(&named)).text) {
+        let bytes = git_config::read_file(&named, MAX_EDITED_BYTES);
+        for setting in git_config::parse(&host::text::decode(&bytes).text) {
             if setting.is_include() {
                 waiting.push(named.with_file_name(setting.path(&places.home)));
             } else if setting.key == "sshcommand" {
